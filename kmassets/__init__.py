@@ -1,0 +1,1 @@
+"""Speech to discrete units: features, CMVN, k-means codebooks and exact labels."""

@@ -1,0 +1,1 @@
+"""Ways to find the nearest centroids of rows, and their sums and counts."""

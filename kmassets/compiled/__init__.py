@@ -1,0 +1,1 @@
+"""What numba kernels are written with: the decorator and the vector type."""

@@ -1,0 +1,1 @@
+"""Value types, errors, mergeable statistics and the k-means loop. No files, no Dagster."""

@@ -1,0 +1,84 @@
+"""What an input holds, whatever its format: utterances of audio, or stored features."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+from kmassets.core.arrays import Int64s, Matrix
+from kmassets.core.errors import InputError
+
+
+class Utterance(NamedTuple):
+    """One line of a label file: a recording, a part of one, or one stored matrix."""
+
+    id: str
+    path: str
+    """Absolute path of the audio, or of the file that holds the stored features."""
+    speaker: str | None = None
+    start: float = 0.0
+    """Seconds. Times become samples by truncation, at the file's own rate."""
+    end: float | None = None
+    channel: int | None = None
+    samples: int | None = None
+    """The length that the list states, if it does."""
+    locator: str = ""
+    """Where in ``path`` the stored features lie, in the words of the corpus's reader."""
+
+
+class MatrixReader(Protocol):
+    """Reads the stored features of one utterance. Safe to call from several threads."""
+
+    def shape(self, utterance: Utterance) -> tuple[int, int]:
+        """(frames, columns), reading as little as the format allows."""
+
+    def read(self, utterance: Utterance) -> Matrix:
+        """(frames, columns) in the stored type; a view or a memory map will do."""
+
+
+@dataclass(frozen=True)
+class Listing:
+    """Utterances in label order. They are audio unless there is a ``reader``."""
+
+    source: Path
+    root: Path
+    """The folder that a written manifest's paths start from."""
+    utterances: Sequence[Utterance]
+    reader: MatrixReader | None = None
+    problems: Sequence[InputError] = ()
+    """Entries left out of ``utterances`` because they cannot be used, such as audio that lacks its features."""
+    rate: float | None = None
+    """Stored frames per second, where the format fixes it."""
+
+
+@dataclass(frozen=True)
+class Stack:
+    """The frames of many utterances in one memory-mapped array."""
+
+    frames: Matrix
+    lengths: Int64s | None
+    """Frames per utterance. None for plain vectors, where each row is its own line of labels."""
+    files: tuple[Path, ...]
+    """The file of the frames, then any that describe it."""
+
+
+@dataclass(frozen=True)
+class Stacks:
+    """Stored features that are already sharded. A rank's files are touched only when it is opened."""
+
+    source: Path
+    nshard: int
+    open: Callable[[int], Stack]
+
+
+Corpus = Listing | Stacks
+
+
+def shard_name(split: str, rank: int, nshard: int) -> str:
+    """Stem of a rank's files, which is also its partition key."""
+    return f"{split}_{rank}_{nshard}"
+
+
+def shard_slice(count: int, rank: int, nshard: int) -> slice:
+    """The utterances of one rank. The float arithmetic and its rounding are fairseq's, so that shards agree."""
+    return slice(round(count / nshard * rank), round(count / nshard * (rank + 1)))

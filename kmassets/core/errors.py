@@ -1,0 +1,52 @@
+"""Errors that a user can act on. The command line prints them without a traceback."""
+
+import importlib
+from collections.abc import Sequence
+from os import PathLike
+from types import ModuleType
+
+
+class KmassetsError(Exception):
+    """Base of every error that is the input's or the environment's fault, not ours."""
+
+
+class InputError(KmassetsError, ValueError):
+    """Says where the trouble is, what it is, and what to do: ``train.tsv:12: cause. Remedy.``."""
+
+    def __init__(self, where: str | PathLike[str], cause: str, remedy: str, line: int | None = None) -> None:
+        super().__init__(where, cause, remedy, line)
+        self.place = str(where) if line is None else f"{where}:{line}"
+        self.cause = cause
+        self.remedy = remedy
+
+    def __str__(self) -> str:
+        return f"{self.place}: {self.cause}. {self.remedy}."
+
+
+class BadFilesError(KmassetsError, ValueError):
+    """One report of every utterance that cannot be used."""
+
+    def __init__(self, problems: Sequence[InputError]) -> None:
+        super().__init__(problems)
+        self.problems = problems
+
+    def __str__(self) -> str:
+        lines = "".join(f"  {problem}\n" for problem in self.problems)
+        return (
+            f"{len(self.problems)} of the inputs cannot be used:\n{lines}"
+            "To go on without them, pass --skip-bad (skip_bad = true under [features] in a project)."
+        )
+
+
+class MissingExtraError(KmassetsError, ImportError):
+    """An optional library is not installed."""
+
+
+def import_extra(module: str, *, extra: str) -> ModuleType:
+    """Import an optional library, or say how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise MissingExtraError(
+            f"This needs {module}, which is not installed. In the kmassets checkout, run: pip install '.[{extra}]'"
+        ) from error

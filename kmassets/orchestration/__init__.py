@@ -1,0 +1,1 @@
+"""Dagster assets, partitions, IO managers, resources and schedules: thin adapters over the stages."""

@@ -1,0 +1,1 @@
+"""Features, CMVN, fit and label, as plain functions."""

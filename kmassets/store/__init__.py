@@ -1,0 +1,1 @@
+"""Atomic writes, receipts and locks."""
