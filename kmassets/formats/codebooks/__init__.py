@@ -1,0 +1,63 @@
+"""Codebook files. Reading goes by content, since published models have any name; writing goes by suffix."""
+
+import zipfile
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from kmassets.core.errors import InputError
+from kmassets.core.model import Model, SpeakerModels
+from kmassets.formats import faiss_index, pickled_arrays
+from kmassets.formats.codebooks import flat_index, joblib_kmeans, npy, npz, so_vits
+from kmassets.formats.codebooks.interface import CodebookFormat
+from kmassets.formats.raw_arrays import NPY_MAGIC, ZIP_MAGIC
+from kmassets.formats.untrusted import parsing, read_head
+
+__all__ = ["CODEBOOK_FORMATS", "CodebookFormat", "choose_format", "read_codebook"]
+
+_JOBLIB_CONSUMERS = ("fairseq", "espnet", "gslm", "textless", "speechbrain", "torchaudio", "sklearn")
+
+CODEBOOK_FORMATS: Mapping[str, CodebookFormat] = {
+    **{form.name: form for form in (npz.FORMAT, npy.FORMAT, joblib_kmeans.FORMAT, so_vits.FORMAT, flat_index.FORMAT)},
+    **{name: replace(joblib_kmeans.FORMAT, name=name, suffixes=()) for name in _JOBLIB_CONSUMERS},
+}
+"""By the name that ``--to`` takes."""
+
+
+def choose_format(path: Path, to: str | None = None) -> CodebookFormat:
+    """The format that ``to`` names, or else the one that the suffix stands for."""
+    by_suffix = {suffix: form for form in CODEBOOK_FORMATS.values() for suffix in form.suffixes}
+    suffix, names = path.suffix.lower(), ", ".join(CODEBOOK_FORMATS)
+    if to is None:
+        if suffix not in by_suffix:
+            remedy = f"End the name in one of {', '.join(by_suffix)}, or pass --to with one of {names}"
+            raise InputError(path, "the name does not say which codebook format to write", remedy)
+        return by_suffix[suffix]
+    if to.lower() not in CODEBOOK_FORMATS:
+        raise InputError(path, f"{to!r} is not a codebook format", f"Pass --to with one of {names}")
+    if (to.lower(), suffix) == ("faiss", ".npy"):  # What faiss's own k-means scripts write.
+        return npy.FORMAT
+    return CODEBOOK_FORMATS[to.lower()]
+
+
+def read_codebook(path: Path) -> Model | SpeakerModels:
+    """Read any codebook file without running code from it. The speakers of our own files load when asked for."""
+    with parsing(path, "a codebook"):
+        head = read_head(path, 64)
+        if head.startswith(NPY_MAGIC):
+            return npy.read(path)
+        if head.startswith(faiss_index.TAG_PREFIXES):
+            return flat_index.read(path)
+        if head.startswith(ZIP_MAGIC):
+            with zipfile.ZipFile(path) as archive:
+                member = so_vits.find_pickle(archive)
+                if member is not None:
+                    with archive.open(member) as stream:
+                        return _from_pickle(pickled_arrays.load(stream))
+            return npz.read(path)
+        with joblib_kmeans.open_pickle(path, head) as stream:
+            return _from_pickle(so_vits.load_past_preamble(stream))
+
+
+def _from_pickle(value: object) -> Model | SpeakerModels:
+    return so_vits.to_speakers(value) or joblib_kmeans.to_model(value)

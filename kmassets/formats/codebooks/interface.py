@@ -1,0 +1,64 @@
+"""What every codebook format offers, and what it cannot hold."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+from kmassets.core.errors import InputError
+from kmassets.core.model import Model, SpeakerModels
+
+_ANY_CODEBOOK = "the codebook"  # `write` is given a temporary path, which would mean nothing in a message.
+
+
+@dataclass(frozen=True)
+class CodebookFormat:
+    """A way to write a codebook. Equal codebooks give equal bytes, whatever the path."""
+
+    name: str
+    suffixes: tuple[str, ...]
+    dump_model: Callable[[IO[bytes], Model], None] | None = None
+    dump_speakers: Callable[[IO[bytes], Iterable[tuple[str, Model]]], None] | None = None
+    keeps_transform: bool = False
+
+    def check(self, path: Path | str, *, per_speaker: bool, normalised: bool) -> None:
+        """Refuse a codebook that this format cannot hold. It can be asked before the fit."""
+        if normalised and not self.keeps_transform:
+            raise InputError(
+                path,
+                f"the centroids fit normalised frames, and the {self.name} format would lose that transform",
+                "Write a .npz, or fit without normalising",
+            )
+        if per_speaker and self.dump_speakers is None:
+            raise InputError(
+                path,
+                f"the {self.name} format holds one codebook, not one for each speaker",
+                "Write a .npz, or a .pt for so-vits-svc",
+            )
+        if not per_speaker and self.dump_model is None:
+            raise InputError(
+                path,
+                f"a {self.name} file holds a codebook for each named speaker, and this one has no speakers",
+                "Fit with --per-speaker or, for the single model that those tools keep in a .pt, "
+                "pass --to speechbrain or --to torchaudio",
+            )
+
+    def write(self, path: Path, codebook: Model | SpeakerModels) -> None:
+        """Write straight to ``path``. Speakers are fetched one at a time, in the order of their names."""
+        if isinstance(codebook, Model):
+            self.check(_ANY_CODEBOOK, per_speaker=False, normalised=codebook.apply != "none")
+        elif codebook:
+            self.check(_ANY_CODEBOOK, per_speaker=True, normalised=False)
+        else:
+            raise InputError(_ANY_CODEBOOK, "no speaker has any centroids", "Give at least one speaker with frames")
+        with path.open("wb") as file:
+            if isinstance(codebook, Model) and self.dump_model:
+                self.dump_model(file, codebook)
+            elif not isinstance(codebook, Model) and self.dump_speakers:
+                self.dump_speakers(file, self._checked(codebook))
+
+    def _checked(self, speakers: SpeakerModels) -> Iterator[tuple[str, Model]]:
+        for name in sorted(speakers):
+            model = speakers[name]
+            self.check(f"speaker {name}", per_speaker=True, normalised=model.apply != "none")
+            yield name, model

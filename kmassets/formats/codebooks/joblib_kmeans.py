@@ -1,0 +1,58 @@
+"""A scikit-learn k-means model, which fairseq, ESPnet, SpeechBrain and others open with ``joblib.load``."""
+
+import bz2
+import gzip
+import lzma
+import re
+from pathlib import Path
+from typing import IO, cast
+
+from kmassets.core.model import Model
+from kmassets.formats.codebooks.fields import checked_centroids, model_from_attributes, pickled_attributes
+from kmassets.formats.codebooks.interface import CodebookFormat
+from kmassets.formats.inert_pickle import Record
+from kmassets.formats.pickled_arrays import to_array
+from kmassets.formats.portable_pickle import Call, dump
+
+_PICKLE_START = re.compile(rb"\x80[\x02-\x05]|c[\w.]+\n|\(dp0\n|\}q")
+
+
+def open_pickle(path: Path, head: bytes) -> IO[bytes]:
+    """Open a pickle that begins with ``head``, undoing joblib's compression."""
+    if _PICKLE_START.match(head):
+        return path.open("rb")
+    if head.startswith(b"\x1f\x8b"):
+        return cast("IO[bytes]", gzip.open(path))
+    if head.startswith(b"BZh"):
+        return bz2.open(path)
+    if head.startswith((b"\xfd7zXZ", b"\x5d\x00")):
+        return lzma.open(path)
+    if head.startswith((b"\x78\x01", b"\x78\x5e", b"\x78\x9c", b"\x78\xda")):
+        from joblib.compressor import BinaryZlibFile  # The standard library has no file object for bare zlib.
+
+        return cast("IO[bytes]", BinaryZlibFile(str(path)))
+    if head.startswith(b"\x04\x22\x4d\x18"):
+        raise ValueError("it is compressed with LZ4; unpack it with `lz4 -d` first")
+    raise ValueError("it is not a .npz, a .npy, a joblib model, a so-vits-svc .pt or a flat faiss index")
+
+
+def to_model(value: object) -> Model:
+    """The model in an inert pickle: an estimator, a dict of its attributes, or the bare centres."""
+    attributes = value.state if isinstance(value, Record) else value
+    if isinstance(attributes, dict) and "cluster_centers_" in attributes:
+        return model_from_attributes(attributes)
+    if isinstance(attributes, dict) and "n_clusters" in attributes:
+        raise ValueError("its model has no cluster centres, as if it was saved before it was fitted")
+    return Model(checked_centroids(to_array(value)))
+
+
+def _dump(file: IO[bytes], model: Model) -> None:
+    from importlib.metadata import version
+
+    # scikit-learn warns on loading unless this is its own version, and takes a file without one to be ancient.
+    state = pickled_attributes(model) | {"_sklearn_version": version("scikit-learn")}
+    # Calling the constructor gives the model every parameter that the consumer's version expects.
+    dump(Call("sklearn.cluster", "MiniBatchKMeans", (len(model.centroids),), state), file)
+
+
+FORMAT = CodebookFormat("joblib", (".bin", ".mdl", ".joblib"), dump_model=_dump)

@@ -1,0 +1,55 @@
+"""so-vits-svc's ``kmeans_{k}.pt``: each speaker's k-means attributes, in ``torch.save``'s file. Needs no torch."""
+
+import zipfile
+from collections.abc import Iterable
+from typing import IO
+
+from kmassets.core.model import Model, SpeakerModels
+from kmassets.formats import pickled_arrays
+from kmassets.formats.codebooks.fields import model_from_attributes, pickled_attributes
+from kmassets.formats.codebooks.interface import CodebookFormat
+from kmassets.formats.inert_pickle import Record
+from kmassets.formats.portable_pickle import Items, dump
+from kmassets.formats.raw_arrays import create_member
+
+_TORCH_MAGIC_NUMBER = 0x1950A86A20F9469CFC6C
+
+
+def find_pickle(archive: zipfile.ZipFile) -> str | None:
+    """The member that holds the object, if torch wrote the zip."""
+    return next((name for name in archive.namelist() if name.endswith("/data.pkl")), None)
+
+
+def load_past_preamble(stream: IO[bytes]) -> object:
+    """The first pickle, or the fourth in a file of torch's from before it used zip."""
+    value = pickled_arrays.load(stream)
+    if value == _TORCH_MAGIC_NUMBER:
+        for _ in range(3):
+            value = pickled_arrays.load(stream)
+    return value
+
+
+def to_speakers(value: object) -> SpeakerModels | None:
+    """The speakers in an inert pickle, or None if it is something else."""
+    table = value.entries if isinstance(value, Record) else value
+    if not isinstance(table, dict):
+        return None
+    if not all(isinstance(entry, dict) and "cluster_centers_" in entry for entry in table.values()):
+        return None
+    if not all(isinstance(name, str) for name in table):
+        raise ValueError("its speakers are not named by text")
+    # Names that share an entry share its model, or a small file could fill the memory.
+    entries = {id(entry["cluster_centers_"]): entry for entry in table.values()}
+    models = {key: model_from_attributes(entry) for key, entry in entries.items()}
+    return {name: models[id(entry["cluster_centers_"])] for name, entry in table.items()}
+
+
+def _dump(file: IO[bytes], speakers: Iterable[tuple[str, Model]]) -> None:
+    with zipfile.ZipFile(file, "w") as archive:
+        with create_member(archive, "archive/data.pkl") as stream:
+            dump(Items((name, pickled_attributes(model)) for name, model in speakers), stream)
+        with create_member(archive, "archive/version") as stream:
+            stream.write(b"3\n")
+
+
+FORMAT = CodebookFormat("so-vits-svc", (".pt",), dump_speakers=_dump)

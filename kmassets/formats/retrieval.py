@@ -1,0 +1,125 @@
+"""The retrieval indexes of RVC and so-vits-svc: a speaker's frames in lists, of which one is searched."""
+
+import json
+import math
+import re
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+
+from kmassets.core.arrays import MAX_LINE_BYTES, Int64s, Labels, Matrix
+from kmassets.core.errors import InputError
+from kmassets.formats.faiss_index import encode_ivf
+from kmassets.formats.portable_pickle import Call, Items, dump
+from kmassets.formats.untrusted import parsing, read_head
+
+MAX_INDEX_ROWS = 200_000
+"""With more rows than this, both tools index ``REPLACEMENT_CENTRES`` cluster centres instead."""
+REPLACEMENT_CENTRES = 10_000
+NEIGHBOURS = 8
+"""How many rows both tools ask of the one list that they search. A shorter list answers with id -1."""
+SO_VITS_INDEX_NAME = "feature_and_index.pkl"
+
+Fit = Callable[[Matrix, int], Matrix]
+"""(rows, k) to at most k centroids."""
+Assign = Callable[[Matrix, Matrix], Labels]
+"""(rows, centroids) to the nearest centroid of each row."""
+
+_RVC_VERSIONS = {256: "v1", 768: "v2"}
+_BLOCK_ROWS = 1024
+
+
+def count_lists(n_rows: int) -> int:
+    """How many lists both tools give an index of this size."""
+    return max(1, min(int(16 * math.sqrt(n_rows)), n_rows // 39))
+
+
+def rvc_index_name(n_rows: int, experiment: str, dim: int) -> str:
+    """The file name under which RVC finds an experiment's index."""
+    if dim not in _RVC_VERSIONS:
+        raise InputError(
+            experiment,
+            f"the frames have {dim} columns, and RVC takes 256 (v1) or 768 (v2)",
+            "Give the experiment's 3_feature256 or 3_feature768 folder",
+        )
+    if "trained" in experiment:
+        raise InputError(experiment, "RVC skips an index with 'trained' in its name", "Rename the experiment")
+    if re.search(r"[/\\\0]", experiment):
+        raise InputError(experiment, "the experiment's name cannot be part of a file name", "Leave out the slashes")
+    return f"added_IVF{count_lists(n_rows)}_Flat_nprobe_1_{experiment}_{_RVC_VERSIONS[dim]}.index"
+
+
+def _assign_in_float64(rows: Matrix, centroids: Matrix) -> Labels:
+    origin = centroids.mean(axis=0, dtype=np.float64)
+    centred = centroids - origin
+    half_norms = np.square(centred).sum(axis=1) / 2
+    blocks = np.array_split(rows, len(rows) // _BLOCK_ROWS + 1)
+    return np.concatenate([(half_norms - (block - origin) @ centred.T).argmin(axis=1) for block in blocks], dtype="i4")
+
+
+def write_rvc_index(path: Path, rows: Matrix, *, fit: Fit, assign: Assign = _assign_in_float64) -> None:
+    """Write the index of one speaker's rows, as ``faiss.write_index`` would."""
+    parts = _encode_index(rows, fit, assign)
+    with path.open("wb") as file:
+        file.writelines(parts)
+
+
+def write_so_vits_index(
+    path: Path,
+    rows_by_speaker_number: Iterable[tuple[int, Matrix]],
+    *,
+    fit: Fit,
+    assign: Assign = _assign_in_float64,
+) -> None:
+    """Write ``feature_and_index.pkl``, holding one speaker in memory at a time."""
+
+    def pickled_index(rows: Matrix) -> Call:
+        # A pickled index would name this machine's build of faiss, such as faiss.swigfaiss_avx512.
+        serialised = np.frombuffer(b"".join(_encode_index(rows, fit, assign)), np.uint8)
+        return Call("faiss", "deserialize_index", (serialised,))
+
+    with path.open("wb") as file:
+        dump(Items((int(number), pickled_index(rows)) for number, rows in rows_by_speaker_number), file)
+
+
+def _encode_index(rows: Matrix, fit: Fit, assign: Assign) -> Iterator[bytes]:
+    with np.errstate(over="ignore"):
+        rows = np.ascontiguousarray(rows, dtype=np.float32)
+    if not rows.size:
+        raise InputError("retrieval index", "a speaker has no frames", "Add features, or leave the speaker out")
+    if not np.isfinite([rows.min(), rows.max()]).all():
+        raise InputError("retrieval index", "a frame is not finite in float32", "Extract the features again")
+    centroids = np.asarray(fit(rows, count_lists(len(rows))), dtype=np.float32)
+    return encode_ivf(rows, *_dissolve_short_lists(rows, centroids, assign))
+
+
+def _dissolve_short_lists(rows: Matrix, centroids: Matrix, assign: Assign) -> tuple[Matrix, Int64s]:
+    """Drop the centroids of lists too short to search, shortest first. Every row stays in its nearest list."""
+    lists = assign(rows, centroids).astype(np.int64)
+    while True:
+        sizes = np.bincount(lists, minlength=len(centroids))
+        kept = sizes > sizes.min()
+        if sizes.min() >= NEIGHBOURS or not kept.any():
+            return centroids, lists
+        orphans = ~kept[lists]
+        centroids, lists = centroids[kept], (np.cumsum(kept) - 1)[lists]
+        if orphans.any():
+            lists[orphans] = assign(rows[orphans], centroids)
+
+
+def read_speaker_numbers(config_json: Path) -> dict[str, int]:
+    """The number of each speaker. so-vits-svc hands them out in no set order, so only its config knows them."""
+    with parsing(config_json, "a so-vits-svc config"):
+        config = json.loads(read_head(config_json, MAX_LINE_BYTES).decode("utf-8-sig"))
+    numbers = config.get("spk") if isinstance(config, dict) else None
+    remedy = "Give the configs/config.json that so-vits-svc's preprocess_flist_config.py wrote"
+    if not isinstance(numbers, dict) or not numbers:
+        raise InputError(config_json, 'there is no "spk" table of speakers', remedy)
+    names: dict[int, str] = {}
+    for name, number in numbers.items():
+        if type(number) is not int or not 0 <= number < 2**31:
+            raise InputError(config_json, f"speaker {name!r} has {number!r} for a number", remedy)
+        if names.setdefault(number, name) != name:
+            raise InputError(config_json, f"speakers {names[number]!r} and {name!r} share number {number}", remedy)
+    return numbers

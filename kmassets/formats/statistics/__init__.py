@@ -1,0 +1,91 @@
+"""CMVN statistics files. Reading goes by content; writing goes by the file's customary name."""
+
+import codecs
+import re
+import zipfile
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+import numpy as np
+
+from kmassets.core.errors import InputError
+from kmassets.formats.raw_arrays import NPY_MAGIC, ZIP_MAGIC
+from kmassets.formats.statistics import am_mvn, espnet, fairseq, json_sums, kaldi
+from kmassets.formats.statistics.interface import Statistics, StatisticsFormat
+from kmassets.formats.statistics.kaldi import scp_text
+from kmassets.formats.untrusted import parsing, read_head
+
+__all__ = [
+    "STATISTICS_FORMATS",
+    "Statistics",
+    "StatisticsFormat",
+    "choose_format",
+    "is_statistics",
+    "read_statistics",
+    "scp_text",
+]
+
+STATISTICS_FORMATS: Mapping[str, StatisticsFormat] = {
+    form.name: form
+    for form in (
+        json_sums.FUNASR,
+        am_mvn.FORMAT,
+        json_sums.WENET,
+        kaldi.BINARY,
+        kaldi.TEXT,
+        espnet.FORMAT,
+        fairseq.FORMAT,
+    )
+}
+"""By the name that ``--to`` takes."""
+
+# Neither .json nor .npz is here: each has two formats, and the wrong one would fail only in the consumer.
+_BY_SUFFIX = {".mvn": am_mvn.FORMAT, ".ark": kaldi.BINARY, ".mat": kaldi.BINARY, ".txt": kaldi.TEXT}
+_KALDI_KEY = re.compile(rb"[^\x00-\x20]+(?: \0B[A-Z]|\s+\[\s*[-+.\d])")
+
+
+def choose_format(path: Path, to: str | None = None) -> StatisticsFormat:
+    """The format that ``to`` names, or else the one that goes by this file name or suffix."""
+    remedy = f"Pass --to with one of {', '.join(STATISTICS_FORMATS)}"
+    if to is not None:
+        if to.lower() not in STATISTICS_FORMATS:
+            raise InputError(path, f"{to!r} is not a statistics format", remedy)
+        return STATISTICS_FORMATS[to.lower()]
+    by_name = {form.file_name: form for form in STATISTICS_FORMATS.values()}
+    form = by_name.get(path.name.lower()) or _BY_SUFFIX.get(path.suffix.lower())
+    if form is None:
+        raise InputError(path, "the name does not say which statistics format to write", remedy)
+    return form
+
+
+def read_statistics(path: Path) -> Statistics:
+    """Read any statistics file: one set of moments, or from a Kaldi archive one for each speaker."""
+    with parsing(path, "CMVN statistics"), np.errstate(all="ignore"):
+        read = _find_reader(path)
+        if read is None:
+            raise ValueError("it is not a FunASR, WeNet, ESPnet or fairseq file, nor a Kaldi matrix or ark")
+        return read(path)
+
+
+def is_statistics(path: Path) -> bool:
+    """Whether the file begins as statistics do, rather than as a codebook. It may still prove damaged."""
+    with parsing(path, "a codebook or CMVN statistics"):
+        return _find_reader(path) is not None
+
+
+def _find_reader(path: Path) -> Callable[[Path], Statistics] | None:
+    head = read_head(path, 4096)
+    if head.startswith(NPY_MAGIC):
+        return espnet.read_kaldi_npy if espnet.is_kaldi_npy(path) else None
+    if head.startswith(ZIP_MAGIC) and not _KALDI_KEY.match(head):
+        with zipfile.ZipFile(path) as archive:
+            names = archive.namelist()
+        return espnet.read if "sum_square.npy" in names else fairseq.read if "std.npy" in names else None
+    text = head.removeprefix(codecs.BOM_UTF8).lstrip()
+    if text.startswith((b"\0B", b"[")):
+        return kaldi.read_global
+    if text.startswith(b"<"):
+        return am_mvn.read
+    if re.match(rb'\{\s*["}]', text):
+        return json_sums.read
+    return kaldi.read_speakers if _KALDI_KEY.match(text) else None
