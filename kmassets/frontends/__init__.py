@@ -1,1 +1,44 @@
-"""Waveform to frames."""
+"""Waveform to frames. Naming a front end is cheap; only opening one loads numba or torch."""
+
+from collections.abc import Generator, Mapping
+from typing import Any, Protocol
+
+from kmassets.core.arrays import Float32s
+from kmassets.core.corpus import Utterance
+from kmassets.core.errors import InputError
+from kmassets.core.model import FrameKind
+from kmassets.frontends.kaldi.options import PRESETS, KaldiOptions, describe_kaldi
+
+
+class FrontEnd(Protocol):
+    """Turns utterances into frames. Safe to call from several threads."""
+
+    dim: int
+    sample_rate: int
+    workers: int
+    """How many utterances to run at once, each on its own Python thread."""
+    working_bytes: int
+    """An upper estimate of the private memory that one running extraction needs."""
+
+    def extract(self, utterance: Utterance) -> Generator[Float32s, None, int]:
+        """Yield consecutive (frames, dim) blocks; return the samples decoded, per channel at the file's own rate."""
+
+
+def describe(name: str, options: Mapping[str, Any] = {}) -> FrameKind:
+    """Check a front end's name and options, which may be text, and fill in every option that is not given."""
+    name = name.strip()
+    if name.lower() in PRESETS:
+        return describe_kaldi(name.lower(), options)
+    raise InputError(
+        f"front end {name!r}", "there is no such front end", f"Use {', '.join(PRESETS)} or hf:MODEL:LAYER"
+    )
+
+
+def open_front_end(kind: FrameKind, *, device: str = "cpu", threads: int = 1) -> FrontEnd:
+    """Build the front end that makes frames of this kind. Only encoders use ``device``."""
+    if kind.front_end is None:
+        raise InputError("front end", "nothing says which one made these frames", "Name one with --front-end")
+    kind = describe(kind.front_end, kind.options)  # It may come from a file.
+    from kmassets.frontends.kaldi.front_end import KaldiFrontEnd
+
+    return KaldiFrontEnd(KaldiOptions(**kind.options), threads=threads)

@@ -1,0 +1,131 @@
+"""An utterance's samples: checked, cut to its span, mixed to one channel and resampled, a block at a time."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Literal, NamedTuple
+
+import numpy as np
+import soundfile
+
+from kmassets.core.arrays import Float32s
+from kmassets.core.corpus import Utterance
+from kmassets.core.errors import InputError
+from kmassets.frontends.containers import Container
+from kmassets.frontends.options import SAMPLE_RATES
+
+BLOCK_SAMPLES = 2**18
+DECODING_BYTES = 8 * 2**20  # What a pass holds: a block of every channel, its copies, the decoder and the resampler.
+MAX_AMPLITUDE = 1e8  # Full scale is 1. Much beyond this, a power spectrum overflows float32.
+MAX_OVERSHOOT_SECONDS = 0.5  # Kaldi's.
+
+Mix = Literal["mean", "first"]
+
+
+class AudioInfo(NamedTuple):
+    """The length of an utterance, per channel at the file's own rate."""
+
+    samples: int
+    sample_rate: int
+
+
+def probe(utterance: Utterance) -> AudioInfo:
+    """Check an utterance without decoding it. The length of an mp3 may be a little off."""
+    with open_audio(utterance) as audio:
+        audio.check_complete()
+        return AudioInfo(audio.stop - audio.start, audio.sample_rate)
+
+
+@contextmanager
+def open_audio(utterance: Utterance) -> Iterator["Audio"]:
+    """Open an utterance for one pass. Within the block, the decoder's failures become ``InputError``."""
+    with ExitStack() as cleanup:
+        container = Container(utterance, cleanup)
+        try:
+            yield Audio(container, utterance)
+        except soundfile.LibsndfileError as error:
+            cause = f"the audio is truncated or damaged ({error.error_string.removeprefix('Error : ').rstrip('.')})"
+            raise InputError(container.where, cause, "Copy it again or remove it") from error
+
+
+class Audio:
+    """The samples ``start`` to ``stop`` of an open recording."""
+
+    def __init__(self, container: Container, utterance: Utterance) -> None:
+        self._container, self._sound, self._utterance = container, container.sound, utterance
+        self.sample_rate: int = self._sound.samplerate
+        self.decoded = 0
+        if self.sample_rate not in SAMPLE_RATES:
+            remedy = f"Rates from {SAMPLE_RATES[0]} to {SAMPLE_RATES[-1]} Hz are read"
+            raise InputError(container.where, f"the sample rate is {self.sample_rate} Hz", remedy)
+        if utterance.channel is not None and not 0 <= utterance.channel < self._sound.channels:
+            cause = f"{utterance.id} asks for channel {utterance.channel} of {self._sound.channels}"
+            raise InputError(container.where, cause, "Channels are numbered from 0")
+        self.start, self.stop = self._span(self._length())
+
+    def _length(self) -> int:
+        length: int = self._sound.frames
+        if length >= 2**62:  # A flac written to a pipe does not state it.
+            length = self._skip(length)
+            self._sound.seek(0)
+        return length
+
+    def _skip(self, samples: int) -> int:
+        skipped, size = 0, BLOCK_SAMPLES // self._sound.channels
+        while count := len(self._sound.read(min(size, samples - skipped), "int16")):
+            skipped += count
+        return skipped
+
+    def _span(self, length: int) -> tuple[int, int]:
+        start, end, duration = self._utterance.start, self._utterance.end, length / self.sample_rate
+        until = duration if end is None else end
+        if not (0 <= start <= until < duration + MAX_OVERSHOOT_SECONDS and (start < duration or start == 0)):
+            cause = f"{self._utterance.id} runs from {start:g} s to {until:g} s of a recording of {duration:g} s"
+            raise InputError(self._container.where, cause, "Correct the times, which are in seconds")
+        return int(start * self.sample_rate), length if end is None else min(length, int(end * self.sample_rate))
+
+    def check_complete(self) -> None:
+        """Refuse a truncated file. Nothing can be read afterwards."""
+        if self._container.is_cut_short():
+            raise self._truncated()
+
+    def _truncated(self) -> InputError:
+        return InputError(self._container.where, "the file is truncated", "Copy it again or remove it")
+
+    def blocks(self, rate: int, mix: Mix, size: int = BLOCK_SAMPLES) -> Iterator[tuple[Float32s, bool]]:
+        """Yield about ``size`` mono samples at a time, at ``rate``, and whether they are the last."""
+        resampler = None
+        if rate != self.sample_rate:
+            import soxr
+
+            resampler = soxr.ResampleStream(self.sample_rate, rate, 1)
+        if self.start and self._sound.can_seek:
+            self._sound.seek(self.start)
+        elif self.start:
+            self._skip(self.start)
+        size = max(1, min(size * self.sample_rate // rate, size, 2 * BLOCK_SAMPLES // self._sound.channels))
+        last = False
+        while not last:
+            wanted = min(size, self.stop - self.start - self.decoded)
+            samples = self._sound.read(wanted, "float32")
+            if len(samples) < wanted and self._sound.format != "MP3":
+                raise self._truncated()
+            samples = self._mono(samples, mix)
+            self._check_values(samples)
+            self.decoded += len(samples)
+            last = len(samples) < wanted or self.start + self.decoded == self.stop
+            yield samples if resampler is None else resampler.resample_chunk(samples, last), last
+
+    def _mono(self, samples: Float32s, mix: Mix) -> Float32s:
+        if samples.ndim == 1:
+            return samples
+        if self._utterance.channel is not None or mix == "first":
+            return np.ascontiguousarray(samples[:, self._utterance.channel or 0])
+        with np.errstate(all="ignore"):  # Values that are not finite are reported next.
+            return np.divide(sum(samples.T), samples.shape[1])  # Far quicker than a mean along the short axis.
+
+    def _check_values(self, samples: Float32s) -> None:
+        if self._sound.subtype.startswith("PCM") or (valid := np.abs(samples) <= MAX_AMPLITUDE).all():
+            return
+        index = int(valid.argmin())
+        cause = f"sample {self.start + self.decoded + index} (in {self._utterance.id}) is {samples[index]:g}"
+        raise InputError(self._container.where, cause, "Samples must be finite, with full scale at 1")
