@@ -1,0 +1,51 @@
+"""Reading from a binary file whose headers may lie."""
+
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
+from io import BufferedReader
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from kmassets.core.arrays import Matrix
+from kmassets.core.errors import InputError
+
+
+@contextmanager
+def open_binary(path: str | os.PathLike[str]) -> Iterator[BufferedReader]:
+    """Open a regular file for reading, turning the system's errors into ours."""
+    try:
+        if not stat.S_ISREG(os.stat(path).st_mode):  # noqa: PTH116 (once per utterance, so no Path)
+            raise InputError(path, "this is not a regular file", "Give a file on disk, not a folder or a pipe")
+        with open(os.fspath(path), "rb") as file:  # noqa: PTH123
+            yield file
+    except OSError as error:
+        raise unreadable(path, error) from error
+
+
+def unreadable(path: str | os.PathLike[str], error: OSError) -> InputError:
+    """Our error for a file or folder that the system refuses."""
+    return InputError(path, f"cannot be read ({error.strerror or error})", "Check the path and its permissions")
+
+
+def file_size(file: BufferedReader) -> int:
+    """Bytes in an open file."""
+    return os.fstat(file.fileno()).st_size
+
+
+def require_bytes(file: BufferedReader, count: int, promised: str) -> None:
+    """Refuse a file that has fewer than ``count`` bytes left, before anything is allocated for them."""
+    left = file_size(file) - file.tell()
+    if count > left:
+        cause = f"is cut short: its header promises {promised} in {count:,} bytes, but {left:,} follow"
+        raise InputError(file.name, cause, "Copy or write the file again")
+
+
+def read_values(file: BufferedReader, dtype: DTypeLike, count: int) -> Matrix:
+    """The next ``count`` values, as a flat array."""
+    values = np.empty(count, dtype)
+    if file.readinto(values.data) != values.nbytes:
+        raise InputError(file.name, "is cut short", "Copy or write the file again")
+    return values

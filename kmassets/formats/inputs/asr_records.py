@@ -1,0 +1,31 @@
+"""The flat entries of FunASR's, WeNet's and NeMo's lists."""
+
+from kmassets.core.corpus import Utterance
+from kmassets.core.errors import InputError
+from kmassets.formats.inputs.json_record import Record
+from kmassets.formats.inputs.listing import Entry, checked_span, without_suffix
+
+
+def funasr_entry(record: Record) -> Entry:
+    """A whole file. ``source_len`` counts 10 ms steps, so it is no sample count."""
+    return _entry(record, "source", 0.0, None)
+
+
+def wenet_entry(record: Record) -> Entry:
+    """A file, or its part from ``start`` to ``end``."""
+    return _entry(record, "wav", record.seconds("start") or 0.0, record.seconds("end"))
+
+
+def nemo_entry(record: Record) -> Entry:
+    """``duration`` seconds from ``offset``. As in NeMo, a duration of 0 means the rest of the file."""
+    start, duration = record.seconds("offset") or 0.0, record.seconds("duration")
+    audio_key = "audio_filename" if "audio_filename" in record.fields else "audio_filepath"
+    return _entry(record, audio_key, start, start + duration if duration else None)
+
+
+def _entry(record: Record, audio_key: str, start: float, end: float | None) -> Entry:
+    path = record.path(audio_key)
+    if isinstance(path, InputError):
+        return path
+    name = record.name("key") or without_suffix(record.text(audio_key).strip().replace("\\", "/"))
+    return checked_span(Utterance(name, path, record.name("speaker"), start, end), record.list_file.path, record.line)

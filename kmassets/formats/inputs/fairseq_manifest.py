@@ -1,0 +1,117 @@
+"""fairseq's ``{split}.tsv``: a root line, then ``relative/path<TAB>samples``. Root and counts may be absent."""
+
+import os
+import re
+from collections.abc import Iterator
+from itertools import chain
+from pathlib import Path
+
+from kmassets.core.corpus import Listing, Utterance
+from kmassets.core.errors import InputError
+from kmassets.formats.inputs.folders import AUDIO_SUFFIXES
+from kmassets.formats.inputs.list_file import ListFile
+from kmassets.formats.inputs.listing import (
+    Entry,
+    collect,
+    common_folder,
+    first_folder,
+    folder_prefix,
+    without_suffix,
+)
+from kmassets.formats.inputs.text_file import is_count, quoted, read_lines
+
+_ZIP_SLICE = re.compile(r"(.+\.zip):(\d{1,18}:\d{1,18})", re.IGNORECASE)
+_OTHER_SEPARATORS = " ,;|"
+
+_Row = tuple[str | InputError, int | None, str]
+"""The file, its samples and its place in a zip."""
+
+
+def manifest_line(root: Path, path: str, samples: int, locator: str = "") -> str:
+    """One line of the manifest that we write. A file outside the root keeps its absolute path, as fairseq allows."""
+    relative = path.removeprefix(folder_prefix(root)).replace(os.sep, "/")
+    return f"{relative}:{locator}\t{samples}\n" if locator else f"{relative}\t{samples}\n"
+
+
+def names_audio(line: str) -> bool:
+    """Whether a line is a row of a manifest, and so neither its root nor other text."""
+    path, _ = _split_row(line)
+    return path.lower().endswith(AUDIO_SUFFIXES) or bool(_ZIP_SLICE.fullmatch(path))
+
+
+def read_manifest(source: Path, root: Path | None) -> Listing:
+    """The audio of a manifest. A given ``root`` replaces the manifest's own."""
+    lines = read_lines(source)
+    first = next(lines, None)
+    if first is None:
+        return collect(source, [])
+    if names_audio(first[1]):
+        lines = chain([first], lines)
+    else:
+        stated = _root_line(source, *first)
+        first_row = next(lines, None)
+        if first_row is None:
+            return collect(source, [])
+        lines = chain([first_row], lines)
+        root = root or _find_root(ListFile(source, None), stated, first[0], first_row[1])
+    list_file = ListFile(source, root)
+    rows = [_read_row(list_file, number, line) for number, line in lines]
+    root = root or common_folder([path for path, _, _ in rows if isinstance(path, str)], source.parent)
+    return collect(source, _entries(rows, root), root=root)
+
+
+def _root_line(source: Path, number: int, line: str) -> str:
+    folder = _unquoted(line.rstrip(",;"))
+    if "\t" in folder:
+        cause = f"the first line, {quoted(line)}, is neither a folder nor an audio file"
+        raise InputError(source, cause, "Begin a fairseq manifest with the folder that holds the audio", number)
+    return folder
+
+
+def _find_root(list_file: ListFile, stated: str, number: int, first_row: str) -> Path:
+    """A relative root, ``.`` above all, may exist in two places, so it is sought together with the first file."""
+    path = _split_row(first_row)[0]
+    if zip_slice := _ZIP_SLICE.fullmatch(path):
+        path = zip_slice[1]
+    located = list_file.locate(stated, number, containing=path)
+    if isinstance(located, InputError):
+        raise located
+    return Path(located)
+
+
+def _unquoted(field: str) -> str:
+    """Spreadsheets put quotes around a field that has a comma or a quote."""
+    return field[1:-1].replace('""', '"') if len(field) > 1 and field[0] == field[-1] == '"' else field
+
+
+def _split_row(line: str) -> tuple[str, str]:
+    path, tab, samples = line.partition("\t")
+    if not tab and line[-1] in '0123456789"' and not line.lower().endswith(AUDIO_SUFFIXES):
+        cut = max(line.rfind(separator) for separator in _OTHER_SEPARATORS)
+        if cut > 0 and _unquoted(line[cut + 1 :]).isdecimal():
+            path, samples = line[:cut].rstrip(_OTHER_SEPARATORS), line[cut + 1 :]
+    if '"' in line:
+        return _unquoted(path.rstrip()), _unquoted(samples.lstrip())
+    return path.rstrip(), samples.lstrip()
+
+
+def _read_row(list_file: ListFile, number: int, line: str) -> _Row:
+    path, samples = _split_row(line)
+    if samples and not is_count(samples):
+        cause = f"the sample count {quoted(samples)} is not a whole number"
+        raise list_file.error(cause, "Write a path, a tab and the length in samples, such as 51200", number)
+    locator = ""
+    if ":" in path and (zip_slice := _ZIP_SLICE.fullmatch(path)):
+        path, locator = zip_slice.groups()
+    return list_file.locate(path, number), int(samples) if samples else None, locator
+
+
+def _entries(rows: list[_Row], root: Path) -> Iterator[Entry]:
+    prefix = folder_prefix(root)
+    for path, samples, locator in rows:
+        if isinstance(path, InputError):
+            yield path
+            continue
+        relative = path.removeprefix(prefix).replace(os.sep, "/")
+        name = f"{relative}:{locator}" if locator else without_suffix(relative)
+        yield Utterance(name, path, first_folder(relative), 0.0, None, None, samples, locator)

@@ -1,0 +1,120 @@
+"""Kaldi's ``feats.scp`` and bare archives. A locator is the offset with any range, such as ``17[0:9,2:4]``."""
+
+import re
+from collections.abc import Iterator
+from io import BufferedReader
+from pathlib import Path
+
+import numpy as np
+
+from kmassets.core.arrays import Matrix
+from kmassets.core.corpus import Listing, Utterance
+from kmassets.core.errors import InputError
+from kmassets.formats.binary_file import open_binary
+from kmassets.formats.inputs.kaldi_tables import read_speakers, read_table
+from kmassets.formats.inputs.list_file import ListFile
+from kmassets.formats.inputs.listing import Entry, collect
+from kmassets.formats.inputs.npy import check_width
+from kmassets.formats.inputs.text_file import is_count, quoted, read_lines
+from kmassets.formats.kaldi_matrix import Layout, decode, read_layout, scan_archive
+
+_RANGE = re.compile(r"\[(?::|(\d{1,18}):(\d{1,18}))(?:,(?::|(\d{1,18}):(\d{1,18})))?\]")
+_ROWS_PAST_THE_END = 3  # Kaldi's allowance for ranges that were computed from rounded times.
+
+
+class ArkReader:
+    """Opens the archive for each matrix, which is cheap, and so shares nothing between threads."""
+
+    def shape(self, utterance: Utterance) -> tuple[int, int]:
+        """From the header alone, unless the matrix is text."""
+        with open_binary(utterance.path) as file:
+            _, rows, columns = _find(file, utterance)
+        return rows.stop - rows.start, columns.stop - columns.start
+
+    def read(self, utterance: Utterance) -> Matrix:
+        """Compressed and text matrices become float32, as in Kaldi."""
+        with open_binary(utterance.path) as file:
+            layout, rows, columns = _find(file, utterance)
+            values = decode(file, layout)[rows, columns]
+        if layout.kind != "text":
+            return values
+        with np.errstate(over="ignore"):
+            return values.astype(np.float32)
+
+
+def points_at_features(value: str) -> bool:
+    """Whether the value of an scp line names a matrix rather than audio."""
+    path, _ = _split_value(value)
+    return path != value or path.lower().endswith((".ark", ".mat"))
+
+
+def read_feats_scp(source: Path, root: Path | None) -> Listing:
+    """The matrices that an scp points at."""
+    return collect(source, _scp_entries(source, root), reader=ArkReader(), rate=_frame_rate(source.parent))
+
+
+def read_ark(source: Path) -> Listing:
+    """Every matrix of an archive, found by hopping from header to header."""
+    speakers, path = read_speakers(source.parent), str(source)
+    with open_binary(source) as file:
+        entries = [Utterance(key, path, speakers.get(key), locator=str(at)) for key, at, _ in scan_archive(file)]
+    return collect(source, entries, reader=ArkReader(), rate=_frame_rate(source.parent))
+
+
+def _scp_entries(source: Path, root: Path | None) -> Iterator[Entry]:
+    scp, speakers = ListFile(source, root), read_speakers(source.parent)
+    archives: dict[str, str] = {}
+    for number, key, value in read_table(source):
+        archive, locator = _split_value(value)
+        if "[" in locator and not _RANGE.fullmatch(locator, locator.index("[")):
+            raise scp.error(f"the range in {quoted(value)} is malformed", "Write it as [0:9] or [0:9,2:4]", number)
+        path = archives.get(archive) or scp.locate(archive, number)
+        if isinstance(path, InputError):
+            yield path
+        else:
+            archives[archive] = path
+            yield Utterance(key, path, speakers.get(key), 0.0, None, None, None, locator)
+
+
+def _split_value(value: str) -> tuple[str, str]:
+    """The file and the locator in ``file:offset[range]``, where the offset and the range are optional."""
+    cut = value.rfind("[") if value[-1] == "]" else -1
+    place, selection = (value[:cut], value[cut:]) if cut > 0 else (value, "")
+    path, _, offset = place.rpartition(":")
+    return (path, offset + selection) if path and is_count(offset) else (place, f"0{selection}")
+
+
+def _frame_rate(folder: Path) -> float | None:
+    path = folder / "frame_shift"
+    if not path.exists():
+        return None
+    number, line = next(read_lines(path), (1, ""))
+    shift = ListFile(path, folder).seconds(line, number)
+    if shift < 1e-6:
+        raise InputError(path, f"the frame shift is {quoted(line)}", "Give it in seconds, such as 0.01", number)
+    return 1 / shift
+
+
+def _find(file: BufferedReader, utterance: Utterance) -> tuple[Layout, slice, slice]:
+    """The matrix of an utterance, and its rows and columns. Kaldi's ranges include both ends."""
+    offset = utterance.locator.partition("[")[0]
+    layout = read_layout(file, int(offset))
+    if layout.rows:  # Kaldi writes a matrix without frames as (0, 0).
+        check_width(utterance.path, layout.columns)
+    selection = _RANGE.fullmatch(utterance.locator, len(offset))
+    bounds = selection.groups() if selection else (None,) * 4
+    slices = []
+    for first, last, size, allowance in (
+        (*bounds[:2], layout.rows, _ROWS_PAST_THE_END),
+        (*bounds[2:], layout.columns, 0),
+    ):
+        if first is None or last is None:
+            slices.append(slice(0, size))
+        elif int(first) <= int(last) < size + allowance and int(first) < size:
+            slices.append(slice(int(first), min(int(last) + 1, size)))
+        else:
+            cause = (
+                f"the range {first}:{last} of {utterance.id} is outside its ({layout.rows}, {layout.columns}) matrix"
+            )
+            raise InputError(utterance.path, cause, "Correct the scp; ranges count from 0 and include both ends")
+    return layout, slices[0], slices[1]

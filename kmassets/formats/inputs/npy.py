@@ -1,0 +1,80 @@
+"""Matrices in ``.npy`` files. Only real numbers are accepted, so nothing is ever unpickled."""
+
+import mmap
+import re
+from io import BufferedReader
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from kmassets.core.arrays import MAX_WIDTH, Matrix
+from kmassets.core.corpus import Utterance
+from kmassets.core.errors import InputError
+from kmassets.formats.binary_file import open_binary, read_values, require_bytes
+
+# numpy's parser compiles the header as Python, which takes longer than reading a short utterance.
+_TYPE = re.compile(rb"""['"]descr['"]: *['"]([<|](?:f[248]|[iu][1248]))['"]""")
+_ORDER = re.compile(rb"""['"]fortran_order['"]: *(True|False)""")
+_SHAPE = re.compile(rb"""['"]shape['"]: *\(([^)]{0,200})\)""")
+_TWO_SIZES = re.compile(rb" *(\d{1,18})L? *, *(\d{1,18})L?[ ,]*")
+_MAX_HEADER_BYTES = 65_535
+
+
+class _Header(NamedTuple):
+    shape: tuple[int, int]
+    dtype: np.dtype[Any]
+    order: Literal["C", "F"]
+
+
+class NpyReader:
+    """One (frames, columns) file for each utterance."""
+
+    def shape(self, utterance: Utterance) -> tuple[int, int]:
+        """From the header alone."""
+        with open_binary(utterance.path) as file:
+            return _read_header(file).shape
+
+    def read(self, utterance: Utterance) -> Matrix:
+        """A copy, since every memory map would hold a file open."""
+        with open_binary(utterance.path) as file:
+            (rows, columns), dtype, order = _read_header(file)
+            return read_values(file, dtype, rows * columns).reshape((rows, columns), order=order)
+
+
+def map_npy(path: Path) -> Matrix:
+    """A read-only view of a whole file."""
+    with open_binary(path) as file:
+        shape, dtype, order = _read_header(file)
+        return np.ndarray(shape, dtype, map_file(file), file.tell(), order=order)
+
+
+def map_file(file: BufferedReader) -> mmap.mmap:
+    """A read-only map, which lasts as long as the arrays over it."""
+    return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+
+
+def check_width(path: str | Path, columns: int) -> None:
+    """Refuse frames that have no columns, or more than we handle."""
+    if not 0 < columns <= MAX_WIDTH:
+        cause = f"its frames have {columns:,} columns, but widths go from 1 to {MAX_WIDTH:,}"
+        raise InputError(path, cause, "Check that the file is whole and is not transposed")
+
+
+def _read_header(file: BufferedReader) -> _Header:
+    magic = file.read(8)
+    length = int.from_bytes(file.read(2 if magic[6:7] == b"\1" else 4), "little")
+    text = file.read(min(length, _MAX_HEADER_BYTES))
+    order, shape = _ORDER.search(text), _SHAPE.search(text)
+    if not magic.startswith(b"\x93NUMPY") or len(text) != length or not order or not shape:
+        raise InputError(file.name, "does not begin with a whole .npy header", "Write it again with numpy.save")
+    stored_type, sizes = _TYPE.search(text), _TWO_SIZES.fullmatch(shape[1])
+    if not stored_type:
+        raise InputError(file.name, "does not hold little-endian real numbers", "Save the array as float32")
+    if not sizes:
+        cause = f"its shape is ({shape[1].decode('ascii', 'replace')})"
+        raise InputError(file.name, cause, "Save the features as (frames, columns)")
+    rows, columns, dtype = int(sizes[1]), int(sizes[2]), np.dtype(stored_type[1].decode())
+    check_width(file.name, columns)
+    require_bytes(file, rows * columns * dtype.itemsize, f"{rows:,} frames of {columns:,} columns")
+    return _Header((rows, columns), dtype, "F" if order[1] == b"True" else "C")

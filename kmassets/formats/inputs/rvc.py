@@ -1,0 +1,64 @@
+"""Folders with a (frames, columns) ``.npy`` for each utterance, as RVC writes them."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from kmassets.core.corpus import Listing
+from kmassets.core.errors import InputError
+from kmassets.formats.inputs.folders import AUDIO_SUFFIXES, Tree
+from kmassets.formats.inputs.listing import Entry, collect, without_suffix
+from kmassets.formats.inputs.npy import NpyReader
+
+_FEATURE_FOLDERS = ("3_feature256", "3_feature768")
+_AUDIO_FOLDER = "1_16k_wavs"
+
+
+def experiment_subfolder(folder: Path, names: list[str], *, audio: bool) -> Path:
+    """The part of an RVC experiment to read, which keeps its audio twice. Any other folder is read whole."""
+    found = [name for name in _FEATURE_FOLDERS if name in names]
+    if found and not audio:
+        if len(found) > 1:
+            raise InputError(folder, f"has both {' and '.join(found)}", "Give the one that you mean as the input")
+        return folder / found[0]
+    return folder / _AUDIO_FOLDER if _AUDIO_FOLDER in names else folder
+
+
+def feature_files(tree: Tree) -> list[str]:
+    """The ``.npy`` files that are utterances. Among audio, they are only if some are named after it."""
+    files = [file for file in tree.ending_in(".npy") if not _is_side_file(file)]
+    recordings = {_recording(file) for file in tree.ending_in(*AUDIO_SUFFIXES)}
+    return files if not recordings or any(_recording(file) in recordings for file in files) else []
+
+
+def read_npy_files(tree: Tree, files: list[str]) -> Listing:
+    """The features under a folder."""
+    lengths = {without_suffix(file) for file in tree.ending_in(".len")}
+    if stacked := next((file for file in files if without_suffix(file) in lengths), None):
+        cause = f"{stacked} has a .len beside it, so it holds many utterances"
+        raise InputError(tree.root, cause, "Give that file, or the folder that holds a set of shards")
+    rate = 50 if tree.root.name in _FEATURE_FOLDERS else None
+    return collect(tree.root, _entries(tree, files), root=tree.root, reader=NpyReader(), rate=rate)
+
+
+def _entries(tree: Tree, files: list[str]) -> Iterator[Entry]:
+    yield from tree.entries((without_suffix(file), file) for file in files)
+    # Features may mirror the audio in another folder, so there they are matched by name alone.
+    beside = {without_suffix(file) for file in files}
+    folders = {file.rpartition("/")[0] for file in files}
+    anywhere = {_recording(file) for file in files}
+    for file in tree.ending_in(*AUDIO_SUFFIXES):
+        elsewhere = file.rpartition("/")[0] not in folders and _recording(file) in anywhere
+        if not (file in beside or without_suffix(file) in beside or elsewhere):
+            yield InputError(tree.root / file, "has no .npy of its name", "Extract its features, or give --front-end")
+
+
+def _is_side_file(file: str) -> bool:
+    """Such as so-vits-svc's ``x.wav.f0.npy``."""
+    stem = without_suffix(file).lower()
+    return not stem.endswith(AUDIO_SUFFIXES) and without_suffix(stem).endswith(AUDIO_SUFFIXES)
+
+
+def _recording(file: str) -> str:
+    """``x`` for ``x.wav``, ``x.npy`` and ``x.wav.npy`` in any folder."""
+    stem = without_suffix(file.rpartition("/")[2])
+    return without_suffix(stem) if stem.lower().endswith(AUDIO_SUFFIXES) else stem

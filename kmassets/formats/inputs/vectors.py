@@ -1,0 +1,67 @@
+"""One file of vectors: ``.npy``, faiss's ``.fvecs``, ``.bvecs`` and ``.ivecs``, or DiskANN's ``.fbin``."""
+
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from kmassets.core.arrays import Matrix
+from kmassets.core.corpus import Stack, Stacks
+from kmassets.core.errors import InputError
+from kmassets.formats.binary_file import file_size, open_binary, read_values, require_bytes
+from kmassets.formats.inputs.fairseq_shards import open_stack
+from kmassets.formats.inputs.npy import check_width, map_file, map_npy
+
+Rows = tuple[int, int | None]
+"""The first row, and the one after the last; None is the end of the file."""
+
+_RECORD_TYPES = {".fvecs": "<f4", ".bvecs": "u1", ".ivecs": "<i4"}
+VECTOR_SUFFIXES = (".npy", ".fbin", *_RECORD_TYPES)
+
+
+def read_vectors(source: Path, rows: Rows | None) -> Stacks:
+    """One stack. It is made of utterances if a ``.len`` lies beside it and no rows are chosen."""
+    return Stacks(source, 1, partial(_open, source, rows))
+
+
+def _open(source: Path, rows: Rows | None, rank: int) -> Stack:
+    if rank != 0:
+        raise InputError(source, f"is one shard, so it has no rank {rank}", "Choose rows instead of a rank")
+    suffix = source.suffix.lower()
+    if suffix == ".npy" and rows is None and source.with_suffix(".len").exists():
+        return open_stack(source, source.with_suffix(".len"))
+    frames = {".npy": map_npy, ".fbin": _map_fbin}.get(suffix, _map_records)(source)
+    if rows is not None:
+        first, stop = rows
+        if not 0 <= first < min(len(frames), len(frames) if stop is None else stop):
+            cause = f"rows {first} to {'the end' if stop is None else stop} select none of its {len(frames):,}"
+            raise InputError(source, cause, "Give a first row inside the file, and a later end")
+        frames = frames[first:stop]
+    return Stack(frames, None, (source,))
+
+
+def _map_records(path: Path) -> Matrix:
+    """Each record is its width and then its values, so the rows are a strided view."""
+    dtype = np.dtype(_RECORD_TYPES[path.suffix.lower()])
+    with open_binary(path) as file:
+        (columns,) = read_values(file, "<i4", 1).tolist()
+        check_width(path, columns)
+        record = 4 + columns * dtype.itemsize
+        count, excess = divmod(file_size(file), record)
+        if excess:
+            cause = f"ends {excess:,} bytes into a record of {record:,} ({columns} values)"
+            raise InputError(path, cause, "Copy it again, and check that its suffix is right")
+        mapped = map_file(file)
+    # A few widths from all over the file: checking every one would read all of it.
+    widths = np.ndarray(count, "<i4", mapped, 0, (record,))[np.linspace(0, count - 1, 16, dtype=np.int64)]
+    if (widths != columns).any():
+        raise InputError(path, f"not every record has {columns} values", "Check that its suffix is right")
+    return np.ndarray((count, columns), dtype, mapped, 4, (record, dtype.itemsize))
+
+
+def _map_fbin(path: Path) -> Matrix:
+    with open_binary(path) as file:
+        count, columns = read_values(file, "<u4", 2).tolist()
+        check_width(path, columns)
+        require_bytes(file, 4 * count * columns, f"{count:,} rows of {columns:,} columns")
+        return np.ndarray((count, columns), "<f4", map_file(file), 8)
