@@ -100,7 +100,8 @@ class _Machine:
                 return Record(name if isinstance(name, str) else "")
             case "REDUCE" | "NEWOBJ" | "NEWOBJ_EX":
                 callee, args, *_ = self._take(3 if code == "NEWOBJ_EX" else 2)
-                return Record(callee.name, args)
+                # Before protocol 2, an instance is made by a helper that takes its class.
+                return Record(args[0].name if callee.name == "_reconstructor" else callee.name, args)
             case "BINPERSID":
                 return Record("persistent id", self._take(1))
             case _ if code == "TUPLE" or code in _TUPLE_SIZES:

@@ -12,7 +12,7 @@ from kmassets.core.arrays import MAX_CLUSTERS, MAX_WIDTH, Matrix
 from kmassets.formats.untrusted import read_exactly
 
 NPY_MAGIC = b"\x93NUMPY"
-ZIP_MAGIC = b"PK"
+ZIP_MAGIC = b"PK\x03\x04"
 
 
 def check_layout(shape: Sequence[int], dtype: np.dtype[Any]) -> None:

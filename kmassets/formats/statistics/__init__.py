@@ -41,7 +41,14 @@ STATISTICS_FORMATS: Mapping[str, StatisticsFormat] = {
 
 # Neither .json nor .npz is here: each has two formats, and the wrong one would fail only in the consumer.
 _BY_SUFFIX = {".mvn": am_mvn.FORMAT, ".ark": kaldi.BINARY, ".mat": kaldi.BINARY, ".txt": kaldi.TEXT}
-_KALDI_KEY = re.compile(rb"[^\x00-\x20]+(?: \0B[A-Z]|\s+\[\s*[-+.\d])")
+# How each format begins, once leading space is gone. An archive comes first, since its key may be anything.
+_READERS: tuple[tuple[bytes, Callable[[Path], Statistics]], ...] = (
+    (rb"[^\0- ]+(?: \0B[A-Z]|(?<!:)[ \t]+\[\s*[-+.\d])", kaldi.read_speakers),
+    (rb"\0B|\[", kaldi.read_global),
+    (rb"<", am_mvn.read),
+    (rb'\{\s*["}]', json_sums.read),
+    (rb"[^\0- ]+[ \t]+[^\0-\x1f]+\.ark:\d+\s", kaldi.refuse_scp),
+)
 
 
 def choose_format(path: Path, to: str | None = None) -> StatisticsFormat:
@@ -63,7 +70,8 @@ def read_statistics(path: Path) -> Statistics:
     with parsing(path, "CMVN statistics"), np.errstate(all="ignore"):
         read = _find_reader(path)
         if read is None:
-            raise ValueError("it is not a FunASR, WeNet, ESPnet or fairseq file, nor a Kaldi matrix or ark")
+            start = repr(read_head(path, 16)).removeprefix("b")
+            raise ValueError(f"it begins {start}, so it is not a FunASR, WeNet, Kaldi, ESPnet or fairseq file")
         return read(path)
 
 
@@ -77,15 +85,9 @@ def _find_reader(path: Path) -> Callable[[Path], Statistics] | None:
     head = read_head(path, 4096)
     if head.startswith(NPY_MAGIC):
         return espnet.read_kaldi_npy if espnet.is_kaldi_npy(path) else None
-    if head.startswith(ZIP_MAGIC) and not _KALDI_KEY.match(head):
+    if head.startswith(ZIP_MAGIC):
         with zipfile.ZipFile(path) as archive:
             names = archive.namelist()
         return espnet.read if "sum_square.npy" in names else fairseq.read if "std.npy" in names else None
     text = head.removeprefix(codecs.BOM_UTF8).lstrip()
-    if text.startswith((b"\0B", b"[")):
-        return kaldi.read_global
-    if text.startswith(b"<"):
-        return am_mvn.read
-    if re.match(rb'\{\s*["}]', text):
-        return json_sums.read
-    return kaldi.read_speakers if _KALDI_KEY.match(text) else None
+    return next((read for start, read in _READERS if re.match(start, text)), None)

@@ -4,12 +4,14 @@ import re
 import struct
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import NoReturn
 
 import numpy as np
 
 from kmassets.core.arrays import Matrix
 from kmassets.core.errors import InputError
 from kmassets.core.moments import Moments
+from kmassets.formats.kaldi_matrix import read_archive, read_matrix
 from kmassets.formats.statistics.interface import CannotHoldError, StatisticsFormat
 from kmassets.formats.statistics.values import from_sums, to_sums
 
@@ -27,15 +29,11 @@ def from_matrix(matrix: Matrix) -> Moments:
 
 def read_global(path: Path) -> Moments:
     """Read a matrix without a key, binary or text."""
-    from kmassets.formats.kaldi_matrix import read_matrix
-
     return from_matrix(read_matrix(path))
 
 
 def read_speakers(path: Path) -> dict[str, Moments]:
     """Read an archive keyed by speaker."""
-    from kmassets.formats.kaldi_matrix import read_archive
-
     speakers = {}
     for name, matrix in read_archive(path):
         if name in speakers:
@@ -45,6 +43,11 @@ def read_speakers(path: Path) -> dict[str, Moments]:
         except ValueError as error:
             raise ValueError(f"under the key {name}, {error}") from error
     return speakers
+
+
+def refuse_scp(_: Path) -> NoReturn:
+    """Explain what to do with a ``cmvn.scp``."""
+    raise ValueError("it only points into a Kaldi archive; give the archive itself")
 
 
 def scp_text(ark: Path, speakers: Mapping[str, Moments]) -> str:
