@@ -29,6 +29,10 @@ def describe(name: str, options: Mapping[str, Any] = {}) -> FrameKind:
     name = name.strip()
     if name.lower() in PRESETS:
         return describe_kaldi(name.lower(), options)
+    if name.lower().startswith("hf:"):
+        from kmassets.frontends.encoder.options import describe_encoder
+
+        return describe_encoder(name, options)
     raise InputError(
         f"front end {name!r}", "there is no such front end", f"Use {', '.join(PRESETS)} or hf:MODEL:LAYER"
     )
@@ -39,6 +43,10 @@ def open_front_end(kind: FrameKind, *, device: str = "cpu", threads: int = 1) ->
     if kind.front_end is None:
         raise InputError("front end", "nothing says which one made these frames", "Name one with --front-end")
     kind = describe(kind.front_end, kind.options)  # It may come from a file.
-    from kmassets.frontends.kaldi.front_end import KaldiFrontEnd
+    if kind.front_end in PRESETS:
+        from kmassets.frontends.kaldi.front_end import KaldiFrontEnd
 
-    return KaldiFrontEnd(KaldiOptions(**kind.options), threads=threads)
+        return KaldiFrontEnd(KaldiOptions(**kind.options), threads=threads)
+    from kmassets.frontends.encoder.front_end import EncoderFrontEnd
+
+    return EncoderFrontEnd(kind, device=device, threads=threads)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import soundfile
@@ -17,8 +17,6 @@ BLOCK_SAMPLES = 2**18
 DECODING_BYTES = 8 * 2**20  # What a pass holds: a block of every channel, its copies, the decoder and the resampler.
 MAX_AMPLITUDE = 1e8  # Full scale is 1. Much beyond this, a power spectrum overflows float32.
 MAX_OVERSHOOT_SECONDS = 0.5  # Kaldi's.
-
-Mix = Literal["mean", "first"]
 
 
 class AudioInfo(NamedTuple):
@@ -91,7 +89,7 @@ class Audio:
     def _truncated(self) -> InputError:
         return InputError(self._container.where, "the file is truncated", "Copy it again or remove it")
 
-    def blocks(self, rate: int, mix: Mix, size: int = BLOCK_SAMPLES) -> Iterator[tuple[Float32s, bool]]:
+    def blocks(self, rate: int, mix: str, size: int = BLOCK_SAMPLES) -> Iterator[tuple[Float32s, bool]]:
         """Yield about ``size`` mono samples at a time, at ``rate``, and whether they are the last."""
         resampler = None
         if rate != self.sample_rate:
@@ -115,13 +113,13 @@ class Audio:
             last = len(samples) < wanted or self.start + self.decoded == self.stop
             yield samples if resampler is None else resampler.resample_chunk(samples, last), last
 
-    def _mono(self, samples: Float32s, mix: Mix) -> Float32s:
+    def _mono(self, samples: Float32s, mix: str) -> Float32s:
         if samples.ndim == 1:
             return samples
         if self._utterance.channel is not None or mix == "first":
             return np.ascontiguousarray(samples[:, self._utterance.channel or 0])
         with np.errstate(all="ignore"):  # Values that are not finite are reported next.
-            return np.divide(sum(samples.T), samples.shape[1])  # Far quicker than a mean along the short axis.
+            return np.asarray(sum(samples.T) / samples.shape[1])  # Far quicker than a mean along the short axis.
 
     def _check_values(self, samples: Float32s) -> None:
         if self._sound.subtype.startswith("PCM") or (valid := np.abs(samples) <= MAX_AMPLITUDE).all():

@@ -47,6 +47,8 @@ def one_of(*words: str) -> Rule:
 
 
 FLAG = Rule("true or false", lambda text: {"true": True, "1": True, "false": False, "0": False}.get(text.lower()))
+CHANNELS = one_of("mean", "first")
+SAMPLE_RATE = whole(SAMPLE_RATES[0], SAMPLE_RATES[-1])
 
 
 def option(default: object, rule: Rule) -> Any:  # noqa: ANN401  It stands for a field of any type.

@@ -34,8 +34,8 @@ class KaldiFrontEnd:
             tables.window(options),
             tables.twiddles(options.fft_size),
             tables.bin_slots(options.fft_size),
-            tuple(tables.mel_filters(options)),  # numba takes plain tuples far quicker than named ones.
-            tuple(tables.cepstral_transform(options)),
+            tables.mel_filters(options),
+            tables.cepstral_transform(options),
         )
         kept = self._block_samples + (self._before + self._after + options.lfr_n) * self._shift + 2 * self._length
         scratch = kernels.new_scratch(options.fft_size, options.n_mels)

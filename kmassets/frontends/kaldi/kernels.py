@@ -10,11 +10,10 @@ from kmassets.compiled.processor import LANES
 from kmassets.compiled.simd import Vector, fma, load, maximum, splat, store
 from kmassets.core.arrays import Float32s, Int64s
 from kmassets.frontends.kaldi.fft import power_spectrum
+from kmassets.frontends.kaldi.tables import SparseMatrix
 from kmassets.frontends.kaldi.vector_math import gaussian_pair, log, noise_streams, transpose
 
 ENERGY_FLOOR = float(np.finfo(np.float32).eps)
-
-_Sparse = tuple[Int64s, Int64s, Float32s]
 
 
 def new_scratch(fft_size: int, n_mels: int) -> Float32s:
@@ -54,7 +53,7 @@ def _taper(work: Float32s, mean: Vector, preemphasis: float, window: Float32s, f
 
 
 @inlined
-def _row_times(matrix: _Sparse, row: int, work: Float32s, first_slot: int) -> Vector:
+def _row_times(matrix: SparseMatrix, row: int, work: Float32s, first_slot: int) -> Vector:
     starts, columns, values = matrix
     total = splat(0.0)
     for entry in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):  # Unsigned: no test for negative indices.
@@ -76,8 +75,8 @@ def filter_bank(
     window: Float32s,
     twiddles: Float32s,
     bin_slots: Int64s,
-    filters: _Sparse,
-    transform: _Sparse,
+    filters: SparseMatrix,
+    transform: SparseMatrix,
 ) -> None:
     """Fill the leading columns of each row of ``out`` from the frame that starts ``shift`` samples after the last."""
     work = scratch[-np.int64(scratch.ctypes.data // 4) % LANES :]

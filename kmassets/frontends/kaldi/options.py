@@ -2,12 +2,22 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
-from typing import Any, Literal
+from typing import Any
 
 from kmassets.core.arrays import MAX_WIDTH
 from kmassets.core.errors import InputError
 from kmassets.core.model import FrameKind
-from kmassets.frontends.options import FLAG, SAMPLE_RATES, one_of, option, override, real, whole
+from kmassets.frontends.options import (
+    CHANNELS,
+    FLAG,
+    SAMPLE_RATE,
+    SAMPLE_RATES,
+    one_of,
+    option,
+    override,
+    real,
+    whole,
+)
 
 WINDOW_SAMPLES = range(16, 2**15 + 1)  # The kernel moves up to 16 samples at once.
 
@@ -16,8 +26,8 @@ WINDOW_SAMPLES = range(16, 2**15 + 1)  # The kernel moves up to 16 samples at on
 class KaldiOptions:
     """Every step's settings, in the order of the steps. Lengths are in milliseconds, frequencies in Hz."""
 
-    channels: Literal["mean", "first"] = option("mean", one_of("mean", "first"))
-    sample_rate: int = option(16000, whole(SAMPLE_RATES[0], SAMPLE_RATES[-1]))
+    channels: str = option("mean", CHANNELS)
+    sample_rate: int = option(16000, SAMPLE_RATE)
     scale: float = option(32768.0, real(1e-3, 65536))
     frame_length: float = option(25.0, real(0.1, 1000))
     frame_shift: float = option(10.0, real(0.1, 1000))

@@ -1,33 +1,33 @@
 """The constants that the kernels read, worked out in float64 from the options."""
 
-from typing import NamedTuple
+from collections.abc import Callable
 
 import numpy as np
 
-from kmassets.core.arrays import Float32s, Float64s, Int64s
+from kmassets.core.arrays import Float32s, Float64s, Int64s, Matrix
 from kmassets.frontends.kaldi.options import KaldiOptions
 
+SparseMatrix = tuple[Int64s, Int64s, Float32s]
+"""Where each row's entries start, their columns and their values. numba takes a plain tuple quickest."""
 
-class SparseMatrix(NamedTuple):
-    """Row ``r`` has the entries ``starts[r]`` to ``starts[r + 1]`` of ``columns`` and ``values``."""
-
-    starts: Int64s
-    columns: Int64s
-    values: Float32s
+_WINDOWS: dict[str, Callable[[int], Matrix]] = {
+    "povey": lambda size: np.hanning(size) ** 0.85,
+    "hamming": np.hamming,
+    "hanning": np.hanning,
+    "blackman": np.blackman,
+    "rectangular": np.ones,
+}
 
 
 def _sparse(matrix: Float64s) -> SparseMatrix:
     rows, columns = np.nonzero(matrix)
     starts = np.searchsorted(rows, np.arange(len(matrix) + 1))
-    return SparseMatrix(starts, columns.copy(), matrix[rows, columns].astype(np.float32))
+    return starts, columns.copy(), matrix[rows, columns].astype(np.float32)
 
 
 def window(options: KaldiOptions) -> Float32s:
     """The symmetric window, times the scale of the samples."""
-    shapes = {"hamming": np.hamming, "hanning": np.hanning, "blackman": np.blackman, "rectangular": np.ones}
-    size = options.window_samples
-    shape = np.hanning(size) ** 0.85 if options.window == "povey" else shapes[options.window](size)
-    return np.asarray(shape * options.scale, np.float32)
+    return np.asarray(_WINDOWS[options.window](options.window_samples) * options.scale, np.float32)
 
 
 def twiddles(fft_size: int) -> Float32s:
@@ -46,11 +46,11 @@ def bin_slots(fft_size: int) -> Int64s:
 def mel_filters(options: KaldiOptions) -> SparseMatrix:
     """Triangles that are linear in mel, from the FFT's slots to the energy in each band."""
     bins = np.log1p(np.arange(options.fft_size // 2) * options.sample_rate / options.fft_size / 700)
-    edges, step = np.linspace(
-        *np.log1p([options.low_freq / 700, options.top_freq / 700]), options.n_mels + 2, retstep=True
-    )
-    filters = _sparse(np.maximum(0, 1 - np.abs(bins - edges[1:-1, None]) / step) / 4)  # The FFT leaves 4 x the power.
-    return filters._replace(columns=bin_slots(options.fft_size)[filters.columns])
+    low, top = np.log1p(options.low_freq / 700), np.log1p(options.top_freq / 700)
+    edges, step = np.linspace(low, top, options.n_mels + 2, retstep=True)
+    triangles = np.maximum(0, 1 - np.abs(bins - edges[1:-1, None]) / step)
+    starts, columns, values = _sparse(triangles / 4)  # The FFT leaves four times the power.
+    return starts, bin_slots(options.fft_size)[columns], values
 
 
 def cepstral_transform(options: KaldiOptions) -> SparseMatrix:

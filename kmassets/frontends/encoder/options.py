@@ -1,0 +1,59 @@
+"""The name and the options of an encoder."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Literal
+
+from kmassets.core.errors import InputError
+from kmassets.core.model import FrameKind
+from kmassets.frontends.encoder.architecture import Architecture
+from kmassets.frontends.encoder.checkpoint import Checkpoint
+from kmassets.frontends.options import CHANNELS, FLAG, SAMPLE_RATE, Rule, one_of, option, override, real, whole
+
+
+@dataclass(frozen=True)
+class EncoderOptions:
+    """The model supplies ``revision``, ``sample_rate`` and ``normalize`` unless the user does."""
+
+    revision: str = option("", Rule("a branch, tag or commit", lambda text: text or None))
+    channels: str = option("mean", CHANNELS)
+    sample_rate: int = option(16000, SAMPLE_RATE)
+    normalize: bool = option(default=False, rule=FLAG)
+    normalize_eps: float = option(1e-7, real(1e-12, 1))
+    max_chunk: int = option(1_600_000, whole(4000, 16_000_000))
+    final_proj: bool = option(default=False, rule=FLAG)
+    precision: Literal["float32", "bfloat16"] = option("float32", one_of("float32", "bfloat16"))
+
+
+def split_name(name: str) -> tuple[str, int]:
+    """The model and the layer of ``hf:MODEL:LAYER``. A folder's name may hold colons."""
+    parts = re.fullmatch(r"hf:(.+):([0-9]{1,4})", name, re.IGNORECASE)
+    if parts is None:
+        remedy = "Write hf:MODEL:LAYER, such as hf:facebook/hubert-base-ls960:9"
+        raise InputError(f"front end {name!r}", "it needs a model and a layer number", remedy)
+    return parts[1], int(parts[2])
+
+
+def describe_encoder(name: str, given: Mapping[str, Any]) -> FrameKind:
+    """An encoder with the user's options, and the model's own settings for the rest."""
+    where = f"front end {name!r}"
+    model, layer = split_name(name)
+    options = override(EncoderOptions(), given, where=where)
+    checkpoint = Checkpoint(model, options.revision or None)
+    architecture = Architecture.read(checkpoint)
+    if not 1 <= layer <= architecture.blocks:
+        raise InputError(where, f"the model has no layer {layer}", f"Give one from 1 to {architecture.blocks}")
+    unstated = {key: value for key, value in _preprocessing(checkpoint, architecture).items() if key not in given}
+    options = override(replace(options, revision=checkpoint.revision), unstated, where=checkpoint.name)
+    return FrameKind(f"hf:{checkpoint.name}:{layer}", asdict(options), options.sample_rate / architecture.hop)
+
+
+def _preprocessing(checkpoint: Checkpoint, architecture: Architecture) -> dict[str, Any]:
+    """The options that the model's preprocessor stands for."""
+    config = checkpoint.read_json("preprocessor_config.json")
+    if config is None:
+        config = (checkpoint.read_json("processor_config.json") or {}).get("feature_extractor")
+    if not isinstance(config, dict):  # fairseq trains its Large models on normalised audio, and its Base ones not.
+        return {"normalize": not architecture.normalises_over_time}
+    return {"normalize": config.get("do_normalize", True), "sample_rate": config.get("sampling_rate", 16000)}

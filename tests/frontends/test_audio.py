@@ -1,0 +1,167 @@
+import os
+import struct
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+import soundfile
+import soxr
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from kmassets.core.corpus import Utterance
+from kmassets.core.errors import InputError
+from kmassets.frontends.audio import open_audio, probe
+
+FORMATS = [
+    *[(name, "PCM_16") for name in ("WAV", "WAVEX", "RF64", "W64", "AIFF", "AU", "NIST", "FLAC")],
+    ("WAV", "GSM610"),
+    ("OGG", "VORBIS"),
+    ("OGG", "OPUS"),
+    ("MP3", "MPEG_LAYER_III"),
+]
+
+
+def decode(utterance, rate=16000, mix="mean", size=5000):
+    with open_audio(utterance) as audio:
+        return np.concatenate([samples for samples, _ in audio.blocks(rate, mix, size)])
+
+
+def rewrite(utterance, change):
+    path = Path(utterance.path)
+    path.write_bytes(change(bytearray(path.read_bytes())))
+    return utterance
+
+
+def test_real_files_give_what_soundfile_reads_at_once(data):
+    paths = sorted((data / "audio_formats").iterdir())
+    assert len(paths) == 13
+    for path in paths:
+        samples, rate = soundfile.read(path, dtype="float32", always_2d=True)
+        utterance = Utterance("a", str(path))
+        assert probe(utterance) == (soundfile.info(path).frames, rate)
+        np.testing.assert_allclose(decode(utterance, rate), samples.mean(1), atol=1e-6)
+        np.testing.assert_allclose(
+            decode(utterance, mix="first"), soxr.resample(samples[:, 0], rate, 16000), atol=1e-6
+        )
+
+
+@pytest.mark.parametrize("rate", [8000, 11025, 22050, 44100, 48000])
+def test_equal_durations_give_equal_lengths(rate, record):
+    assert len(decode(record(np.zeros(rate * 28 // 25), rate))) == 17920
+
+
+def test_span_and_channel(noise, record):
+    stereo = record(np.stack([noise, noise[::-1]], axis=1))
+    part = stereo._replace(start=0.25, end=0.50005, channel=1)
+    assert probe(part) == (4000, 16000)
+    np.testing.assert_array_equal(decode(part), noise[::-1][4000:8000])
+    assert probe(stereo._replace(start=0.5, end=1.49)).samples == 8000
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [{"end": 1.5}, {"start": 1.0}, {"start": -0.1}, {"start": 0.5, "end": 0.4}, {"end": float("nan")}, {"channel": 1}],
+)
+def test_a_span_outside_the_file_is_refused(fields, noise, record):
+    with pytest.raises(InputError, match=r"a\.wav: a (runs from|asks for channel)"):
+        probe(record(noise)._replace(**fields))
+
+
+@pytest.mark.parametrize(("container", "subtype"), FORMATS)
+def test_a_whole_file_is_read_and_a_cut_one_refused(container, subtype, noise, record):
+    utterance = record(np.tile(noise, 6), name="a.bin", subtype=subtype, format=container)
+    assert probe(utterance) == (96000, 16000)
+    # Opus starts afresh at a seek, and takes a while to settle on the same samples.
+    np.testing.assert_allclose(decode(utterance._replace(start=2)), decode(utterance)[32000:], atol=1e-2)
+    with pytest.raises(InputError, match=r"a\.bin: the file is truncated"):
+        probe(rewrite(utterance, lambda content: content[: len(content) * 3 // 4]))
+
+
+def test_damage_inside_a_flac_is_found_on_decoding(noise, record):
+    utterance = record(np.tile(noise, 4), name="a.flac", subtype="PCM_16")
+    with pytest.raises(InputError, match=r"a\.flac: the .*truncated"):
+        decode(rewrite(utterance, lambda content: content[:20000] + bytes(9000) + content[29000:]))
+
+
+@pytest.mark.parametrize(("riff", "size"), [(0, 0), (36, 0), (2**32 - 1, 2**32 - 1), (0x7FFFF024, 0x7FFFF000)])
+def test_a_streamed_wav_is_read_to_its_end(riff, size, noise, record):
+    utterance = record(noise, subtype="PCM_16")
+    expected = decode(utterance)
+    rewrite(utterance, lambda old: old[:4] + struct.pack("<I", riff) + old[8:40] + struct.pack("<I", size) + old[44:])
+    assert probe(utterance).samples == 16000
+    np.testing.assert_array_equal(decode(utterance), expected)
+
+
+def test_a_streamed_flac_is_read_to_its_end(noise, record):
+    utterance = record(noise, name="a.flac", subtype="PCM_16")
+    expected = decode(utterance)
+    rewrite(utterance, lambda content: content[:22] + bytes(4) + content[26:])
+    assert probe(utterance).samples == 16000
+    np.testing.assert_array_equal(decode(utterance), expected)
+
+
+@pytest.mark.parametrize("name", ["a.wav", "a.flac"])
+def test_audio_inside_a_zip(name, noise, record, tmp_path):
+    plain, path = record(noise, name=name, subtype="PCM_16"), tmp_path / "all.zip"
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.write(plain.path, "one")
+        archive.write(plain.path, "two")
+    content = Path(plain.path).read_bytes()
+    offset = path.read_bytes().rindex(content)
+    member = Utterance("a", str(path), locator=f"{offset}:{len(content)}")
+    assert probe(member) == (16000, 16000)
+    np.testing.assert_array_equal(decode(member._replace(start=0.5)), decode(plain)[8000:])
+    for locator, cause in [
+        (f"{offset}:{10**9}", "not a range"),
+        ("x", "not a range"),
+        (f"{offset}:9000", "truncated"),
+    ]:
+        with pytest.raises(InputError, match=cause):
+            probe(member._replace(locator=locator))
+
+
+@pytest.mark.parametrize(
+    ("name", "make", "cause"),
+    [
+        ("a.wav", lambda _: None, "cannot be opened"),
+        ("a.wav", Path.touch, "is empty"),
+        ("a.wav", Path.mkdir, "not a regular file"),
+        ("a.wav", getattr(os, "mkfifo", Path.mkdir), "not a regular file"),
+        ("a.wav", lambda path: path.write_text("<html>Not found</html>"), "not audio"),
+        ("a.raw", lambda path: path.write_bytes(bytes(100)), "not audio"),
+        ("a.wav", lambda path: soundfile.write(path, np.zeros(100), 1), "sample rate is 1 Hz"),
+    ],
+)
+def test_unusable_files(name, make, cause, tmp_path):
+    make(tmp_path / name)
+    with pytest.raises(InputError, match=f"{name}: .*{cause}"):
+        probe(Utterance("a", str(tmp_path / name)))
+
+
+def test_any_file_name(noise, record):
+    assert probe(record(noise, name="派蒙 [1], é.WAV")).samples == 16000
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf, -1e30])
+def test_samples_that_are_not_finite(value, noise, record):
+    with pytest.raises(InputError, match=r"a\.wav: sample 7000 "):
+        decode(record(np.where(np.arange(16000) == 7000, value, noise)))
+
+
+@settings(max_examples=150)
+@given(
+    kind=st.sampled_from([("WAV", "PCM_16"), ("WAV", "FLOAT"), ("FLAC", "PCM_16"), ("NIST", "PCM_16")]),
+    changes=st.dictionaries(st.integers(0, 90), st.integers(0, 255), max_size=3),
+    keep=st.none() | st.integers(0, 4000),
+)
+def test_an_altered_file_gives_samples_or_our_error(kind, changes, keep, noise, record):
+    utterance = record(noise[:2000], subtype=kind[1], format=kind[0])
+    rewrite(utterance, lambda content: bytes(changes.get(i, byte) for i, byte in enumerate(content))[:keep])
+    try:
+        info, samples = probe(utterance), decode(utterance)
+    except InputError:
+        return
+    assert np.isfinite(samples).all()
+    assert abs(len(samples) - info.samples * 16000 / info.sample_rate) <= 1

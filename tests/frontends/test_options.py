@@ -1,0 +1,70 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from kmassets.core.errors import InputError
+from kmassets.core.model import FrameKind
+from kmassets.frontends import describe, open_front_end
+
+
+@pytest.mark.parametrize("name", ["mfcc", "funasr", "wenet"])
+def test_a_kind_survives_json_and_describes_itself(name):
+    kind = describe(name)
+    assert describe(kind.front_end, json.loads(json.dumps(kind.options))) == kind
+
+
+def test_text_means_what_the_value_does():
+    typed = describe(" FunASR", {"lfr_m": "7", "lfr_n": " 6", "dither": "0", "snip_edges": "False", "window": "Povey"})
+    kind = describe("funasr", {"lfr_m": 7, "lfr_n": 6.0, "dither": 0, "snip_edges": False, "window": "povey"})
+    assert json.dumps(typed.options) == json.dumps(kind.options)
+    assert (typed.front_end, typed.rate, open_front_end(typed).dim) == ("funasr", pytest.approx(100 / 6), 560)
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "message"),
+    [
+        ("mel", {}, "Use mfcc, funasr, wenet or hf:MODEL:LAYER"),
+        ("mfcc", {"mels": 3}, "no option 'mels'. The options are .*n_mels"),
+        ("mfcc", {"window": "hann"}, "Give povey or hamming"),
+        ("mfcc", {"n_mels": 22.5}, "whole number"),
+        ("mfcc", {"n_mels": True}, "whole number"),
+        ("mfcc", {"dither": "nan"}, "dither cannot be"),
+        ("mfcc", {"n_mels": 10}, "cepstra is more than n_mels"),
+        ("mfcc", {"frame_length": 0.5}, "8 samples"),
+        ("mfcc", {"high_freq": 9000}, "within 8000 Hz"),
+        ("wenet", {"n_mels": 300}, "256 bins"),
+    ],
+)
+def test_refusals_say_what_is_valid(name, options, message):
+    with pytest.raises(InputError, match=message):
+        describe(name, options)
+
+
+def test_frames_of_an_unknown_kind_have_no_front_end():
+    with pytest.raises(InputError, match="--front-end"):
+        open_front_end(FrameKind())
+
+
+VALUES = st.integers(0, 60) | st.floats(0, 60) | st.sampled_from([1e-300, 1000, "8000", "true", "x", None, 1e400])
+
+
+@settings(max_examples=200)
+@given(options=st.dictionaries(st.sampled_from(list(describe("mfcc").options)), VALUES, max_size=3))
+def test_any_accepted_options_give_finite_frames(options, noise, record, run):
+    try:
+        kind = describe("mfcc", options)
+    except InputError:
+        return
+    assert describe(kind.front_end, kind.options) == kind
+    assert np.isfinite(run(open_front_end(kind), record(noise[:3000]))[0]).all()
+
+
+def test_describing_loads_nothing_heavy():
+    code = "import sys, kmassets.frontends as f; f.describe('mfcc'); print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"numba", "torch", "scipy", "soundfile", "pydantic"} & set(modules)
