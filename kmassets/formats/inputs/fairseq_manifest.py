@@ -97,6 +97,10 @@ def _split_row(line: str) -> tuple[str, str]:
 
 def _read_row(list_file: ListFile, number: int, line: str) -> _Row:
     path, samples = _split_row(line)
+    if "." not in path.rpartition("/")[2]:
+        remedy = "Keep only the root line and one row for each file, with no title or total"
+        raise list_file.error(f"{quoted(path)} has no suffix, so it is no audio file", remedy, number)
+    samples = samples.removesuffix(".0")  # As pandas writes a column that has a gap.
     if samples and not is_count(samples):
         cause = f"the sample count {quoted(samples)} is not a whole number"
         raise list_file.error(cause, "Write a path, a tab and the length in samples, such as 51200", number)

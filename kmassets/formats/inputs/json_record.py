@@ -4,7 +4,7 @@ from typing import Any
 
 from kmassets.core.errors import InputError
 from kmassets.formats.inputs.list_file import ListFile
-from kmassets.formats.inputs.text_file import quoted
+from kmassets.formats.inputs.text_file import is_count, quoted
 
 
 class Record:
@@ -42,6 +42,8 @@ class Record:
     def count(self, key: str) -> int:
         """A field that must be a whole number."""
         value = self.fields.get(key)
+        if isinstance(value, str) and is_count(value):
+            return int(value)
         if not isinstance(value, int | float) or not 0 <= value < 2**62 or value % 1:
             raise self._wrong(key, "a whole number")
         return int(value)

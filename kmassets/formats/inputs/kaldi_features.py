@@ -1,5 +1,6 @@
 """Kaldi's ``feats.scp`` and bare archives. A locator is the offset with any range, such as ``17[0:9,2:4]``."""
 
+import os
 import re
 from collections.abc import Iterator
 from io import BufferedReader
@@ -71,6 +72,8 @@ def _scp_entries(source: Path, root: Path | None) -> Iterator[Entry]:
         path = archives.get(archive) or scp.locate(archive, number)
         if isinstance(path, InputError):
             yield path
+        elif archive not in archives and not os.path.exists(path):  # noqa: PTH110 (never raises)
+            yield scp.error(f"there is no {path}", "If the paths start elsewhere, give that folder as --root", number)
         else:
             archives[archive] = path
             yield Utterance(key, path, speakers.get(key), 0.0, None, None, None, locator)

@@ -1,6 +1,7 @@
 """A list of files, and the rules for the paths and times that it holds."""
 
-# ruff: noqa: PTH (a Path for each line would cost more than all the rest)
+# A Path for each line would cost more than all the rest.
+# ruff: noqa: PTH111, PTH112, PTH117, PTH118, PTH110, PTH121, PTH208
 
 import math
 import os

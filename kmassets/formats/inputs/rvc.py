@@ -42,13 +42,12 @@ def read_npy_files(tree: Tree, files: list[str]) -> Listing:
 
 def _entries(tree: Tree, files: list[str]) -> Iterator[Entry]:
     yield from tree.entries((without_suffix(file), file) for file in files)
-    # Features may mirror the audio in another folder, so there they are matched by name alone.
-    beside = {without_suffix(file) for file in files}
-    folders = {file.rpartition("/")[0] for file in files}
-    anywhere = {_recording(file) for file in files}
-    for file in tree.ending_in(*AUDIO_SUFFIXES):
-        elsewhere = file.rpartition("/")[0] not in folders and _recording(file) in anywhere
-        if not (file in beside or without_suffix(file) in beside or elsewhere):
+    audio = tree.ending_in(*AUDIO_SUFFIXES)
+    stems, recorded = {_stem(file) for file in files}, {_stem(file) for file in audio}
+    # Features with no audio beside them may mirror it from another folder: feats/s/x.npy for wavs/s/x.wav.
+    mirrored = {_below_top(stem) for stem in stems - recorded}
+    for file in audio:
+        if _stem(file) not in stems and _below_top(_stem(file)) not in mirrored:
             yield InputError(tree.root / file, "has no .npy of its name", "Extract its features, or give --front-end")
 
 
@@ -58,7 +57,15 @@ def _is_side_file(file: str) -> bool:
     return not stem.endswith(AUDIO_SUFFIXES) and without_suffix(stem).endswith(AUDIO_SUFFIXES)
 
 
-def _recording(file: str) -> str:
-    """``x`` for ``x.wav``, ``x.npy`` and ``x.wav.npy`` in any folder."""
-    stem = without_suffix(file.rpartition("/")[2])
+def _stem(file: str) -> str:
+    """``s/x`` for ``s/x.wav``, ``s/x.npy`` and ``s/x.wav.npy``."""
+    stem = without_suffix(file)
     return without_suffix(stem) if stem.lower().endswith(AUDIO_SUFFIXES) else stem
+
+
+def _below_top(stem: str) -> str:
+    return stem.partition("/")[2] or stem
+
+
+def _recording(file: str) -> str:
+    return _stem(file).rpartition("/")[2]
