@@ -24,7 +24,6 @@ class Architecture:
     """Whether a block normalises before attention and feed-forward (stable layer norm), or after."""
     blocks: int
     width: int
-    inner_width: int
     heads: int
     eps: float
     max_distance: int
@@ -49,7 +48,6 @@ class Architecture:
                 bool(config["do_stable_layer_norm"]),
                 _positive(config["num_hidden_layers"]),
                 _positive(config["hidden_size"]),
-                _positive(config["intermediate_size"]),
                 _positive(config["num_attention_heads"]),
                 float(config["layer_norm_eps"]),
                 _positive(config.get("max_bucket_distance", 800)),

@@ -5,10 +5,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from kmassets.frontends.encoder.architecture import Architecture
-from kmassets.frontends.encoder.layers import Layer, Weights, linear
+from kmassets.frontends.encoder.layers import Layer, Weights, in_tiles, linear
 
 _EPS = 1e-5  # These normalisations ignore the configuration's.
-_CPU_TILE, _GPU_TILE = 32, 1024  # Frames. The first layer's output is 64 times as long, and should stay in cache.
+_TILE_FRAMES = 32  # The first layer has 64 rows for each.
 
 
 class Convolutions:
@@ -16,7 +16,6 @@ class Convolutions:
 
     def __init__(self, weights: Weights, architecture: Architecture) -> None:
         self._architecture = architecture
-        self._tile = _CPU_TILE if weights.device.type == "cpu" else _GPU_TILE
         first, *rest = (weights.under(str(index)) for index in range(len(architecture.kernels)))
         self._rest = [self._layer(layer, weights.dtype) for layer in rest]
         self._first: Layer | None = None
@@ -51,10 +50,10 @@ class Convolutions:
         """The waveform must hold at least one window."""
         shape = self._architecture
         layers = [self._first or self._first_normalised_over(waveform), *self._rest]
-        tiles = []
-        for start in range(0, len(waveform) - shape.window + 1, self._tile * shape.hop):
-            rows = waveform[start : start + (self._tile - 1) * shape.hop + shape.window, None]
+
+        def convolve(rows: Tensor) -> Tensor:
             for layer, kernel, stride in zip(layers, shape.kernels, shape.strides, strict=True):
                 rows = layer(rows.flatten().unfold(0, kernel * rows.shape[1], stride * rows.shape[1]))
-            tiles.append(rows)
-        return torch.cat(tiles)
+            return rows
+
+        return in_tiles(convolve, waveform[:, None], tile=_TILE_FRAMES, window=shape.window, hop=shape.hop)

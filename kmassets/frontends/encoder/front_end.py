@@ -21,6 +21,8 @@ from kmassets.frontends.encoder.network import Network
 from kmassets.frontends.encoder.options import EncoderOptions, split_name
 from kmassets.frontends.encoder.transformer import BIASED_QUERIES
 
+_TILE_BYTES = 96 * 2**20  # A tile's intermediate values, and the code that oneDNN compiles for each length of tile.
+_BYTES_PER_SAMPLE = 32  # A chunk is copied, and passes through float64 for its statistics.
 _GPU_WORKERS = 4  # Enough to hide decoding and copies; each holds a chunk's activations on the device.
 
 
@@ -37,10 +39,9 @@ class EncoderFrontEnd:
         self.sample_rate = options.sample_rate
         self.workers = threads if self._device.type == "cpu" else min(threads, _GPU_WORKERS)
         # The tensors alive at once in a block, doubled for what the allocator keeps of the freed ones.
-        per_frame = 8 * shape.width + shape.inner_width + (shape.model_type == "wavlm") * shape.heads * BIASED_QUERIES
-        self.working_bytes = (
-            8 * DECODING_BYTES + 32 * options.max_chunk + 2 * 4 * per_frame * options.max_chunk // shape.hop
-        )
+        per_frame = 10 * shape.width + (shape.model_type == "wavlm") * 2 * shape.heads * BIASED_QUERIES
+        activations = 2 * 4 * per_frame * options.max_chunk // shape.hop
+        self.working_bytes = DECODING_BYTES + _TILE_BYTES + _BYTES_PER_SAMPLE * options.max_chunk + activations
 
     def _load(self) -> tuple[Network, int]:
         """The network, and its output's width from a trial run, which also shows that the weights fit together."""

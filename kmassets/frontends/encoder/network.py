@@ -1,13 +1,14 @@
 """An encoder from the waveform up to a given block."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from kmassets.frontends.encoder.architecture import Architecture
 from kmassets.frontends.encoder.convolutions import Convolutions
-from kmassets.frontends.encoder.layers import Layer, Weights
+from kmassets.frontends.encoder.layers import Layer, Weights, in_tiles
 from kmassets.frontends.encoder.transformer import Block, PositionEmbedding, distance_bias
 
 
@@ -20,7 +21,7 @@ class Network:
         if "layer_norm.weight" in projection:
             self._stem.append(projection.layer_norm("layer_norm", architecture.eps))
         self._stem += [
-            projection.linear("projection"),
+            partial(in_tiles, projection.linear("projection")),
             Tensor.float,
             PositionEmbedding(encoder.under("pos_conv_embed")),
         ]
@@ -43,5 +44,5 @@ class Network:
         for layer, block in enumerate(self._blocks[: max(layers)], start=1):
             frames = block(frames, bias)
             if layer in layers:
-                outputs[layer] = self._head(frames).float()
+                outputs[layer] = in_tiles(self._head, frames).float()
         return [outputs[layer] for layer in layers]

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from kmassets.frontends.encoder.architecture import Architecture
-from kmassets.frontends.encoder.layers import Weights, linear
+from kmassets.frontends.encoder.layers import Weights, grouped_convolution, in_tiles, linear
 
 BIASED_QUERIES = 256
 """WavLM's attention bias is made for this many frames at a time: whole, it takes over a gigabyte."""
@@ -27,17 +27,13 @@ class PositionEmbedding:
             length = weights["conv.weight_g" if old else "conv.parametrizations.weight.original0"]
             direction = weights["conv.weight_v" if old else "conv.parametrizations.weight.original1"]
             filters = direction * (length / direction.square().sum((0, 1), keepdim=True).sqrt())
-        self._filters = filters[:, :, None].contiguous(memory_format=torch.channels_last)
-        self._bias = weights["conv.bias"]
+        self._kernel, self._convolve = filters.shape[2], grouped_convolution(filters, weights["conv.bias"])
 
     def __call__(self, frames: Tensor) -> Tensor:
         """The frames with their positions."""
-        width, group_width, _, kernel = self._filters.shape
         rows = frames if self._scale is None or self._shift is None else frames * self._scale + self._shift
-        # Padded here because oneDNN would compile new edge cases for every length.
-        image = functional.pad(rows, (0, 0, kernel // 2, (kernel - 1) // 2))[None, None].permute(0, 3, 1, 2)
-        positions = functional.conv2d(image, self._filters, self._bias, groups=width // group_width)
-        return frames + functional.gelu(positions[0, :, 0].T)
+        rows = functional.pad(rows, (0, 0, self._kernel // 2, (self._kernel - 1) // 2))
+        return frames + in_tiles(self._convolve, rows, window=self._kernel)
 
 
 def distance_bias(embedding: Tensor, frames: int, max_distance: int) -> Tensor:
@@ -51,12 +47,12 @@ def distance_bias(embedding: Tensor, frames: int, max_distance: int) -> Tensor:
 
 
 class Attention:
-    """Multi-head self-attention."""
+    """Multi-head self-attention, up to its output projection."""
 
     def __init__(self, weights: Weights, heads: int) -> None:
         self._heads = heads
         matrix, bias = (torch.cat([weights[f"{name}_proj.{part}"] for name in "qkv"]) for part in ("weight", "bias"))
-        self._inputs, self._output = linear(matrix, bias, weights.dtype), weights.linear("out_proj")
+        self._inputs = linear(matrix, bias, weights.dtype)
         if "gru_rel_pos_const" in weights:
             self._gate_level = weights["gru_rel_pos_const"].flatten()
             # Each of the two gates is the sum of four outputs.
@@ -66,7 +62,8 @@ class Attention:
 
     def __call__(self, frames: Tensor, bias: Tensor | None) -> Tensor:
         """``bias`` is WavLM's ``distance_bias``."""
-        queries, keys, values = self._inputs(frames).view(1, len(frames), 3, self._heads, -1).permute(2, 0, 3, 1, 4)
+        inputs = in_tiles(self._inputs, frames)
+        queries, keys, values = inputs.view(1, len(frames), 3, self._heads, -1).permute(2, 0, 3, 1, 4)
         if bias is None:
             mixed = functional.scaled_dot_product_attention(queries, keys, values)
         else:
@@ -80,7 +77,7 @@ class Attention:
                 mask = mask[None].to(keys.dtype).contiguous()
                 parts.append(functional.scaled_dot_product_attention(queries[:, :, start:stop], keys, values, mask))
             mixed = torch.cat(parts, dim=2)
-        return self._output(mixed[0].transpose(0, 1).flatten(1))
+        return mixed[0].transpose(0, 1).flatten(1)
 
 
 class Block:
@@ -89,6 +86,7 @@ class Block:
     def __init__(self, weights: Weights, architecture: Architecture) -> None:
         self._norm_first = architecture.norm_first
         self._attend = Attention(weights.under("attention"), architecture.heads)
+        self._project = weights.linear("attention.out_proj")
         self._attention_norm = weights.layer_norm("layer_norm", architecture.eps)
         self._widen = weights.linear("feed_forward.intermediate_dense", gelu=True)
         self._narrow = weights.linear("feed_forward.output_dense")
@@ -96,8 +94,13 @@ class Block:
 
     def __call__(self, frames: Tensor, bias: Tensor | None) -> Tensor:
         """The block's output."""
+        attended = self._attend(self._attention_norm(frames) if self._norm_first else frames, bias)
+        return in_tiles(self._finish, frames, attended)
+
+    def _finish(self, frames: Tensor, attended: Tensor) -> Tensor:
+        """The steps that take each frame on its own."""
+        frames = frames + self._project(attended)
         if self._norm_first:
-            frames = frames + self._attend(self._attention_norm(frames), bias)
             return frames + self._narrow(self._widen(self._feed_forward_norm(frames)))
-        frames = self._attention_norm(frames + self._attend(frames, bias))
+        frames = self._attention_norm(frames)
         return self._feed_forward_norm(frames + self._narrow(self._widen(frames)))

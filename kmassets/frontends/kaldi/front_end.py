@@ -1,7 +1,7 @@
 """Runs the kernels over a stream of samples, so that any blocks give the frames of the whole recording."""
 
 import hashlib
-from collections.abc import Generator
+from collections.abc import Generator, Iterable, Iterator
 
 import numpy as np
 
@@ -43,26 +43,31 @@ class KaldiFrontEnd:
 
     def extract(self, utterance: Utterance) -> Generator[Float32s, None, int]:
         """Yield consecutive (rows, dim) blocks; return the samples decoded."""
+        with open_audio(utterance) as audio:
+            blocks = audio.blocks(self.sample_rate, self._options.channels, self._block_samples)
+            yield from self.transform(blocks, utterance.id)
+            return audio.decoded
+
+    def transform(self, blocks: Iterable[tuple[Float32s, bool]], utterance_id: str) -> Iterator[Float32s]:
+        """Yield the rows of a waveform that comes as contiguous blocks, each with whether it is the last."""
         options, step = self._options, self._options.lfr_n
-        seed = hashlib.blake2b(f"{options.seed} {utterance.id}".encode(errors="surrogatepass"), digest_size=8)
+        seed = hashlib.blake2b(f"{options.seed} {utterance_id}".encode(errors="surrogatepass"), digest_size=8)
         noise_key = int.from_bytes(seed.digest(), signed=True)
         kept, dropped, row = np.empty(0, np.float32), 0, 0
-        with open_audio(utterance) as audio:
-            for samples, last in audio.blocks(self.sample_rate, options.channels, self._block_samples):
-                kept = np.concatenate([kept, samples]) if len(kept) else samples
-                count = self._frame_count(dropped + len(kept), ended=last)
-                stop_row = -(-(count if last else count - self._after) // step)
-                if stop_row <= row:
-                    continue
-                frames = range(max(0, row * step - self._before), min(count, (stop_row - 1) * step + self._after + 1))
-                values = self._compute(frames, kept, dropped, noise_key)
-                yield self._stack(values, range(row * step - frames.start, stop_row * step - frames.start, step))
-                row = stop_row
-                # A window's worth always stays, for the reflection at the end.
-                needed = self._first_start + (row * step - self._before) * self._shift
-                drop = max(0, min(needed - dropped, len(kept) - self._length))
-                kept, dropped = kept[drop:], dropped + drop
-            return audio.decoded
+        for samples, last in blocks:
+            kept = np.concatenate([kept, samples]) if len(kept) else samples
+            count = self._frame_count(dropped + len(kept), ended=last)
+            stop_row = -(-(count if last else count - self._after) // step)
+            if stop_row <= row:
+                continue
+            frames = range(max(0, row * step - self._before), min(count, (stop_row - 1) * step + self._after + 1))
+            values = self._compute(frames, kept, dropped, noise_key)
+            yield self._stack(values, range(row * step - frames.start, stop_row * step - frames.start, step))
+            row = stop_row
+            # A window's worth always stays, for the reflection at the end.
+            needed = self._first_start + (row * step - self._before) * self._shift
+            drop = max(0, min(needed - dropped, len(kept) - self._length))
+            kept, dropped = kept[drop:], dropped + drop
 
     def _frame_count(self, samples: int, *, ended: bool) -> int:
         """How many frames can be computed from the first ``samples`` samples."""
