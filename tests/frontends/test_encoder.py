@@ -15,6 +15,7 @@ from safetensors.torch import load_file, save_file
 from kmassets.core.corpus import Utterance
 from kmassets.core.errors import InputError
 from kmassets.frontends import describe, open_front_end
+from kmassets.frontends.encoder.layers import in_tiles
 
 TINY = {
     "hidden_size": 32,
@@ -167,6 +168,19 @@ def test_threads_change_no_byte_and_torchs_setting_is_kept(noise, record, run, t
         for frames, _ in pool.map(lambda each: run(front_end, each), [utterance] * 9):
             np.testing.assert_array_equal(frames, alone)
     assert torch.get_num_threads() == before
+
+
+def test_any_length_is_computed_in_a_few_shapes():
+    shapes = set()
+
+    def window_sums(rows):
+        shapes.add(rows.shape)
+        return rows.unfold(0, 5, 2).sum(2)
+
+    for length in range(5, 1500):
+        rows = torch.arange(length)[:, None]
+        assert torch.equal(in_tiles(window_sums, rows, window=5, hop=2), rows.unfold(0, 5, 2).sum(2))
+    assert len(shapes) == 8
 
 
 def test_a_folder_is_known_by_its_path_and_its_weights(tmp_path, monkeypatch):

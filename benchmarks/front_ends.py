@@ -1,0 +1,121 @@
+"""Race the front ends against whole-utterance torch operations and against transformers, with equal threads."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from types import SimpleNamespace
+
+import numpy as np
+import soundfile
+import torch
+from torch.nn import functional
+
+from kmassets.core.corpus import Utterance
+from kmassets.frontends import describe, open_front_end
+
+ENCODER, LAYER = "facebook/wav2vec2-base-960h", 6
+KALDI_RACES = {"mfcc": {}, "wenet": {}, "funasr": {"lfr_m": 7, "lfr_n": 6}}
+
+
+def race_kaldi(paths, threads, repeats=3):
+    """Samples in memory to frames, for each preset. ``paths`` are 16 kHz mono files of a window or more."""
+    waveforms = [soundfile.read(path, dtype="float32")[0] for path in paths]
+    rows = []
+    for name, options in KALDI_RACES.items():
+        ours, peer = _kaldi_pair(name, {**options, "dither": 0})  # Each side draws its own noise.
+        for waveform in waveforms:
+            # Both round in float32, which the logarithm magnifies in the odd band far weaker than its frame.
+            errors = np.abs(ours(waveform) - peer(waveform))
+            assert errors.mean() < 1e-4, f"{name} differs by {errors.mean()} on average"
+            assert errors.max() < 0.5, f"{name} differs by up to {errors.max()}"
+        ours, peer = _kaldi_pair(name, options)
+        rows += _race(f"{name} front end", "torch operations", ours, peer, waveforms, threads, repeats)
+    return rows
+
+
+def race_encoder(paths, threads, repeats=2):
+    """Files to the frames of one layer. ``paths`` are 16 kHz mono files of at most 100 s."""
+    import transformers
+
+    front_end = open_front_end(describe(f"hf:{ENCODER}:{LAYER}"), threads=threads)
+    preprocess = transformers.AutoFeatureExtractor.from_pretrained(ENCODER)
+    model = transformers.AutoModel.from_pretrained(ENCODER).eval()
+    model.encoder.layers = model.encoder.layers[:LAYER]
+
+    def ours(path):
+        return np.concatenate(list(front_end.extract(Utterance(str(path), str(path)))))
+
+    @torch.inference_mode()
+    def peer(path):
+        inputs = preprocess(soundfile.read(path, dtype="float32")[0], sampling_rate=16000, return_tensors="pt")
+        return model(inputs.input_values).last_hidden_state[0].numpy()
+
+    for path in paths:
+        expected = peer(path)
+        np.testing.assert_allclose(ours(path), expected, atol=1e-4 * np.abs(expected).max(), rtol=0)
+    return _race(f"encoder to layer {LAYER}", "transformers", ours, peer, paths, threads, repeats)
+
+
+def _race(work, peer_name, ours, peer, inputs, threads, repeats):
+    """A row for the peer as it is usually run, on torch's own threads, and one for it run the way that we run."""
+    ours_s = _best(ours, inputs, repeats, workers=threads, torch_threads=1)
+    peers = {peer_name: _best(peer, inputs, repeats, workers=1, torch_threads=threads)}
+    if threads > 1:
+        peers[f"{peer_name}, an utterance a thread"] = _best(peer, inputs, repeats, workers=threads, torch_threads=1)
+    return [{"work": work, "peer": name, "ours_s": ours_s, "peer_s": seconds} for name, seconds in peers.items()]
+
+
+def _best(function, inputs, repeats, *, workers, torch_threads):
+    before, times = torch.get_num_threads(), []
+    torch.set_num_threads(torch_threads)
+    with ThreadPoolExecutor(workers) as pool:
+        for _ in range(repeats):
+            start = time.perf_counter()
+            for _frames in pool.map(function, inputs):
+                pass
+            times.append(time.perf_counter() - start)
+    torch.set_num_threads(before)
+    return min(times)
+
+
+def _kaldi_pair(name, options):
+    kind = describe(name, options)
+    front_end = open_front_end(kind)
+
+    def ours(waveform):
+        return next(front_end.transform([(waveform, True)], "utterance"))
+
+    return ours, _torch_front_end(SimpleNamespace(**kind.options))
+
+
+def _torch_front_end(options):
+    """The steps of torchaudio's Kaldi functions at 16 kHz, with the constants worked out once."""
+    window = torch.hamming_window(400, periodic=False)
+    if options.window == "povey":
+        window = torch.hann_window(400, periodic=False) ** 0.85
+    bins = torch.log1p(torch.arange(257, dtype=torch.float64) * 31.25 / 700)[:, None]
+    edges = torch.linspace(np.log1p(20 / 700), np.log1p(8000 / 700), options.n_mels + 2, dtype=torch.float64)
+    filters = (torch.minimum(bins - edges[:-2], edges[2:] - bins) / (edges[1] - edges[0])).clamp(min=0).float()
+    order = torch.arange(options.cepstra)
+    dct = torch.cos(torch.pi / options.n_mels * (torch.arange(options.n_mels)[:, None] + 0.5) * order)
+    dct *= (torch.where(order > 0, 2, 1) / options.n_mels).sqrt() * (1 + 11 * torch.sin(torch.pi * order / 22))
+    return partial(_torch_frames, options=options, window=window, filters=filters, dct=dct)
+
+
+def _torch_frames(waveform, *, options, window, filters, dct):
+    frames = (torch.from_numpy(waveform) * options.scale).unfold(0, 400, 160)
+    if options.dither:
+        frames = frames + options.dither * torch.randn(frames.shape)
+    frames = frames - frames.mean(1, keepdim=True)
+    frames = frames - options.preemphasis * torch.cat([frames[:, :1], frames[:, :-1]], dim=1)
+    power = torch.fft.rfft(frames * window, 512).abs().square()
+    values = (power @ filters).clamp(min=torch.finfo(torch.float32).eps).log()
+    groups = [values @ dct if options.cepstra else values]
+    for _ in range(options.deltas):
+        padded = functional.pad(groups[-1].T, (2, 2), mode="replicate").T
+        groups.append((padded[3:-1] - padded[1:-3] + 2 * (padded[4:] - padded[:-4])) / 10)
+    values = torch.cat(groups, dim=1) if options.deltas else groups[0]
+    if options.lfr_m > 1:
+        rows = torch.arange(0, len(values), options.lfr_n)[:, None] + torch.arange(options.lfr_m)
+        values = values[(rows - (options.lfr_m - 1) // 2).clamp(0, len(values) - 1)].flatten(1)
+    return values.numpy()
