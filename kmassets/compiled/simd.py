@@ -65,10 +65,16 @@ def pointer_to(builder: Any, data: Any, index: Any, pointee: Any) -> Any:
     return builder.bitcast(builder.gep(data, [index]), pointee.as_pointer())
 
 
-def repeat(builder: Any, value: Any) -> Any:
+def repeat(builder: Any, value: Any, lanes: int = LANES) -> Any:
     """Emit a vector with ``value`` in every lane."""
-    empty = ir.Constant(ir.VectorType(value.type, LANES), ir.Undefined)
-    return builder.shuffle_vector(builder.insert_element(empty, value, INT(0)), empty, ir.Constant(INTS, None))
+    empty, zeros = ir.Constant(ir.VectorType(value.type, lanes), ir.Undefined), ir.VectorType(INT, lanes)(None)
+    return builder.shuffle_vector(builder.insert_element(empty, value, INT(0)), empty, zeros)
+
+
+def emit_prefetch(builder: Any, pointer: Any) -> None:
+    """Emit a hint that the cache line at ``pointer`` will be read."""
+    byte = builder.bitcast(pointer, ir.IntType(8).as_pointer())
+    call(builder, "llvm.prefetch.p0", ir.VoidType(), [byte, INT(0), INT(2), INT(1)])
 
 
 def multiply_add(builder: Any, left: Any, right: Any, addend: Any) -> Any:
@@ -116,8 +122,7 @@ def load_first_at(builder: Any, address: Any, count: Any) -> Any:
 @instruction(types.none, types.int64)
 def prefetch(builder: Any, address: Any) -> None:
     """Start loading the cache line at a byte address. Any address is harmless."""
-    pointer = builder.inttoptr(address, ir.IntType(8).as_pointer())
-    call(builder, "llvm.prefetch.p0", ir.VoidType(), [pointer, INT(0), INT(2), INT(1)])
+    emit_prefetch(builder, builder.inttoptr(address, FLOAT.as_pointer()))
 
 
 @instruction(VECTOR, VECTOR, VECTOR, VECTOR)

@@ -15,3 +15,8 @@ Labels = NDArray[np.int32]
 MAX_WIDTH = 65_536
 MAX_CLUSTERS = 2**24
 MAX_LINE_BYTES = 16 * 2**20
+
+
+def working_type(stored: np.dtype[Any]) -> np.dtype[Any]:
+    """float32 if it holds every value of the stored type, else float64."""
+    return np.dtype(np.float32 if np.can_cast(stored, np.float32) else np.float64)

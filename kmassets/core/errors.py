@@ -38,6 +38,17 @@ class BadFilesError(KmassetsError, ValueError):
         )
 
 
+class NonFiniteError(KmassetsError, ValueError):
+    """A row holds NaN or infinity. Stages catch it to name the file and the utterance."""
+
+    def __init__(self, row: int) -> None:
+        super().__init__(row)
+        self.row = row
+
+    def __str__(self) -> str:
+        return f"Row {self.row} holds NaN or infinity. Remove or repair it."
+
+
 class MissingExtraError(KmassetsError, ImportError):
     """An optional library is not installed."""
 

@@ -1,0 +1,1 @@
+"""The CPU backend: numba kernels, run by one Python thread a core."""

@@ -1,0 +1,155 @@
+"""The CPU's side of the backend interface: how rows are dealt to threads."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import pairwise
+
+import numpy as np
+
+from kmassets.backends.cpu.screen import Precision, Screen, quickest_screen, readable_in_place, row_addresses
+from kmassets.backends.cpu.sums import add_rows, order_by_label
+from kmassets.backends.cpu.workers import Workers
+from kmassets.core.arrays import Float64s, Int64s, Labels, Matrix
+from kmassets.core.backend import Labeller, Tally
+from kmassets.core.errors import NonFiniteError
+from kmassets.core.exact import require_finite
+from kmassets.core.origin import Origin
+from kmassets.core.rows import Batch, Rows
+
+_PROBE_ROWS = 48
+_LEAST_TASK = 2**24  # Multiplications. Less is done before another thread wakes.
+_MOST_TASK = 2**30
+_TASK_VALUES = 2**21  # Bounds the copy that each thread makes of rows that are not float32.
+_CHUNK_VALUES = 2**22  # The rows are still in cache when they are summed.
+
+
+@contextmanager
+def _numbered(positions: Int64s | range) -> Iterator[None]:
+    """Report a bad row by its position rather than by its index in a part."""
+    try:
+        yield
+    except NonFiniteError as error:
+        raise NonFiniteError(int(positions[error.row])) from None
+
+
+def _tasks(rows: int, centroids: Matrix, threads: int) -> list[slice]:
+    """Equal parts, as many for each thread, and enough that a slow thread delays little."""
+    work = rows * (centroids.size + 8 * centroids.shape[1] + 2048)
+    count = max(min(threads, work // _LEAST_TASK), work // _MOST_TASK, rows * centroids.shape[1] // _TASK_VALUES, 1)
+    if count > threads:
+        count += -count % threads
+    size = -(-rows // count // _PROBE_ROWS) * _PROBE_ROWS or 1
+    return [slice(start, start + size) for start in range(0, rows, size)]
+
+
+class CpuBackend:
+    """:param precision: forces one screen, for tests and benchmarks. Labels are the same with any."""
+
+    def __init__(self, threads: int, precision: Precision | None = None) -> None:
+        self.name = f"cpu ({threads} thread{'s' * (threads > 1)})"
+        self.workers, self._precision = Workers(threads), precision
+
+    def screen(self, centroids: Matrix, origin: Origin, sample: Matrix, *, exact: bool) -> Screen:
+        """Centroids prepared for rows like the sample."""
+        if self._precision is None:
+            return quickest_screen(centroids, origin, sample, self.workers, exact=exact)
+        return Screen(centroids, origin, self._precision, self.workers)
+
+    def labeller(self, centroids: Matrix) -> Labeller:
+        """See ``Backend``."""
+        prepared: list[Screen] = []
+
+        def label(rows: Matrix) -> Labels:
+            labels = np.empty(len(rows), np.int32)
+            if len(rows) and not prepared:
+                sample = np.nan_to_num(rows[:: -(-len(rows) // _PROBE_ROWS)], posinf=0, neginf=0)
+                screen = self.screen(centroids, Origin.among(centroids), sample, exact=True)
+                screen.drop_repeats()
+                prepared.append(screen)
+
+            def label_part(part: slice) -> None:
+                with _numbered(range(len(rows))[part]):
+                    prepared[0].label(rows[part], labels[part], exact=True)
+
+            self.workers.run(label_part, _tasks(len(rows), centroids, self.workers.threads))
+            return labels
+
+        return label
+
+    def load(self, rows: Rows) -> "CpuDataset":
+        """See ``Backend``."""
+        return CpuDataset(rows, self)
+
+
+class CpuDataset:
+    """Reads float32 rows where they lie, and others through a small copy. See ``Dataset``."""
+
+    def __init__(self, rows: Rows, backend: CpuBackend) -> None:
+        self.count, self.dim = rows.count, rows.dim
+        self._rows, self._backend, self._workers = rows, backend, backend.workers
+        self._sample = self.take(Batch(self.count, min(self.count, _PROBE_ROWS)).positions())
+        self._origin = Origin.among(self._sample)
+        self._in_place = all(readable_in_place(part) for part in rows.parts)
+        self._bases = np.array([part.__array_interface__["data"][0] for part in rows.parts])
+        self._strides = np.array([part.strides[0] for part in rows.parts])
+
+    def take(self, positions: Int64s) -> Matrix:
+        """See ``Dataset``."""
+        taken = self._rows.take(positions)
+        require_finite(taken, positions)
+        return taken
+
+    def gaps(self, centroids: Matrix, batch: Batch) -> Float64s:
+        """See ``Dataset``."""
+        return np.concatenate(list(self._add(centroids, batch, Tally.empty(*centroids.shape), exact=False)))
+
+    def tally(self, centroids: Matrix, batch: Batch, *, exact: bool = False) -> Tally:
+        """See ``Dataset``."""
+        tally = Tally.empty(*centroids.shape)
+        for _ in self._add(centroids, batch, tally, exact=exact):
+            pass
+        return tally
+
+    def _add(self, centroids: Matrix, batch: Batch, tally: Tally, *, exact: bool) -> Iterator[Float64s]:
+        """Add a batch to the tally chunk by chunk, yielding each chunk's gaps."""
+        centroids = np.ascontiguousarray(centroids, self._rows.dtype)
+        screen = self._backend.screen(centroids, self._origin, self._sample, exact=exact)
+        if exact:
+            screen.drop_repeats()
+        for positions in batch.chunks(max(_CHUNK_VALUES // max(self.dim, 32), 1024 * self._workers.threads)):
+            copy = None if self._in_place else self._rows.take(positions)
+            if copy is None:
+                part, index = self._rows.locate(positions)
+                addresses = self._bases[part] + index * self._strides[part]
+            else:
+                addresses = row_addresses(copy)
+            labels = self._label(screen, positions, addresses, copy, exact=exact)
+            yield self._sum(centroids, positions, addresses, labels, tally)
+
+    def _label(
+        self, screen: Screen, positions: Int64s, addresses: Int64s, copy: Matrix | None, *, exact: bool
+    ) -> Labels:
+        labels = np.empty(len(positions), np.int32)
+
+        def label_part(part: slice) -> None:
+            if exact or copy is not None or not screen.label_at(addresses[part], labels[part]):
+                with _numbered(positions[part]):
+                    rows = self._rows.take(positions[part]) if copy is None else copy[part]
+                    screen.label(rows, labels[part], exact=exact)
+
+        self._workers.run(label_part, _tasks(len(positions), screen.centroids, self._workers.threads))
+        return labels
+
+    def _sum(self, centroids: Matrix, positions: Int64s, addresses: Int64s, labels: Labels, tally: Tally) -> Float64s:
+        ends, order, gaps = np.zeros(len(centroids), np.int64), np.empty_like(positions), np.empty(len(positions))
+        order_by_label(labels, ends, order)
+        weights = self._rows.weights_at(positions)
+        fields = tally.counts, tally.pulls, tally.errors, tally.extreme_rows, tally.extreme_distances
+        # Threads take whole clusters, so that each sum has one writer.
+        threads = min(self._workers.threads, 1 + len(positions) * self.dim // 2**19)
+        cuts = [0, *(ends[labels[order[len(order) * part // threads]]] for part in range(1, threads)), len(order)]
+        self._workers.run(
+            lambda rows: add_rows(rows, addresses, positions, labels, weights, centroids, fields, gaps),
+            [order[start:stop] for start, stop in pairwise(cuts)],
+        )
+        return gaps

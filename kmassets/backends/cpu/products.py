@@ -1,0 +1,140 @@
+"""The inner loop: products of a few rows with a panel of centroids, fused with the bounds on their scores.
+
+A score is ``|c|^2 / 2 - x.c``, which orders centroids as distance does. Rows and centroids are packed as 32-bit
+words of one float32, two int16 or four 8-bit values; the type of the arrays chooses the instructions.
+"""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+
+from kmassets.compiled.processor import HAS_VNNI, LANES, REGISTERS
+from kmassets.compiled.simd import (
+    FLOAT,
+    FLOATS,
+    INT,
+    INTS,
+    LONG,
+    call,
+    instruction,
+    lesser,
+    multiply_add,
+    pointer_to,
+    repeat,
+)
+
+TILE_ROWS = 6
+PANEL_VECTORS = REGISTERS // 8  # With six rows, the sums fill three quarters of the registers.
+PANEL = PANEL_VECTORS * LANES
+"""Centroids in a panel."""
+
+# What a panel keeps for each centroid besides its words.
+BIAS, WIDTH, SCALE, SIZE, START = range(5)
+CENTROID_TERMS = 5
+# And a block for each row.
+ROW_SCALE, ROW_REACH, ROW_SQUARE = range(3)
+ROW_TERMS = 3
+
+
+def _accumulate(builder: Any, element: Any, total: Any, row: Any, centroids: Any) -> Any:
+    """Emit ``total`` plus, in each lane, the dot product of two words."""
+    if element == FLOAT:
+        return multiply_add(builder, builder.bitcast(row, FLOATS), builder.bitcast(centroids, FLOATS), total)
+    values = ir.VectorType(element, LANES * 32 // element.width)
+    operands = [builder.bitcast(row, values), builder.bitcast(centroids, values)]
+    if HAS_VNNI:
+        name = "vpdpbusd" if element.width == 8 else "vpdpwssd"
+        return call(builder, f"llvm.x86.avx512.{name}.{32 * LANES}", INTS, [total, *operands])
+    name = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}[LANES]
+    return builder.add(total, call(builder, f"llvm.x86.{name}", INTS, operands))
+
+
+class _Tile:
+    """Emits the code for ``TILE_ROWS`` rows against the first vectors of a panel."""
+
+    def __init__(self, builder: Any, element: Any, terms: Any, vectors: int) -> None:
+        self.builder, self.element, self.terms, self.vectors = builder, element, terms, range(vectors)
+        starts = [self.term(BIAS, v) if element == FLOAT else self.term(START, v, INTS) for v in self.vectors]
+        self.sums = [[cgutils.alloca_once_value(builder, start) for start in starts] for _ in range(TILE_ROWS)]
+
+    def term(self, which: int, vector: int, kind: Any = FLOATS) -> Any:
+        return self.builder.load(pointer_to(self.builder, self.terms, LONG(which * PANEL + vector * LANES), kind))
+
+    def multiply(self, rows: list[Any], panel: Any, words: Any) -> None:
+        builder = self.builder
+        with cgutils.for_range(builder, words) as loop:
+            line = builder.gep(panel, [builder.mul(loop.index, LONG(PANEL))])
+            centroids = [builder.load(pointer_to(builder, line, LONG(v * LANES), INTS)) for v in self.vectors]
+            for row, sums in zip(rows, self.sums, strict=True):
+                word = repeat(builder, builder.load(builder.gep(row, [loop.index])))
+                for total, vector in zip(sums, centroids, strict=True):
+                    builder.store(_accumulate(builder, self.element, builder.load(total), word, vector), total)
+
+    def bounds(self, row: int, row_terms: Any, vector: int) -> tuple[Any, Any]:
+        """The least and the greatest that the true scores can be."""
+        builder = self.builder
+        total, width = builder.load(self.sums[row][vector]), self.term(WIDTH, vector)
+        if self.element == FLOAT:
+            return total, builder.fadd(total, width)
+        scale, reach = (
+            repeat(builder, builder.load(builder.gep(row_terms, [LONG(row * ROW_TERMS + which)])))
+            for which in (ROW_SCALE, ROW_REACH)
+        )
+        product = builder.fmul(builder.sitofp(total, FLOATS), self.term(SCALE, vector))
+        score = multiply_add(builder, builder.fneg(product), scale, self.term(BIAS, vector))
+        size = self.term(SIZE, vector)
+        upper = multiply_add(builder, reach, size, builder.fadd(score, width))
+        return multiply_add(builder, builder.fneg(reach), size, score), upper
+
+
+@instruction(types.none, None, None, None, None, None, None, types.int64, types.int64, types.int64, types.int64)
+def score_tile(
+    builder: Any,
+    codes: Any,
+    row_terms: Any,
+    panel: Any,
+    terms: Any,
+    floors: Any,
+    ceilings: Any,
+    codes_stride: Any,
+    floors_stride: Any,
+    words: Any,
+    vectors: Any,
+) -> None:
+    """Write each score's lower bound to ``floors``, and keep each row's least upper bounds in ``ceilings``."""
+    rows = [pointer_to(builder, codes, builder.mul(codes_stride, LONG(row)), INT) for row in range(TILE_ROWS)]
+    for count in range(1, PANEL_VECTORS + 1):
+        with builder.if_then(builder.icmp_signed("==", vectors, LONG(count))):
+            tile = _Tile(builder, codes.type.pointee, terms, count)
+            tile.multiply(rows, panel, words)
+            for row in range(TILE_ROWS):
+                ceiling = pointer_to(builder, ceilings, LONG(row * LANES), FLOATS)
+                least = builder.load(ceiling)
+                line = builder.gep(floors, [builder.mul(floors_stride, LONG(row))])
+                for vector in range(count):
+                    lower, upper = tile.bounds(row, row_terms, vector)
+                    builder.store(lower, pointer_to(builder, line, LONG(vector * LANES), FLOATS))
+                    least = lesser(builder, upper, least)
+                builder.store(least, ceiling)
+
+
+@instruction(types.uint64, None, types.int64, types.float32)
+def at_most(builder: Any, floors: Any, index: Any, limit: Any) -> Any:
+    """One bit for each of a panel's lower bounds that does not exceed ``limit``."""
+    values = builder.load(pointer_to(builder, floors, index, ir.VectorType(FLOAT, PANEL)), align=4)
+    within = builder.fcmp_ordered("<=", values, repeat(builder, limit, PANEL))
+    return builder.zext(builder.bitcast(within, ir.IntType(PANEL)), LONG)
+
+
+@instruction(types.int64, types.uint64)
+def count_bits(builder: Any, bits: Any) -> Any:
+    """How many bits are set."""
+    return builder.ctpop(bits)
+
+
+@instruction(types.int64, types.uint64)
+def first_bit(builder: Any, bits: Any) -> Any:
+    """The place of the lowest set bit."""
+    return builder.cttz(bits, cgutils.false_bit)

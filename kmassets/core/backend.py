@@ -1,0 +1,67 @@
+"""All that the k-means loop and the stages may assume about where the arithmetic runs."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol, Self
+
+import numpy as np
+
+from kmassets.core.arrays import Float64s, Int64s, Labels, Matrix
+from kmassets.core.rows import Batch, Rows
+
+Labeller = Callable[[Matrix], Labels]
+"""Exact labels for rows of any real type. Raises ``NonFiniteError``. Safe to call from several threads."""
+
+
+@dataclass(frozen=True)
+class Tally:
+    """What the rows of one batch say about each centroid."""
+
+    counts: Float64s
+    """(k,) rows, or their weight."""
+    pulls: Float64s
+    """(k, d) weighted sum of row minus centroid. Unlike a sum of rows, it stays precise far from the origin."""
+    errors: Float64s
+    """(k,) weighted sum of squared distances."""
+    extreme_rows: Int64s
+    """(k, 2) positions of the nearest and the farthest member, the first among equals; -1 without members."""
+    extreme_distances: Float64s
+    """(k, 2) their squared distances."""
+
+    @classmethod
+    def empty(cls, k: int, dim: int) -> Self:
+        """Before any row."""
+        extremes = np.full((k, 2), (np.inf, -1.0))
+        return cls(np.zeros(k), np.zeros((k, dim)), np.zeros(k), np.full((k, 2), -1, np.int64), extremes)
+
+
+class Dataset(Protocol):
+    """Rows in a backend's hands. Results never depend on threads, memory or how the rows are split into arrays.
+
+    Unless ``exact``, a row may go to a centroid that is only very nearly its nearest.
+    ``NonFiniteError`` gives a row's position.
+    """
+
+    count: int
+    dim: int
+
+    def take(self, positions: Int64s) -> Matrix:
+        """A copy of some rows, in the working type."""
+
+    def gaps(self, centroids: Matrix, batch: Batch) -> Float64s:
+        """Each row's squared distance to its centroid, times its weight."""
+
+    def tally(self, centroids: Matrix, batch: Batch, *, exact: bool = False) -> Tally:
+        """Assign the rows, and return sums and counts."""
+
+
+class Backend(Protocol):
+    """A processor or a device."""
+
+    name: str
+
+    def labeller(self, centroids: Matrix) -> Labeller:
+        """Prepare finite centroids once, for any number of calls."""
+
+    def load(self, rows: Rows) -> Dataset:
+        """Prepare rows for the many steps of a fit."""

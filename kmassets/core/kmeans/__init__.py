@@ -1,0 +1,1 @@
+"""The one k-means loop. docs/fitting.md explains the method."""

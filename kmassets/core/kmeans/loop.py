@@ -1,0 +1,166 @@
+"""Fit centroids to the rows of any backend."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from kmassets.core.arrays import Int64s, Matrix
+from kmassets.core.backend import Backend, Dataset, Tally
+from kmassets.core.kmeans.plan import FitSettings, Step
+from kmassets.core.kmeans.relocation import employ_unused, merge, split
+from kmassets.core.kmeans.seeding import seed_centroids
+from kmassets.core.kmeans.state import FitState, StepRecord
+from kmassets.core.rows import Batch
+
+_ON_TRIAL = 0.08  # Spare centroids while exploring, as a share of k.
+_DAMPING = 2  # Rows' worth of weight that a centroid keeps, against the noise of small batches.
+_CONVERGED = 1e-5
+
+
+class FitResult(NamedTuple):
+    """Finite centroids, each the nearest of some row unless it is in ``unused``."""
+
+    centroids: Matrix
+    unused: Int64s
+    history: list[StepRecord]
+
+
+@dataclass
+class Progress:
+    """All that a checkpoint holds: the restart under way, and the best of those before it."""
+
+    restart: int = 0
+    state: FitState | None = None
+    best: FitState | None = None
+    best_objective: float = np.inf
+
+
+@dataclass
+class Fit:
+    """One fit of one dataset. ``on_step`` is told after every step, and may store ``progress``."""
+
+    backend: Backend
+    dataset: Dataset
+    settings: FitSettings
+    steps: list[Step]
+    start: Matrix | None = None
+    """Centroids to improve, which keep their ids."""
+    progress: Progress = field(default_factory=Progress)
+    on_step: Callable[[Progress, StepRecord], None] = lambda _progress, _record: None
+
+    def run(self) -> FitResult:
+        """Take the steps that remain."""
+        progress = self.progress
+        while progress.restart < self.settings.restarts:
+            state = progress.state = progress.state or self._first_state()
+            while len(state.history) < len(self.steps) and not self._converged(state):
+                self.on_step(progress, self._step(state))
+            objective = self._objective(state.centroids) if self.settings.restarts > 1 else 0.0
+            if progress.best is None or objective < progress.best_objective:
+                progress.best, progress.best_objective = state, objective
+            progress.restart, progress.state = progress.restart + 1, None
+        best = progress.best or self._first_state()
+        unused = employ_unused(self.backend, self.dataset, best.centroids, best.witnesses, self._project)
+        return FitResult(best.centroids, unused, best.records)
+
+    def _rng(self, step: int) -> np.random.Generator:
+        return np.random.default_rng([self.settings.seed, self.progress.restart, step])
+
+    def _project(self, centroids: Matrix) -> Matrix:
+        if not self.settings.spherical:
+            return centroids
+        norms = np.sqrt(np.square(centroids, dtype=np.float64).sum(axis=1, keepdims=True))
+        return np.asarray(centroids / np.where(norms > 0, norms, 1), centroids.dtype)
+
+    def _spare(self, step: int) -> int:
+        """How many centroids beyond k take part in a step."""
+        exploring = self.start is None and step < len(self.steps) and self.steps[step].kind == "explore"
+        k = self.settings.k
+        return min(int(_ON_TRIAL * k) + 1, self.dataset.count - k) if exploring and k > 1 else 0
+
+    def _first_state(self) -> FitState:
+        if self.start is None:
+            centroids = seed_centroids(self.dataset, self.settings.k + self._spare(0), self._rng(0))
+        else:
+            centroids = self.start.astype(self.dataset.take(np.zeros(1, np.int64)).dtype, order="C")
+        return FitState.starting_at(self._project(centroids))
+
+    def _converged(self, state: FitState) -> bool:
+        """Whether the last passes of an effort's schedule have stopped gaining."""
+        done = len(state.history)
+        if self.settings.passes is not None or done < 2 or self.steps[done - 2].kind != "lloyd":
+            return False
+        before, after = state.records[-2:]
+        return not after.splits and after.objective >= before.objective * (1 - _CONVERGED)
+
+    def _objective(self, centroids: Matrix) -> float:
+        """On the same rows for every restart."""
+        rows = min(self.dataset.count, 8 * self.steps[-1].rows)
+        return float(self.dataset.tally(centroids, Batch(self.dataset.count, rows, self.settings.seed)).errors.sum())
+
+    def _step(self, state: FitState) -> StepRecord:
+        index = len(state.history)
+        step, rng = self.steps[index], self._rng(index + 1)
+        batch = Batch(self.dataset.count, step.rows, self.settings.seed + self.progress.restart + 1, index)
+        tally = self.dataset.tally(state.centroids, batch, exact=self.settings.passes is not None)
+        self._move(state, tally, step)
+        state.witnesses = np.where(tally.extreme_rows >= 0, tally.extreme_rows, state.witnesses)
+        if step.kind == "lloyd":
+            splits = self._split_into_empty(state, tally, rng)
+        else:
+            splits = self._exchange(state, tally, step.rows, self._spare(index + 1), rng)
+        state.centroids = self._project(state.centroids)
+        shares = tally.counts / tally.counts.sum()
+        objective = float(tally.errors.sum() / tally.counts.sum())
+        record = StepRecord(step.rows, objective, float(len(shares) * np.square(shares).sum()), splits)
+        state.history = np.vstack([state.history, record])
+        return record
+
+    def _move(self, state: FitState, tally: Tally, step: Step) -> None:
+        """Move each centroid towards the mean of its rows."""
+        kept = _DAMPING * tally.counts.sum() / step.rows
+        match step.kind:
+            case "lloyd":
+                divisor = tally.counts
+            case "average":
+                state.remembered = 0.85 * (1 - step.rows / self.dataset.count) * state.remembered + tally.counts
+                divisor = state.remembered
+            case _:
+                state.remembered, divisor = tally.counts / 2 + kept, tally.counts + kept
+        move = np.empty_like(state.centroids)
+        np.multiply(tally.pulls, 1 / np.where(divisor > 0, divisor, 1)[:, None], out=move, casting="same_kind")
+        rows_each = step.rows / self.settings.k
+        if step.kind in {"explore", "refine"} and rows_each > 10:
+            # Momentum crosses flat ground quickly, but would only amplify the noise of a few rows.
+            state.velocity *= 0.85 * (rows_each - 10) / (rows_each + 40)
+            state.velocity += move
+            move = state.velocity
+        state.centroids += move
+
+    def _split_into_empty(self, state: FitState, tally: Tally, rng: np.random.Generator) -> int:
+        empty = np.flatnonzero(tally.counts == 0)
+        if not len(empty):
+            return 0
+        _, children = split(self.dataset, state.centroids, tally, np.arange(len(tally.counts)), len(empty), rng)
+        state.centroids[empty[: len(children)]] = children
+        return len(children)
+
+    def _exchange(self, state: FitState, tally: Tally, rows: int, spare: int, rng: np.random.Generator) -> int:
+        """Merge back down to k and put new splits on trial. Return how many of the last trial's splits stayed."""
+        k = self.settings.k
+        if len(state.centroids) == k and not spare:
+            return 0
+        # A small group is absent from many batches, and must not look free to merge then.
+        counts = tally.counts + 0.5 * tally.counts.sum() / rows
+        remaining = merge(self.backend, state.centroids, counts, state.parents, k, rng)
+        stayed = int(np.count_nonzero(remaining[k:][: len(state.parents)] & remaining[state.parents]))
+        kept = np.flatnonzero(remaining)
+        centroids = state.centroids[kept]
+        state.parents, children = split(self.dataset, centroids, tally, kept, spare, rng)
+        sources = np.concatenate([kept, kept[state.parents]])
+        state.centroids = np.concatenate([centroids, children])
+        state.velocity, state.remembered = state.velocity[sources], state.remembered[sources]
+        state.witnesses = state.witnesses[sources]
+        return stayed

@@ -1,0 +1,96 @@
+"""What a fit is asked for, and the steps that follow from that and from the size of the data."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, get_args
+
+from kmassets.core.arrays import MAX_CLUSTERS
+from kmassets.core.errors import InputError
+from kmassets.core.rows import Batch
+
+Effort = Literal["quick", "standard", "thorough"]
+
+
+@dataclass(frozen=True)
+class FitSettings:
+    """Everything besides the rows and a given start that decides the centroids."""
+
+    k: int
+    effort: Effort = "standard"
+    seed: int = 0
+    restarts: int = 1
+    passes: int | None = None
+    """Take exactly this many plain Lloyd steps over all rows, instead of the effort's schedule."""
+    spherical: bool = False
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.k <= MAX_CLUSTERS:
+            raise InputError("k", f"{self.k:,} clusters cannot be fitted", f"Choose from 1 to {MAX_CLUSTERS:,}")
+        if self.effort not in get_args(Effort):
+            raise InputError("effort", f"{self.effort!r} is unknown", f"Choose from {', '.join(get_args(Effort))}")
+        for name, value, least in (("seed", self.seed, 0), ("restarts", self.restarts, 1), ("passes", self.passes, 1)):
+            if value is not None and value < least:
+                raise InputError(name, f"{value} is too small", f"Give {least} or more")
+
+
+class Step(NamedTuple):
+    """One assignment of a batch, and the move that follows."""
+
+    rows: int
+    kind: Literal["explore", "refine", "average", "lloyd"]
+
+
+class _Budget(NamedTuple):
+    visits: int
+    """Rows read for each cluster, over the square root of the rows that it has."""
+    work: float
+    """Multiplications that are spent however small the data, since nobody waits for them."""
+    steps: int
+    exploring: float
+    """The share of the steps that move centroids between regions."""
+    most_passes: int
+
+
+_BUDGETS = {
+    "quick": _Budget(7, 5e8, 20, 0.6, 2),
+    "standard": _Budget(40, 1e10, 50, 0.4, 10),
+    "thorough": _Budget(300, 2e11, 240, 0.25, 50),
+}
+_MOST_ROWS_A_CLUSTER = 128**2  # Beyond this, a larger corpus gets no longer fit.
+_LEAST_BATCH_A_CLUSTER = 4
+_ROW_OVERHEAD = 6000  # What reading and summing a row costs, in multiplications.
+
+
+class Plan(NamedTuple):
+    """The steps of one restart, whose batches all come from ``sample``."""
+
+    sample: Batch
+    steps: list[Step]
+
+
+def plan_fit(settings: FitSettings, count: int, dim: int) -> Plan:
+    """Schedule a fit to ``count`` rows."""
+    k = settings.k
+    if settings.passes is not None:
+        return Plan(Batch(count, count), [Step(count, "lloyd")] * settings.passes)
+    budget = _BUDGETS[settings.effort]
+    visits = max(
+        budget.visits * k * math.sqrt(min(count / k, _MOST_ROWS_A_CLUSTER)),
+        min(budget.work / (k * dim + _ROW_OVERHEAD), 4 * budget.most_passes * count),
+    )
+    # A mean of a few rows is only right when it is the mean of all of them.
+    passes = max(min(int(0.3 * visits / count), budget.most_passes), count <= 64 * k)
+    visits -= passes * count
+    least = min(count, _LEAST_BATCH_A_CLUSTER * k)
+    steps = max(3, min(budget.steps, int(visits / least)))
+    exploring, averaging = math.ceil(budget.exploring * steps), steps * 3 // 10
+    refining = steps - exploring - averaging
+    rows = visits / (exploring + 2 * (refining + averaging))
+    small, large = (max(least, min(int(size), count // 4)) for size in (rows, 2 * rows))
+    planned = [
+        *[Step(small, "explore")] * exploring,
+        *[Step(large, "refine")] * refining,
+        *[Step(large, "average")] * averaging,
+        *[Step(count, "lloyd")] * passes,
+    ]
+    return Plan(Batch(count, min(count, sum(step.rows for step in planned)), settings.seed), planned)
