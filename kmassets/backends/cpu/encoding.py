@@ -127,7 +127,7 @@ def pack(addresses: Int64s, frame: Frame, packed: Packed, codes: Matrix, words: 
             terms[panel, WIDTH, lane] = square * np.float32(2) * slack(frame.dim)
             terms[panel, SCALE, lane] = scale
             terms[panel, SIZE, lane] = math.sqrt(square)
-            typical += min(error / max(terms[panel, SIZE, lane], _SMALLEST_SIZE), 1.0) / len(addresses)
+            typical += min(float(error) / max(math.sqrt(square), 1e-15), 1.0) / len(addresses)
     for centroid in range(len(addresses)):
         panel, lane = divmod(centroid, PANEL)
         terms[panel, SIZE, lane] = max(terms[panel, SIZE, lane], errors[centroid] / typical)

@@ -94,11 +94,13 @@ class Screen:
         stride = len(self._packed.panels) * PANEL
         rows = TILE_ROWS * (8 if stride <= 2**14 else 4)
         centred = aligned_zeros((rows, self._width), np.float32)
+        floors = aligned_zeros((rows, stride), np.float32)
+        floors[:, len(self.centroids) :] = np.inf
         return Block(
             centred,
             centred if self.precision == "float32" else aligned_zeros(centred.shape, _CODES[self.precision]),
             np.zeros((rows, ROW_TERMS), np.float32),
-            aligned_zeros((rows, stride), np.float32),
+            floors,
             aligned_zeros((rows, LANES), np.float32),
             np.zeros(stride, np.int32),
             np.zeros(stride, np.float32),

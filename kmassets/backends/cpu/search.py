@@ -178,9 +178,6 @@ def search(
     """
     exact, size = len(close_calls) > 0, min(len(block.centred), len(addresses) + 1)
     calls, undecided, measured = 0, 0, 0
-    for row in range(size):
-        for centroid in range(len(packed.centred), block.floors.shape[1]):
-            block.floors[row, centroid] = _INFINITY
     for first in range(0, len(addresses), size):
         here = addresses[first : first + size]
         _prepare(here, frame, typical, block)

@@ -18,7 +18,7 @@ _ROWS_AHEAD = 4
 
 @simd.instruction(types.float64, types.int64, None, None, types.int64, types.float64, types.int64)
 def _pull(builder: Any, address: Any, centroid: Any, pulls: Any, dim: Any, weight: Any, upcoming: Any) -> Any:
-    """Add ``weight * (row - centroid)`` to ``pulls`` and return the squared distance. The row is typed as the centroid."""
+    """Add ``weight * (row - centroid)`` to ``pulls``; return the squared distance. Both have the same type."""
     row, ahead = builder.inttoptr(address, centroid.type), builder.inttoptr(upcoming, centroid.type)
 
     def add(column: Any, count: int, factor: Any, squares: Any) -> None:

@@ -54,7 +54,7 @@ class Workers:
             raise failures[min(failures)]
 
     def scratch(self, name: str, key: object, make: Callable[[], T]) -> T:
-        """This thread's scratch of that name, made anew when its key changes."""
+        """The calling thread's scratch of that name, made anew when its key changes."""
         held: tuple[object, T] | None = getattr(self._local, name, None)
         if held is None or held[0] != key:
             held = key, make()

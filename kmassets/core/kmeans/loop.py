@@ -1,8 +1,7 @@
-"""Fit centroids to the rows of any backend."""
+"""The steps of a fit, on the rows of any backend."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from kmassets.core.backend import Backend, Dataset, Tally
 from kmassets.core.kmeans.plan import FitSettings, Step
 from kmassets.core.kmeans.relocation import employ_unused, merge, split
 from kmassets.core.kmeans.seeding import seed_centroids
-from kmassets.core.kmeans.state import FitState, StepRecord
+from kmassets.core.kmeans.state import FitState, Progress, StepRecord
 from kmassets.core.rows import Batch
 
 _ON_TRIAL = 0.08  # Spare centroids while exploring, as a share of k.
@@ -19,51 +18,30 @@ _DAMPING = 2  # Rows' worth of weight that a centroid keeps, against the noise o
 _CONVERGED = 1e-5
 
 
-class FitResult(NamedTuple):
-    """Finite centroids, each the nearest of some row unless it is in ``unused``."""
-
-    centroids: Matrix
-    unused: Int64s
-    history: list[StepRecord]
-
-
 @dataclass
-class Progress:
-    """All that a checkpoint holds: the restart under way, and the best of those before it."""
-
-    restart: int = 0
-    state: FitState | None = None
-    best: FitState | None = None
-    best_objective: float = np.inf
-
-
-@dataclass
-class Fit:
-    """One fit of one dataset. ``on_step`` is told after every step, and may store ``progress``."""
+class Loop:
+    """The steps of every restart on one dataset."""
 
     backend: Backend
     dataset: Dataset
     settings: FitSettings
     steps: list[Step]
-    start: Matrix | None = None
-    """Centroids to improve, which keep their ids."""
-    progress: Progress = field(default_factory=Progress)
-    on_step: Callable[[Progress, StepRecord], None] = lambda _progress, _record: None
+    start: Matrix | None
+    progress: Progress
 
-    def run(self) -> FitResult:
-        """Take the steps that remain."""
+    def run(self, on_step: Callable[[Progress, StepRecord], None]) -> tuple[FitState, Int64s]:
+        """Take the steps that remain; return the best restart and the centroids that no row uses."""
         progress = self.progress
-        while progress.restart < self.settings.restarts:
+        while progress.best is None or progress.restart < self.settings.restarts:
             state = progress.state = progress.state or self._first_state()
             while len(state.history) < len(self.steps) and not self._converged(state):
-                self.on_step(progress, self._step(state))
+                on_step(progress, self._step(state))
             objective = self._objective(state.centroids) if self.settings.restarts > 1 else 0.0
             if progress.best is None or objective < progress.best_objective:
                 progress.best, progress.best_objective = state, objective
             progress.restart, progress.state = progress.restart + 1, None
-        best = progress.best or self._first_state()
-        unused = employ_unused(self.backend, self.dataset, best.centroids, best.witnesses, self._project)
-        return FitResult(best.centroids, unused, best.records)
+        best = progress.best
+        return best, employ_unused(self.backend, self.dataset, best.centroids, best.witnesses, self._project)
 
     def _rng(self, step: int) -> np.random.Generator:
         return np.random.default_rng([self.settings.seed, self.progress.restart, step])

@@ -1,5 +1,6 @@
 """Where a fit stands between two steps. Resuming from it gives the result of an undisturbed fit."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import NamedTuple, Self
 
@@ -41,11 +42,35 @@ class FitState:
         none = np.empty(0, np.int64)
         return cls(centroids, np.zeros_like(centroids), np.zeros(k), none, np.full((k, 2), -1), np.empty((0, 4)))
 
-    def arrays(self) -> dict[str, Matrix]:
-        """The keyword arguments that rebuild it."""
-        return {field.name: getattr(self, field.name) for field in fields(self)}
-
     @property
     def records(self) -> list[StepRecord]:
         """The steps so far."""
-        return [StepRecord(int(rows), *rest, int(splits)) for rows, *rest, splits in self.history.tolist()]  # type: ignore[call-arg]
+        return [StepRecord(int(step[0]), step[1], step[2], int(step[3])) for step in self.history.tolist()]
+
+
+@dataclass
+class Progress:
+    """All that a checkpoint holds: the restart under way, and the best of those before it."""
+
+    restart: int = 0
+    state: FitState | None = None
+    best: FitState | None = None
+    best_objective: float = np.inf
+
+    def to_arrays(self) -> dict[str, Matrix]:
+        """What ``from_arrays`` takes."""
+        arrays = {"restart": np.array(self.restart), "best_objective": np.array(self.best_objective)}
+        for name, state in (("state", self.state), ("best", self.best)):
+            arrays |= {f"{name}.{key}": value for key, value in (vars(state) if state else {}).items()}
+        return arrays
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, Matrix]) -> Self:
+        """Rebuild it from a checkpoint."""
+        state, best = (
+            FitState(*(arrays[f"{name}.{field.name}"] for field in fields(FitState)))
+            if f"{name}.centroids" in arrays
+            else None
+            for name in ("state", "best")
+        )
+        return cls(int(arrays["restart"]), state, best, float(arrays["best_objective"]))

@@ -1,0 +1,103 @@
+"""What a job may use: threads, memory and a device."""
+
+import math
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Self
+
+from kmassets.core.backend import Backend
+from kmassets.core.errors import InputError
+
+_SIZE = re.compile(r"\s*(\d+(?:\.\d+)?)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE)
+_DEVICE = re.compile(r"auto|cpu|cuda(:\d+)?")
+
+
+def _cgroup_limits(name: str, legacy: str) -> Iterator[tuple[Path, list[int]]]:
+    """The numbers in a limit file of our control group and of those above it, as containers and Slurm set."""
+    membership = Path("/proc/self/cgroup")
+    for line in membership.read_text().splitlines() if membership.exists() else []:
+        _, controllers, group = line.split(":", 2)
+        folder = Path("/sys/fs/cgroup", controllers, group.lstrip("/"))
+        for path in (above / (legacy if controllers else name) for above in (folder, *folder.parents)):
+            words = path.read_text().split() if os.access(path, os.R_OK) else []
+            if words and words[0].isdecimal():
+                yield path, [int(word) for word in words]
+
+
+@cache
+def available_threads() -> int:
+    """The cores that the affinity mask and any CPU quota allow."""
+    cores = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
+    for path, (quota, *period) in _cgroup_limits("cpu.max", "cpu.cfs_quota_us"):
+        cores.append(
+            math.ceil(quota / (period[0] if period else int(path.with_name("cpu.cfs_period_us").read_text())))
+        )
+    return min(cores)
+
+
+@cache
+def available_memory() -> int:
+    """Bytes that the machine or its container has."""
+    import psutil
+
+    limits = [numbers[0] for _, numbers in _cgroup_limits("memory.max", "memory.limit_in_bytes")]
+    return min([int(psutil.virtual_memory().total), *limits])
+
+
+def parse_memory(size: str | int) -> int:
+    """Bytes, from a number of them or text such as ``4GB`` or ``512 MiB``."""
+    match = _SIZE.fullmatch(str(size))
+    if match is None:
+        raise InputError("memory", f"{size!r} is not a size", "Write one such as 4GB or 512MiB")
+    power = "kmgt".index(match[2].lower()) + 1 if match[2] else 0
+    return int(float(match[1]) * (1024 if match[3] else 1000) ** power)
+
+
+@dataclass(frozen=True)
+class Compute:
+    """Results never depend on it."""
+
+    threads: int
+    memory: int
+    """Bytes of private memory for the job, besides what Python and the libraries take."""
+    device: str = "cpu"
+
+    @classmethod
+    def choose(cls, *, threads: int | None = None, memory: str | int | None = None, device: str = "auto") -> Self:
+        """Fill in what the user left open: all cores that we may use, and half of the memory."""
+        device = device.strip().lower()
+        if threads is not None and threads < 1:
+            raise InputError("threads", f"{threads} is too few", "Give 1 or more, or leave it out to use every core")
+        if not _DEVICE.fullmatch(device):
+            raise InputError("device", f"{device!r} is unknown", "Choose auto, cpu, cuda or cuda:N")
+        budget = available_memory() // 2 if memory is None else parse_memory(memory)
+        return cls(threads or available_threads(), budget, device)
+
+    def require(self, needed: int, job: str) -> None:
+        """Refuse, before it starts, a job that the budget cannot hold."""
+        if needed > self.memory:
+            enough = f"{math.ceil(needed / 1e7) * 10}MB"
+            cause = f"{job} needs {enough}, and the budget is {self.memory / 1e6:.0f}MB"
+            raise InputError("memory", cause, f"Pass --memory {enough} or more (memory under [compute] in a project)")
+
+    @contextmanager
+    def devices(self, most: int | None = 1) -> Iterator[list[str]]:
+        """Hold devices for a job: ``["cpu"]``, or up to ``most`` GPUs such as ``"cuda:0"``."""
+        yield ["cpu"]
+
+    @contextmanager
+    def backend(self, most_devices: int | None = 1) -> Iterator[Backend]:
+        """The backend of the devices held."""
+        with self.devices(most_devices) as devices:
+            yield self.backend_on(devices)
+
+    def backend_on(self, devices: list[str]) -> Backend:
+        """The backend of devices that the caller holds."""
+        from kmassets.backends.cpu.backend import CpuBackend
+
+        return CpuBackend(self.threads)

@@ -1,0 +1,55 @@
+"""From a request to centroids: plan, sample, loop."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from kmassets.core.arrays import Int64s, Matrix
+from kmassets.core.backend import Backend
+from kmassets.core.errors import InputError
+from kmassets.core.kmeans.loop import Loop
+from kmassets.core.kmeans.plan import FitSettings, plan_fit
+from kmassets.core.kmeans.state import Progress, StepRecord
+from kmassets.core.rows import Batch, Rows
+
+
+class FitResult(NamedTuple):
+    """Finite centroids, each the nearest of some row unless it is in ``unused``."""
+
+    centroids: Matrix
+    unused: Int64s
+    """Empty unless there are fewer than k distinct rows."""
+    sampled: int
+    """How many of the rows the fit drew on."""
+    history: list[StepRecord]
+
+
+def fit_centroids(
+    backend: Backend,
+    gather: Callable[[Batch], Rows],
+    shape: tuple[int, int],
+    settings: FitSettings,
+    *,
+    start: Matrix | None = None,
+    progress: Progress | None = None,
+    on_step: Callable[[Progress, StepRecord], None] = lambda _progress, _record: None,
+) -> FitResult:
+    """Fit rows of this ``shape``, a sample of which ``gather`` makes readable.
+
+    :param start: centroids to improve, which keep their ids.
+    :param progress: what ``on_step`` was last given, to resume from.
+    """
+    count, dim = shape
+    if count < settings.k:
+        raise InputError("k", f"{settings.k:,} clusters cannot be fitted to {count:,} frames", "Lower k, or add data")
+    if start is not None and start.shape != (settings.k, dim):
+        cause = f"its shape is {start.shape}, and the fit's is {(settings.k, dim)}"
+        raise InputError("starting codebook", cause, "Give one of the same k, fitted to the same kind of frames")
+    sample, steps = plan_fit(settings, count, dim)
+    loop = Loop(backend, backend.load(gather(sample)), settings, steps, start, progress or Progress())
+    best, unused = loop.run(on_step)
+    if len(unused) and sample.size < count:  # The rows outside the sample may be more varied.
+        sample = Batch(count, count)
+        best, unused = Loop(backend, backend.load(gather(sample)), settings, steps, start, Progress()).run(
+            lambda _progress, _record: None
+        )
+    return FitResult(best.centroids, unused, sample.size, best.records)
