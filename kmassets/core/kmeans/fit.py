@@ -5,9 +5,8 @@ from typing import NamedTuple
 
 from kmassets.core.arrays import Int64s, Matrix
 from kmassets.core.backend import Backend
-from kmassets.core.errors import InputError
 from kmassets.core.kmeans.loop import Loop
-from kmassets.core.kmeans.plan import FitSettings, plan_fit
+from kmassets.core.kmeans.plan import FitSettings, plan_fit, require_fittable
 from kmassets.core.kmeans.state import Progress, StepRecord
 from kmassets.core.rows import Batch, Rows
 
@@ -39,11 +38,7 @@ def fit_centroids(
     :param progress: what ``on_step`` was last given, to resume from.
     """
     count, dim = shape
-    if count < settings.k:
-        raise InputError("k", f"{settings.k:,} clusters cannot be fitted to {count:,} frames", "Lower k, or add data")
-    if start is not None and start.shape != (settings.k, dim):
-        cause = f"its shape is {start.shape}, and the fit's is {(settings.k, dim)}"
-        raise InputError("starting codebook", cause, "Give one of the same k, fitted to the same kind of frames")
+    require_fittable(settings.k, shape, start)
     sample, steps = plan_fit(settings, count, dim)
     loop = Loop(backend, backend.load(gather(sample)), settings, steps, start, progress or Progress())
     best, unused = loop.run(on_step)

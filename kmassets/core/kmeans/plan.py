@@ -4,7 +4,9 @@ import math
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, get_args
 
-from kmassets.core.arrays import MAX_CLUSTERS
+import numpy as np
+
+from kmassets.core.arrays import MAX_CLUSTERS, MAX_WIDTH, Matrix
 from kmassets.core.errors import InputError
 from kmassets.core.rows import Batch
 
@@ -31,6 +33,20 @@ class FitSettings:
         for name, value, least in (("seed", self.seed, 0), ("restarts", self.restarts, 1), ("passes", self.passes, 1)):
             if value is not None and value < least:
                 raise InputError(name, f"{value} is too small", f"Give {least} or more")
+
+
+def require_fittable(k: int, shape: tuple[int, ...], start: Matrix | None) -> None:
+    """Refuse rows of a shape that cannot give ``k`` clusters, and a start that does not suit them."""
+    count, dim = shape
+    if count < k:
+        raise InputError("k", f"{k:,} clusters cannot be fitted to {count:,} frames", "Lower k, or add data")
+    if not 1 <= dim <= MAX_WIDTH:
+        raise InputError("frames", f"they have {dim:,} columns", f"Give frames of 1 to {MAX_WIDTH:,}")
+    if start is not None and start.shape != (k, dim):
+        cause = f"its shape is {start.shape}, and the fit's is {(k, dim)}"
+        raise InputError("starting codebook", cause, "Give one of the same k, fitted to the same kind of frames")
+    if start is not None and not np.isfinite(start).all():
+        raise InputError("starting codebook", "it holds NaN or infinity", "Give one with finite centroids")
 
 
 class Step(NamedTuple):
