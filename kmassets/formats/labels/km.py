@@ -1,6 +1,6 @@
 """fairseq's ``.km``: a line for each utterance, of one cluster number for each frame."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
@@ -59,6 +59,23 @@ def read_km(path: Path) -> Iterator[Block]:
             remedy = "Give a line for each utterance, of whole numbers with spaces between them and no name"
             raise InputError(path, cause, remedy, line + lines)
         yield labels[:count], ends[:lines].copy()
+
+
+def line_lengths(blocks: Iterable[Block]) -> Int64s:
+    """Frames in each utterance."""
+    bounds, frames = [np.zeros(1, np.int64)], 0
+    for labels, ends in blocks:
+        bounds.append(ends + frames)
+        frames += len(labels)
+    return np.ediff1d(np.concatenate(bounds))
+
+
+def fit_lines(path: Path, lengths: Int64s, count: int, other: str) -> Int64s:
+    """A file's lengths for the ``count`` utterances that ``other`` has. Blank lines beyond them are dropped."""
+    if lengths[count:].any() or len(lengths) < count:
+        cause = f"has {len(lengths):,} lines, but {other} {count:,}"
+        raise InputError(path, cause, "Give files of the same utterances, with one line for each")
+    return lengths[:count]
 
 
 def dictionary_text(k: int) -> str:

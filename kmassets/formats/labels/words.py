@@ -17,13 +17,13 @@ PIECE = 2**18
 """Characters read at once: few enough that a piece and its labels stay in the processor's cache."""
 
 
-def read_pieces(path: Path, separators: str = " \t") -> Iterator[tuple[int, Bytes]]:
+def read_pieces(path: Path) -> Iterator[tuple[int, Bytes]]:
     """UTF-8 pieces that end between words, each with the number of its first line. Every line ends in a newline."""
     line, rest, last = 1, "", "\n"
     with open_text(path) as text:
         while chunk := text.read(PIECE):
             last, chunk = chunk[-1], rest + chunk
-            cut = max(chunk.rfind(separator) for separator in f"{separators}\n") + 1
+            cut = max(chunk.rfind(separator) for separator in " \t\n") + 1
             piece, rest = np.frombuffer(chunk[:cut].encode(), np.uint8), chunk[cut:]
             yield line, piece
             line += int(np.count_nonzero(piece == NEWLINE))

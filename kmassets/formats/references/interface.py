@@ -1,0 +1,50 @@
+"""A reference, whatever its format: a symbol for each frame of each line of labels."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import SpooledTemporaryFile
+
+import numpy as np
+
+from kmassets.core.arrays import Int64s, Labels
+
+FrameFile = SpooledTemporaryFile[bytes]
+"""Symbol numbers as int32. References come in any order and size, so they are read once into such a file."""
+
+MISSING = -1
+
+
+@dataclass(frozen=True)
+class Reference:
+    """``starts`` and ``lengths`` have an entry for each line of labels. A line it lacks has the length ``MISSING``."""
+
+    source: Path
+    file: FrameFile
+    starts: Int64s
+    lengths: Int64s
+    names: list[str]
+    """Sorted, numbers by their value."""
+    classes: Labels
+    """For each symbol number in the file, its place in ``names``."""
+    rate: float | None = None
+    """Frames a second, where the frames were made from times."""
+
+    def read(self, line: int, start: int, count: int) -> Labels:
+        """Places in ``names`` of ``count`` frames of an utterance, or of as many as it has left."""
+        self.file.seek(4 * (int(self.starts[line]) + start))
+        count = max(0, min(count, int(self.lengths[line]) - start))
+        return self.classes.take(np.frombuffer(self.file.read(4 * count), np.int32))
+
+
+def sorted_classes(symbols: Sequence[str]) -> tuple[list[str], Labels]:
+    """The distinct symbols in order, and the place of each symbol among them."""
+    names = sorted(set(symbols), key=lambda name: (0, len(name), name) if name.isdecimal() else (1, 0, name))
+    places = {name: place for place, name in enumerate(names)}
+    return names, np.array([places[symbol] for symbol in symbols], np.int32)
+
+
+def without_stress(phone: str) -> str:
+    """A phone less its digits, as fairseq measures it. One that is only a number stays whole."""
+    return re.sub("[0-9]", "", phone) or phone
