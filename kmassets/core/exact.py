@@ -19,6 +19,15 @@ def squared_distances(rows: Matrix, centroids: Matrix) -> Float64s:
     return squares
 
 
+def distances_to_labels(rows: Matrix, centroids: Matrix, labels: Labels) -> Float64s:
+    """Each row's squared distance to the centroid that its label names."""
+    distances, step = np.empty(len(rows)), max(1, _VALUES_AT_ONCE // rows.shape[1])
+    for start in range(0, len(rows), step):
+        part = slice(start, start + step)
+        distances[part] = squared_distances(rows[part], centroids[labels[part]])
+    return distances
+
+
 def require_finite(rows: Matrix, positions: Int64s | None = None) -> None:
     """Raise for the first row with NaN or infinity, numbered by ``positions`` if given."""
     finite = np.isfinite(rows).all(axis=1)

@@ -9,9 +9,9 @@ import numpy as np
 from kmassets.backends.cpu.screen import Precision, Screen, quickest_screen, readable_in_place, row_addresses
 from kmassets.backends.cpu.sums import add_rows, order_by_label
 from kmassets.backends.cpu.workers import Workers
-from kmassets.core.arrays import Float64s, Int64s, Labels, Matrix
+from kmassets.core.arrays import MAX_WIDTH, Float64s, Int64s, Labels, Matrix
 from kmassets.core.backend import Labeller, Tally
-from kmassets.core.errors import NonFiniteError
+from kmassets.core.errors import InputError, NonFiniteError
 from kmassets.core.exact import require_finite
 from kmassets.core.origin import Origin
 from kmassets.core.rows import Batch, Rows
@@ -30,6 +30,13 @@ def _numbered(positions: Int64s | range) -> Iterator[None]:
         yield
     except NonFiniteError as error:
         raise NonFiniteError(int(positions[error.row])) from None
+
+
+def _require_width(rows: Matrix, dim: int) -> None:
+    """The kernels read by address, unchecked, and their int32 sums hold only so many columns."""
+    if rows.shape[1:] != (dim,) or not 1 <= dim <= MAX_WIDTH:
+        cause = f"their shape is {rows.shape}, and the centroids have {dim:,} columns"
+        raise InputError("frames", cause, f"Give both the same number of columns, from 1 to {MAX_WIDTH:,}")
 
 
 def _tasks(rows: int, centroids: Matrix, threads: int) -> list[slice]:
@@ -60,6 +67,7 @@ class CpuBackend:
         prepared: list[Screen] = []
 
         def label(rows: Matrix) -> Labels:
+            _require_width(rows, centroids.shape[1])
             labels = np.empty(len(rows), np.int32)
             if len(rows) and not prepared:
                 sample = np.nan_to_num(rows[:: -(-len(rows) // _PROBE_ROWS)], posinf=0, neginf=0)
@@ -89,7 +97,7 @@ class CpuDataset:
         self._rows, self._backend, self._workers = rows, backend, backend.workers
         self._sample = self.take(Batch(self.count, min(self.count, _PROBE_ROWS)).positions())
         self._origin = Origin.among(self._sample)
-        self._in_place = all(readable_in_place(part) for part in rows.parts)
+        self._in_place = rows.dtype == np.float32 and all(readable_in_place(part) for part in rows.parts if len(part))
         self._bases = np.array([part.__array_interface__["data"][0] for part in rows.parts])
         self._strides = np.array([part.strides[0] for part in rows.parts])
 

@@ -29,17 +29,19 @@ def fit_centroids(
     settings: FitSettings,
     *,
     start: Matrix | None = None,
+    population: int | None = None,
     progress: Progress | None = None,
     on_step: Callable[[Progress, StepRecord], None] = lambda _progress, _record: None,
 ) -> FitResult:
     """Fit rows of this ``shape``, a sample of which ``gather`` makes readable.
 
     :param start: centroids to improve, which keep their ids.
+    :param population: the size of the corpus, if the rows are already a sample of it.
     :param progress: what ``on_step`` was last given, to resume from.
     """
     count, dim = shape
     require_fittable(settings.k, shape, start)
-    sample, steps = plan_fit(settings, count, dim)
+    sample, steps = plan_fit(settings, count, dim, population)
     loop = Loop(backend, backend.load(gather(sample)), settings, steps, start, progress or Progress())
     best, unused = loop.run(on_step)
     if len(unused) and sample.size < count:  # The rows outside the sample may be more varied.

@@ -16,6 +16,13 @@ from kmassets.core.rows import Batch
 _ON_TRIAL = 0.08  # Spare centroids while exploring, as a share of k.
 _DAMPING = 2  # Rows' worth of weight that a centroid keeps, against the noise of small batches.
 _CONVERGED = 1e-5
+_HUGE_ERROR = 1e50  # Beyond it, a move or its momentum could overflow float32.
+
+
+def unit_length(rows: Matrix) -> Matrix:
+    """Rows scaled onto the unit sphere, in their own type. A row of zeros stays."""
+    norms = np.sqrt(np.square(rows, dtype=np.float64).sum(axis=1, keepdims=True))
+    return np.asarray(rows / np.where(norms > 0, norms, 1), rows.dtype)
 
 
 @dataclass
@@ -47,10 +54,7 @@ class Loop:
         return np.random.default_rng([self.settings.seed, self.progress.restart, step])
 
     def _project(self, centroids: Matrix) -> Matrix:
-        if not self.settings.spherical:
-            return centroids
-        norms = np.sqrt(np.square(centroids, dtype=np.float64).sum(axis=1, keepdims=True))
-        return np.asarray(centroids / np.where(norms > 0, norms, 1), centroids.dtype)
+        return unit_length(centroids) if self.settings.spherical else centroids
 
     def _spare(self, step: int) -> int:
         """How many centroids beyond k take part in a step."""
@@ -86,13 +90,16 @@ class Loop:
         self._move(state, tally, step)
         state.witnesses = np.where(tally.extreme_rows >= 0, tally.extreme_rows, state.witnesses)
         if step.kind == "lloyd":
-            splits = self._split_into_empty(state, tally, rng)
+            splits = self._split_into(np.flatnonzero(tally.counts == 0), state, tally, rng)
+        elif self.start is not None:
+            # A small group is absent from many batches, so a given centroid may sit out a third of them.
+            overdue = 3 * index >= sum(step.kind != "lloyd" for step in self.steps)
+            idle = np.flatnonzero((state.witnesses[:, 0] < 0) & overdue)
+            splits = self._split_into(idle, state, tally, rng)
         else:
             splits = self._exchange(state, tally, step.rows, self._spare(index + 1), rng)
         state.centroids = self._project(state.centroids)
-        shares = tally.counts / tally.counts.sum()
-        objective = float(tally.errors.sum() / tally.counts.sum())
-        record = StepRecord(step.rows, objective, float(len(shares) * np.square(shares).sum()), splits)
+        record = StepRecord.of(tally, step.rows, splits)
         state.history = np.vstack([state.history, record])
         return record
 
@@ -107,8 +114,13 @@ class Loop:
                 divisor = state.remembered
             case _:
                 state.remembered, divisor = tally.counts / 2 + kept, tally.counts + kept
+        pulls, rates = self._pulls(state.centroids, tally), 1 / np.where(divisor > 0, divisor, 1)[:, None]
+        if not tally.errors.max() < _HUGE_ERROR:
+            with np.errstate(all="ignore"):
+                state.centroids = np.nan_to_num((state.centroids + pulls * rates).astype(state.centroids.dtype))
+            return
         move = np.empty_like(state.centroids)
-        np.multiply(tally.pulls, 1 / np.where(divisor > 0, divisor, 1)[:, None], out=move, casting="same_kind")
+        np.multiply(pulls, rates, out=move, casting="same_kind")
         rows_each = step.rows / self.settings.k
         if step.kind in {"explore", "refine"} and rows_each > 10:
             # Momentum crosses flat ground quickly, but would only amplify the noise of a few rows.
@@ -117,8 +129,14 @@ class Loop:
             move = state.velocity
         state.centroids += move
 
-    def _split_into_empty(self, state: FitState, tally: Tally, rng: np.random.Generator) -> int:
-        empty = np.flatnonzero(tally.counts == 0)
+    def _pulls(self, centroids: Matrix, tally: Tally) -> Matrix:
+        """On the sphere they aim at the mean's direction: momentum towards the mean would carry past the origin."""
+        if not self.settings.spherical:
+            return tally.pulls
+        counts = tally.counts[:, None]
+        return (unit_length(centroids * counts + tally.pulls) - centroids) * counts
+
+    def _split_into(self, empty: Int64s, state: FitState, tally: Tally, rng: np.random.Generator) -> int:
         if not len(empty):
             return 0
         _, children = split(self.dataset, state.centroids, tally, np.arange(len(tally.counts)), len(empty), rng)

@@ -84,14 +84,14 @@ class Plan(NamedTuple):
     steps: list[Step]
 
 
-def plan_fit(settings: FitSettings, count: int, dim: int) -> Plan:
-    """Schedule a fit to ``count`` rows."""
+def plan_fit(settings: FitSettings, count: int, dim: int, population: int | None = None) -> Plan:
+    """Schedule a fit to ``count`` rows, which may be a sample of a larger ``population``."""
     k = settings.k
     if settings.passes is not None:
         return Plan(Batch(count, count), [Step(count, "lloyd")] * settings.passes)
     budget = _BUDGETS[settings.effort]
     visits = max(
-        budget.visits * k * math.sqrt(min(count / k, _MOST_ROWS_A_CLUSTER)),
+        budget.visits * k * math.sqrt(min((population or count) / k, _MOST_ROWS_A_CLUSTER)),
         min(budget.work / (k * dim + _ROW_OVERHEAD), 4 * budget.most_passes * count),
     )
     # A mean of a few rows is only right when it is the mean of all of them.

@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from kmassets.core.arrays import Float64s, Int64s, Matrix
+from kmassets.core.backend import Tally
 
 
 class StepRecord(NamedTuple):
@@ -19,6 +20,13 @@ class StepRecord(NamedTuple):
     """1 when all clusters are of one size, k when one has every row."""
     splits: int
     """Centroids that the step moved to another cluster."""
+
+    @classmethod
+    def of(cls, tally: Tally, rows: int, splits: int) -> "StepRecord":
+        """Sum up a step's tally."""
+        weight = tally.counts.sum()
+        imbalance = len(tally.counts) * np.square(tally.counts / weight).sum()
+        return cls(rows, float(tally.errors.sum() / weight), float(imbalance), splits)
 
 
 @dataclass
