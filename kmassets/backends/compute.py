@@ -4,15 +4,17 @@ import math
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Self
+from typing import Literal, Self, get_args
 
+from kmassets.backends.gpu.handout import gpus_matching, hold
 from kmassets.core.backend import Backend
 from kmassets.core.errors import InputError
 
+GpuKernel = Literal["torch", "triton"]
 _SIZE = re.compile(r"\s*(\d+(?:\.\d+)?)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE)
 _DEVICE = re.compile(r"auto|cpu|cuda(:\d+)?")
 
@@ -66,17 +68,27 @@ class Compute:
     memory: int
     """Bytes of private memory for the job, besides what Python and the libraries take."""
     device: str = "cpu"
+    gpu_kernel: GpuKernel = "torch"
 
     @classmethod
-    def choose(cls, *, threads: int | None = None, memory: str | int | None = None, device: str = "auto") -> Self:
+    def choose(
+        cls,
+        *,
+        threads: int | None = None,
+        memory: str | int | None = None,
+        device: str = "auto",
+        gpu_kernel: GpuKernel = "torch",
+    ) -> Self:
         """Fill in what the user left open: all cores that we may use, and half of the memory."""
         device = device.strip().lower()
         if threads is not None and threads < 1:
             raise InputError("threads", f"{threads} is too few", "Give 1 or more, or leave it out to use every core")
         if not _DEVICE.fullmatch(device):
             raise InputError("device", f"{device!r} is unknown", "Choose auto, cpu, cuda or cuda:N")
+        if gpu_kernel not in get_args(GpuKernel):
+            raise InputError("gpu_kernel", f"{gpu_kernel!r} is unknown", "Choose torch or triton")
         budget = available_memory() // 2 if memory is None else parse_memory(memory)
-        return cls(threads or available_threads(), budget, device)
+        return cls(threads or available_threads(), budget, device, gpu_kernel)
 
     def require(self, needed: int, job: str) -> None:
         """Refuse, before it starts, a job that the budget cannot hold."""
@@ -88,7 +100,9 @@ class Compute:
     @contextmanager
     def devices(self, most: int | None = 1) -> Iterator[list[str]]:
         """Hold devices for a job: ``["cpu"]``, or up to ``most`` GPUs such as ``"cuda:0"``."""
-        yield ["cpu"]
+        gpus = {} if self.device == "cpu" else gpus_matching(self.device)
+        with hold(gpus, most) if gpus else nullcontext(["cpu"]) as devices:
+            yield devices
 
     @contextmanager
     def backend(self, most_devices: int | None = 1) -> Iterator[Backend]:
@@ -98,6 +112,10 @@ class Compute:
 
     def backend_on(self, devices: list[str]) -> Backend:
         """The backend of devices that the caller holds."""
-        from kmassets.backends.cpu.backend import CpuBackend
+        if devices == ["cpu"]:
+            from kmassets.backends.cpu.backend import CpuBackend
 
-        return CpuBackend(self.threads)
+            return CpuBackend(self.threads)
+        from kmassets.backends.gpu.backend import TorchBackend
+
+        return TorchBackend(devices, self.memory, self.gpu_kernel)
