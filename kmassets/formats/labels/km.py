@@ -67,7 +67,8 @@ def line_lengths(blocks: Iterable[Block]) -> Int64s:
     for labels, ends in blocks:
         bounds.append(ends + frames)
         frames += len(labels)
-    return np.ediff1d(np.concatenate(bounds))
+    joined: Int64s = np.concatenate(bounds)
+    return joined[1:] - joined[:-1]
 
 
 def fit_lines(path: Path, lengths: Int64s, count: int, other: str) -> Int64s:

@@ -50,12 +50,14 @@ def _phone_text(path: Path, entries: dict[str, int]) -> Iterator[Bytes]:
         head = _NAME.match(line)
         assert head is not None  # noqa: S101 (the last alternative matches anything)
         name, phones = head[1] or head[2] or head[3], line[head.end() :].strip("\t ,;")
-        if not name:
-            continue  # A spreadsheet's empty row.
+        if not name or line.startswith("# "):
+            continue  # A spreadsheet's empty row, or a comment.
         if name in entries:
             raise InputError(path, f"{quoted(name)} is listed again", "Keep one line for each utterance", number)
         if ",," in phones:
             raise InputError(path, f"a frame of {quoted(name)} has no phone", "Give silence a name", number)
+        if "\t" in phones and "," in phones:
+            raise InputError(path, "has more than two columns", "Keep only the name and the phones", number)
         entries[name] = len(entries)
         if phones[:1] == phones[-1:] == '"':
             phones = phones[1:-1]

@@ -70,7 +70,7 @@ def saved(path, content):
         "\ufeffa\tAH0, AH1, ʃ\r\n\r\nb\tT",
         'id\tphones\n"a"\t"AH0,AH1,ʃ"\n\t\nb\tT\t\n',
         'a,"AH0,AH1,ʃ"\n,\nb,T\n',
-        "a;AH0,AH1,ʃ\nb;T\n",
+        "# by\n# on\na;AH0,AH1,ʃ\nb;T\n",
         "a AH0,AH1,ʃ\nb T\n",
         "a AH0 AH1 ʃ\nb T\n",
     ],
@@ -136,6 +136,7 @@ def test_an_enormous_duration_stores_only_the_frames_needed(tmp_path):
     [
         ("p.tsv", "a\tT\na\tS\n", r"p\.tsv:2: 'a' is listed again"),
         ("p.tsv", "a\tT,,S\n", r"p\.tsv:1: .* no phone"),
+        ("p.tsv", "a\tT,S\tnote\n", r"p\.tsv:1: has more than two columns"),
         ("p.tsv", "z\tT\n", "none of the labelled utterances: it begins with 'z'"),
         ("p.tsv", "a\tT\n", "one entry fits both"),
         ("p.km", "1\n2\n3\n", "has 3 lines, but the labels have 2"),
