@@ -143,7 +143,8 @@ class TorchDataset:
                     squared_norms(rows.double() - given[labels]).cpu().numpy()
                     for _, rows, labels in self._labelled_blocks(searches(device), device, chunk)
                 ]
-                return np.concatenate(distances) * self._rows.weights_at(chunk)
+                weighted: Float64s = np.concatenate(distances) * self._rows.weights_at(chunk)
+                return weighted
 
             gaps: list[Float64s] = []
             self._devices.deal(measure_chunk, batch.chunks(self._chunk_rows), gaps.append)

@@ -40,8 +40,9 @@ class Device:
 
     @contextmanager
     def active(self) -> Iterator[None]:
-        """Work here, whatever device, stream and autocast the calling thread has set."""
+        """Work here, whatever device, stream, autocast and autograd mode the calling thread has set."""
         with ExitStack() as stack:
+            stack.enter_context(torch.inference_mode())
             stack.enter_context(torch.autocast(self.place.type, enabled=False))
             if self._copies is not None:
                 stack.enter_context(torch.cuda.device(self.place))

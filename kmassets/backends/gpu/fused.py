@@ -12,7 +12,7 @@ from kmassets.core.errors import NonFiniteError
 
 ENCODE_TILES = {"tile_rows": 32, "tile_columns": 64}
 SCREEN_TILES = {"tile_rows": 128, "tile_centroids": 128, "tile_columns": 64}
-SCREEN_OPTIONS = {"num_warps": 8, "num_stages": 3}
+OPTIONS = {"num_warps": 8, "num_stages": 3, "enable_fp_fusion": True}
 _launching = threading.Lock()  # Triton's interpreter has global state. A real launch returns at once.
 
 
@@ -54,10 +54,10 @@ class FusedSearch(Search):
         centroids = bounds.moved, self._codes, bounds.squares, self._norms, bounds.biases, bounds.slack
         with _launching:
             kernels.encode[(padded // ENCODE_TILES["tile_rows"],)](
-                *source, codes, squares, count, **self._shape, **ENCODE_TILES
+                *source, codes, squares, count, **self._shape, **ENCODE_TILES, **OPTIONS
             )
             kernels.screen[(padded // SCREEN_TILES["tile_rows"],)](
                 *source, codes, squares, *centroids, labels, count, bounds.k,
-                **self._shape, **SCREEN_TILES, **SCREEN_OPTIONS,
+                **self._shape, **SCREEN_TILES, **OPTIONS,
             )  # fmt: skip
         return labels

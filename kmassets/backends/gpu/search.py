@@ -65,7 +65,7 @@ class Search:
 
     def _narrow(self, rows: Tensor, candidates: Tensor) -> Tensor:
         bounds = self.bounds
-        row, centroid = candidates.nonzero().T
+        row, centroid = candidates.nonzero(as_tuple=True)
         distances = rows[row].double().sub_(bounds.given[centroid]).square_().sum(dim=1)
         least = distances.new_full((len(rows),), torch.inf).scatter_reduce_(0, row, distances, "amin")
         # These sums and the definition's differ in their order, so each may be off by a rounding for each column.
