@@ -62,7 +62,7 @@ def parse_memory(size: str | int) -> int:
 
 @dataclass(frozen=True)
 class Compute:
-    """Results never depend on it."""
+    """Labels never depend on it, and a fit only on the kind of device."""
 
     threads: int
     memory: int

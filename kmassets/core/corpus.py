@@ -8,6 +8,8 @@ from typing import NamedTuple, Protocol
 from kmassets.core.arrays import Int64s, Matrix
 from kmassets.core.errors import InputError
 
+MAX_SHARDS = 100_000
+
 
 class Utterance(NamedTuple):
     """One line of a label file: a recording, a part of one, or one stored matrix."""

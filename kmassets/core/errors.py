@@ -1,9 +1,14 @@
 """Errors that a user can act on. The command line prints them without a traceback."""
 
 import importlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from os import PathLike
 from types import ModuleType
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:  # `kmassets --help` does not load numpy.
+    from kmassets.core.arrays import Int64s
 
 
 class KmassetsError(Exception):
@@ -38,6 +43,19 @@ class BadFilesError(KmassetsError, ValueError):
         )
 
 
+class SeveralErrors(KmassetsError):  # noqa: N818
+    """Ranks or speakers that failed, each on its own."""
+
+    @classmethod
+    def raise_any(cls, errors: Sequence[KmassetsError]) -> None:
+        """Raise the only error as it is, or all as one."""
+        distinct = list(dict.fromkeys(map(str, errors)))
+        if len(distinct) == 1:
+            raise errors[0]
+        if distinct:
+            raise cls("\n".join(distinct))
+
+
 class NonFiniteError(KmassetsError, ValueError):
     """A row holds NaN or infinity. Stages catch it to name the file and the utterance."""
 
@@ -47,6 +65,15 @@ class NonFiniteError(KmassetsError, ValueError):
 
     def __str__(self) -> str:
         return f"Row {self.row} holds NaN or infinity. Remove or repair it."
+
+
+@contextmanager
+def numbered(positions: "Int64s | range") -> Iterator[None]:
+    """Report a bad row by its position rather than by its index in a part."""
+    try:
+        yield
+    except NonFiniteError as error:
+        raise NonFiniteError(int(positions[error.row])) from None
 
 
 class MissingExtraError(KmassetsError, ImportError):

@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from kmassets.core.arrays import Float64s
+from kmassets.core.arrays import Float64s, Matrix, working_type
 
 VARIANCE_FLOOR = 1e-20  # Kaldi's, WeNet's and ESPnet's.
 
@@ -35,6 +35,12 @@ class Moments:
     def floored_columns(self) -> list[int]:
         """Columns that are constant, or as good as."""
         return [int(column) for column in np.flatnonzero(self.variance < VARIANCE_FLOOR)]
+
+    def normalise(self, frames: Matrix) -> Matrix:
+        """Zero mean and unit variance, computed in float64 and rounded to the frames' working type."""
+        result = np.empty(frames.shape, working_type(frames.dtype))
+        with np.errstate(all="ignore"):
+            return np.divide(frames - self.mean, self.std, out=result, casting="same_kind")
 
     def merge(self, other: "Moments") -> "Moments":
         """The statistics of both sets of frames together."""

@@ -42,6 +42,12 @@ class Batch:
         """All of its rows."""
         return self.at(np.arange(self.size))
 
+    def between(self, start: int, stop: int) -> Int64s:
+        """Those of its rows that lie from ``start`` to ``stop``."""
+        first, last = start * self.size // self.count - 1, stop * self.size // self.count + 2
+        near = self.at(np.arange(max(0, first), min(self.size, last)))
+        return near[(start <= near) & (near < stop)]
+
     def chunks(self, rows: int) -> Iterator[Int64s]:
         """All of its rows, at most ``rows`` at a time."""
         return (self.at(np.arange(start, min(start + rows, self.size))) for start in range(0, self.size, rows))

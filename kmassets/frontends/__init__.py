@@ -19,6 +19,8 @@ class FrontEnd(Protocol):
     """How many utterances to run at once, each on its own Python thread."""
     working_bytes: int
     """An upper estimate of the private memory that one running extraction needs."""
+    shared_bytes: int
+    """And of what all extractions share, such as weights."""
 
     def extract(self, utterance: Utterance) -> Generator[Float32s, None, int]:
         """Yield consecutive (frames, dim) blocks; return the samples decoded, per channel at the file's own rate."""
@@ -38,12 +40,17 @@ def describe(name: str, options: Mapping[str, Any] = {}) -> FrameKind:
     )
 
 
+def is_encoder(kind: FrameKind) -> bool:
+    """Whether the frames come from a neural network, and so cost far more than reading the audio."""
+    return kind.front_end is not None and kind.front_end not in PRESETS
+
+
 def open_front_end(kind: FrameKind, *, device: str = "cpu", threads: int = 1) -> FrontEnd:
     """Build the front end that makes frames of this kind. Only encoders use ``device``."""
     if kind.front_end is None:
         raise InputError("front end", "nothing says which one made these frames", "Name one with --front-end")
     kind = describe(kind.front_end, kind.options)  # It may come from a file.
-    if kind.front_end in PRESETS:
+    if not is_encoder(kind):
         from kmassets.frontends.kaldi.front_end import KaldiFrontEnd
 
         return KaldiFrontEnd(KaldiOptions(**kind.options), threads=threads)

@@ -1,7 +1,6 @@
 """The CPU's side of the backend interface: how rows are dealt to threads."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from itertools import pairwise
 
 import numpy as np
@@ -11,7 +10,7 @@ from kmassets.backends.cpu.sums import add_rows, order_by_label
 from kmassets.backends.cpu.workers import Workers
 from kmassets.core.arrays import MAX_WIDTH, Float64s, Int64s, Labels, Matrix
 from kmassets.core.backend import Labeller, Tally
-from kmassets.core.errors import InputError, NonFiniteError
+from kmassets.core.errors import InputError, numbered
 from kmassets.core.exact import require_finite
 from kmassets.core.origin import Origin
 from kmassets.core.rows import Batch, Rows
@@ -21,15 +20,6 @@ _LEAST_TASK = 2**24  # Multiplications. Less is done before another thread wakes
 _MOST_TASK = 2**30
 _TASK_VALUES = 2**21  # Bounds the copy that each thread makes of rows that are not float32.
 _CHUNK_VALUES = 2**22  # The rows are still in cache when they are summed.
-
-
-@contextmanager
-def _numbered(positions: Int64s | range) -> Iterator[None]:
-    """Report a bad row by its position rather than by its index in a part."""
-    try:
-        yield
-    except NonFiniteError as error:
-        raise NonFiniteError(int(positions[error.row])) from None
 
 
 def _require_width(rows: Matrix, dim: int) -> None:
@@ -76,7 +66,7 @@ class CpuBackend:
                 prepared.append(screen)
 
             def label_part(part: slice) -> None:
-                with _numbered(range(len(rows))[part]):
+                with numbered(range(len(rows))[part]):
                     prepared[0].label(rows[part], labels[part], exact=True)
 
             self.workers.run(label_part, _tasks(len(rows), centroids, self.workers.threads))
@@ -141,7 +131,7 @@ class CpuDataset:
 
         def label_part(part: slice) -> None:
             if exact or copy is not None or not screen.label_at(addresses[part], labels[part]):
-                with _numbered(positions[part]):
+                with numbered(positions[part]):
                     rows = self._rows.take(positions[part]) if copy is None else copy[part]
                     screen.label(rows, labels[part], exact=exact)
 

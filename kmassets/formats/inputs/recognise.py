@@ -65,6 +65,16 @@ def read_corpus(
     return corpus
 
 
+def count_stored_shards(source: Path, split: str, preferred: int | None) -> int | None:
+    """How many ranks the input's own files fix, from their names alone. None if it can be cut in any number."""
+    if source.suffix.lower() in VECTOR_SUFFIXES:
+        return 1
+    names = [path.name for path in source.iterdir()] if os.access(source, os.R_OK) and source.is_dir() else []
+    if not holds_shards(names, split):
+        return None
+    return preferred if f"{split}_0_{preferred}.npy" in names else read_shards(source, names, split, None).nshard
+
+
 def _absolute(path: Path) -> Path:
     return Path(os.path.abspath(path))  # noqa: PTH100 (a link keeps its name, which tells its format)
 

@@ -37,6 +37,8 @@ class EncoderFrontEnd:
         self._architecture = shape = Architecture.read(self._checkpoint)
         self._network, self.dim = self._load()
         self.sample_rate = options.sample_rate
+        # A block has 12 square matrices' worth of weights, and the convolutions less than three blocks'.
+        self.shared_bytes = 4 * 12 * shape.width**2 * (self._layer + 3) + _TILE_BYTES
         self.workers = threads if self._device.type == "cpu" else min(threads, _GPU_WORKERS)
         # The tensors alive at once in a block, doubled for what the allocator keeps of the freed ones.
         per_frame = 10 * shape.width + (shape.model_type == "wavlm") * 2 * shape.heads * BIASED_QUERIES

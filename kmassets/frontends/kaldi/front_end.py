@@ -19,7 +19,7 @@ class KaldiFrontEnd:
 
     def __init__(self, options: KaldiOptions, *, threads: int = 1, block_samples: int = BLOCK_SAMPLES) -> None:
         self.dim, self.sample_rate, self.workers = options.dim, options.sample_rate, threads
-        self._options = options
+        self._options, self.shared_bytes = options, 0
         self._length, self._shift = options.window_samples, options.shift_samples
         self._first_start = 0 if options.snip_edges else self._shift // 2 - self._length // 2
         # The frames on each side of its own that a row depends on, through stacking and deltas.

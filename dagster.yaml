@@ -1,0 +1,7 @@
+telemetry:
+  enabled: false
+
+# How many ranks of a backfill run at once. Each takes the threads and memory that [compute] allows.
+concurrency:
+  runs:
+    max_concurrent_runs: 2

@@ -1,0 +1,6 @@
+"""``python -m kmassets``."""
+
+from kmassets.cli import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,61 @@
+"""Running statistics of a stream of rows, to the same bits however the stream is cut into blocks."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from kmassets.compiled.jit import kernel
+from kmassets.core.arrays import Float64s, Matrix, working_type
+from kmassets.core.exact import require_finite
+from kmassets.core.moments import Moments
+
+_SEGMENT = 8192  # Rows summed about one shift. More would let a first row that is an outlier cost precision.
+
+
+@kernel
+def _add_deviations(rows: Matrix, shift: Float64s, sums: Float64s, squares: Float64s) -> None:
+    for row in range(len(rows)):
+        for column in range(rows.shape[1]):
+            deviation = rows[row, column] - shift[column]
+            sums[column] += deviation
+            squares[column] += deviation * deviation
+
+
+class Accumulator:
+    """Sums each segment of the stream about its own first row, and merges the segments in order."""
+
+    def __init__(self, dim: int) -> None:
+        self._shift, self._sums, self._squares, self._origin = np.zeros((4, dim))
+        self._pending = 0
+        self._merged: Moments | None = None
+        """Its mean is taken from ``_origin``, so that a large mean does not round away a tiny spread."""
+
+    def add(self, rows: Matrix) -> None:
+        """Raises ``NonFiniteError`` for a row with NaN or infinity."""
+        start = 0
+        while start < len(rows):
+            part = np.ascontiguousarray(rows[start : start + _SEGMENT - self._pending], working_type(rows.dtype))
+            part.flags.writeable = False  # One compiled kernel then serves memory maps and arrays alike.
+            if not self._pending:
+                self._shift[:] = part[0]
+            _add_deviations(part, self._shift, self._sums, self._squares)
+            if not np.isfinite(self._squares.sum()):
+                require_finite(part, np.arange(start, start + len(part)))
+            start, self._pending = start + len(part), self._pending + len(part)
+            if self._pending == _SEGMENT:
+                self._close_segment()
+
+    def result(self) -> Moments | None:
+        """None if there were no rows. Nothing may be added afterwards."""
+        if self._pending:
+            self._close_segment()
+        return self._merged and replace(self._merged, mean=self._merged.mean + self._origin)
+
+    def _close_segment(self) -> None:
+        with np.errstate(all="ignore"):
+            segment = Moments.from_sums(self._pending, self._sums, self._squares)
+            if self._merged is None:
+                self._origin[:] = self._shift + segment.mean
+            segment = replace(segment, mean=self._shift - self._origin + segment.mean)
+            self._merged = segment if self._merged is None else self._merged.merge(segment)
+        self._sums[:], self._squares[:], self._pending = 0, 0, 0

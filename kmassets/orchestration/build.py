@@ -1,0 +1,71 @@
+"""A project's definitions."""
+
+import re
+import warnings
+from collections.abc import Sequence
+from os import PathLike, fspath
+
+import dagster as dg
+
+from kmassets.core.errors import InputError
+from kmassets.orchestration.assets import feature_assets, global_assets, speaker_assets
+from kmassets.orchestration.io_managers import JoblibIOManager, NpyIOManager, PtIOManager
+from kmassets.orchestration.resources import ComputeResource
+from kmassets.orchestration.schedules import reclustering_schedule
+from kmassets.orchestration.wiring import Wiring
+from kmassets.stages.project.project import Project
+
+JOB = "pipeline"
+
+
+def build_definitions(
+    config: str | PathLike[str] | None = None, *, key_prefix: str | Sequence[str] = (), run_per_rank: bool = True
+) -> dg.Definitions:
+    """The assets, checks, job, schedule and resources of a project, to merge into a code location. No data is read.
+
+    :param config: a ``kmassets.toml`` or its folder; by default ``$KMASSETS_CONFIG``, else the current folder's.
+    :param key_prefix: goes before every asset key and every name, so that several projects can be merged.
+    :param run_per_rank: whether a backfill makes a run for each rank, or one for all.
+    """
+    prefix = (key_prefix,) if isinstance(key_prefix, str) else tuple(key_prefix)
+    if not all(re.fullmatch(r"[A-Za-z0-9_]+", part) for part in prefix):
+        raise InputError("key_prefix", f"{key_prefix!r} cannot be part of a Dagster name", "Use letters, digits and _")
+    return wire(Wiring(Project(fspath(config) if config else None), prefix, run_per_rank))
+
+
+def wire(wiring: Wiring) -> dg.Definitions:
+    """It sets no executor for the code location, which may be someone else's."""
+    settings, config = wiring.project.settings, str(wiring.project.file)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Parameter `backfill_policy`", dg.BetaWarning)
+        assets = [
+            *feature_assets(wiring),
+            *global_assets(wiring),
+            *(speaker_assets(wiring) if settings.speakers else []),
+        ]
+    job = dg.define_asset_job(
+        wiring.name(JOB),
+        dg.AssetSelection.assets(*assets),
+        description="Everything that is out of date, from audio to labels.",
+        executor_def=dg.in_process_executor,
+    )
+    try:
+        schedule = reclustering_schedule(wiring, job.name)
+    except dg.DagsterInvalidDefinitionError:
+        cause = f"schedule.cron is {settings.schedule.cron!r}"
+        raise InputError(config, cause, 'Give five cron fields, such as "0 3 * * 0"') from None
+    resources = {
+        "compute": ComputeResource.of(settings.compute),
+        "npy_io": NpyIOManager(config=config),
+        "joblib_io": JoblibIOManager(config=config),
+        "pt_io": PtIOManager(config=config),
+    }
+    named = {wiring.name(name): resource for name, resource in resources.items()}
+    return dg.Definitions(assets=assets, jobs=[job], schedules=[schedule], resources=named)
+
+
+def own_location(*, run_per_rank: bool) -> dg.Definitions:
+    """A code location of one project. Stages use every core themselves, so a process for each step would only cost."""
+    return dg.Definitions.merge(
+        build_definitions(run_per_rank=run_per_rank), dg.Definitions(executor=dg.in_process_executor)
+    )

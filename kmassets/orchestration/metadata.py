@@ -1,0 +1,22 @@
+"""What the UI shows of a receipt."""
+
+from typing import Any
+
+import dagster as dg
+
+from kmassets.store.receipt import Receipt
+
+Metadata = dict[str, Any]
+
+
+def of_receipt(receipt: Receipt, *facts: str) -> Metadata:
+    """Some of its facts, with why the work was done, how fast, and where the result is."""
+    shown = {name: receipt.facts[name] for name in facts if receipt.facts.get(name) is not None}
+    shown["work"] = f"done, because {receipt.redone}" if receipt.redone else "none: it was up to date"
+    if receipt.redone and (seconds := receipt.facts.get("seconds")):
+        shown["seconds"] = seconds
+        if frames := receipt.facts.get("frames"):
+            shown["frames_per_second"] = round(frames / seconds)
+    if skipped := receipt.facts.get("skipped"):
+        shown["skipped_inputs"] = len(skipped)
+    return shown | ({"path": dg.MetadataValue.path(receipt.paths[0])} if receipt.outputs else {})

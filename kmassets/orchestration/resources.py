@@ -1,0 +1,46 @@
+"""What every asset is given: the project, and the processors or GPUs to compute on."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+
+import dagster as dg
+
+from kmassets.backends.compute import Compute
+from kmassets.core.errors import KmassetsError
+from kmassets.stages.project.project import Project
+from kmassets.stages.project.settings import ComputeSettings
+
+
+class ComputeResource(dg.ConfigurableResource["ComputeResource"]):
+    """Threads, memory and devices. They default to ``[compute]``."""
+
+    device: str = "auto"
+    threads: int | None = None
+    memory: str | None = None
+    gpu_kernel: str = "torch"
+
+    @classmethod
+    def of(cls, settings: ComputeSettings) -> "ComputeResource":
+        """As a project's file has it."""
+        values = settings.model_dump(exclude_none=True)
+        return cls(**{name: str(value) if name == "memory" else value for name, value in values.items()})  # type: ignore[arg-type]
+
+    def compute(self) -> Compute:
+        """The choice for this machine."""
+        return Compute.choose(**{name: getattr(self, name) for name in ComputeSettings.model_fields})
+
+
+@lru_cache(2)
+def project_of_run(config: str, run_id: str) -> Project:  # noqa: ARG001
+    """Opened once for each run, so that its steps list the corpus once and agree on it."""
+    return Project(config)
+
+
+@contextmanager
+def reported_failures() -> Iterator[None]:
+    """Show our errors in the UI as their message."""
+    try:
+        yield
+    except KmassetsError as error:
+        raise dg.Failure(str(error), allow_retries=False) from error

@@ -1,0 +1,117 @@
+"""Mean and variance of each column, over a split and for each of its speakers."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from kmassets.core.errors import InputError
+from kmassets.core.moments import Moments
+from kmassets.formats.statistics import STATISTICS_FORMATS, choose_format, scp_text
+from kmassets.formats.statistics.speaker_table import write_speaker_table
+from kmassets.stages.job import Job, problem_facts
+from kmassets.stages.sampling import choose_fraction
+from kmassets.stages.shards.base import Shard, input_files, input_settings
+from kmassets.stages.shards.survey import skipped_in
+from kmassets.stages.splits import Split
+from kmassets.store.receipt import Facts, Receipt
+from kmassets.store.task import Draft, Task
+
+DEFAULT_FILES = {"cmvn.json": "funasr", "am.mvn": "am-mvn"}
+
+
+def statistics_files(formats: Sequence[str]) -> dict[str, str]:
+    """The default files, and those of other tools under their customary names."""
+    return DEFAULT_FILES | {form.file_name: form.name for form in (choose_format(Path("cmvn"), to) for to in formats)}
+
+
+def speaker_table_name(split: str) -> str:
+    """The file of a split's per-speaker statistics."""
+    return f"{split}.speakers.npz"
+
+
+def compute_cmvn(
+    split: Split,
+    folder: Path,
+    job: Job,
+    *,
+    files: Mapping[str, str] = DEFAULT_FILES,
+    per_speaker: bool = False,
+    kaldi_speakers: bool = False,
+    percent: float | None = None,
+    sample: tuple[Facts, Callable[[], list[Shard]]] | None = None,
+    name: str = "cmvn",
+) -> Receipt:
+    """Write a split's statistics. The receipt holds the global mean and variance in full precision.
+
+    :param files: the format of each file of global statistics.
+    :param kaldi_speakers: also write the speakers' statistics as a Kaldi archive.
+    :param sample: settings that choose a sample of the split, and a way to get it, to be measured in its place.
+    """
+
+    def write(draft: Draft) -> Facts:
+        shards = sample[1]() if sample else choose_fraction(split.surveyed(job), percent, seed=0)
+        overall, speakers, lengths = _accumulate(shards, job, draft.scratch, per_speaker=per_speaker)
+        if overall is None:
+            raise split.no_frames()
+        if not np.isfinite([overall.variance, overall.mean**2]).all():
+            raise InputError(split.source, "its values are too large to square in float64", "Scale them down")
+        for file, form in files.items():
+            STATISTICS_FORMATS[form].check(folder / file, overall)
+            STATISTICS_FORMATS[form].write(draft.path(file), overall)
+        if per_speaker:
+            _write_speakers(draft, task.folder, split, speakers, kaldi=kaldi_speakers)
+        return {
+            "frames": int(overall.count or 0),
+            "utterances": lengths,
+            "speakers": len(speakers),
+            "sampled": sample is not None or percent is not None,
+            "floored_columns": overall.floored_columns,
+            "skipped": problem_facts(skipped_in(shards)),
+            "mean": overall.mean.tolist(),
+            "variance": overall.variance.tolist(),
+        }
+
+    chosen: Facts = {"files": files, "per_speaker": per_speaker, "kaldi_speakers": kaldi_speakers and per_speaker}
+    chosen |= {"percent": percent, "sample": sample and sample[0]}
+    task = Task(folder, name, input_settings(split.shards()) | chosen, input_files(split.shards()))
+    receipt = job.ensure(task, write)
+    job.tolerate(split.unlisted)
+    return receipt
+
+
+def moments_of(receipt: Receipt) -> Moments:
+    """The global statistics behind a receipt."""
+    return Moments(receipt.facts["frames"], np.array(receipt.facts["mean"]), np.array(receipt.facts["variance"]))
+
+
+def _accumulate(
+    shards: Sequence[Shard], job: Job, scratch: Path, *, per_speaker: bool
+) -> tuple[Moments | None, dict[str, Moments], int]:
+    from kmassets.backends.cpu.moments import Accumulator
+
+    accumulators: dict[str | None, Accumulator] = defaultdict(lambda: Accumulator(dim))
+    utterances = dim = 0
+    with job.reporter.progress("Statistics", sum(shard.shape[0] for shard in shards), "frames") as advance:
+        for piece in (piece for shard in shards for piece in shard.pieces(job, scratch)):
+            dim = piece.frames.shape[1]
+            utterances += len(piece.frames if piece.lengths is None else piece.lengths)
+            for rows, _ in piece.blocks(2**15) if len(piece.frames) else ():
+                with piece.naming_bad_rows(rows):
+                    accumulators[None].add(piece.frames[rows])
+                for speaker, run in piece.runs(rows) if per_speaker else ():
+                    if speaker is not None:
+                        accumulators[speaker].add(piece.frames[run])
+                advance(rows.stop - rows.start)
+    results = {speaker: accumulator.result() for speaker, accumulator in accumulators.items()}
+    return results.get(None), {name: found for name, found in results.items() if name and found}, utterances
+
+
+def _write_speakers(draft: Draft, folder: Path, split: Split, speakers: dict[str, Moments], *, kaldi: bool) -> None:
+    write_speaker_table(draft.path(speaker_table_name(split.name)), speakers)
+    if kaldi and speakers:
+        archive = f"{split.name}.cmvn.ark"
+        STATISTICS_FORMATS["kaldi"].check(folder / archive, speakers)
+        STATISTICS_FORMATS["kaldi"].write(draft.path(archive), speakers)
+        draft.path(f"{split.name}.cmvn.scp").write_bytes(scp_text(folder / archive, speakers).encode())

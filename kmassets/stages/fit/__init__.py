@@ -1,0 +1,1 @@
+"""Codebooks from shards: one for all frames, or one for each speaker."""

@@ -1,0 +1,78 @@
+"""Shards as the rows that the k-means loop reads."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+
+from kmassets.backends.compute import available_memory
+from kmassets.core.arrays import Float64s, Matrix, working_type
+from kmassets.core.errors import NonFiniteError
+from kmassets.core.rows import Batch, Rows
+from kmassets.stages.job import Job
+from kmassets.stages.normalise import Normaliser
+from kmassets.stages.shards.base import Shard
+from kmassets.stages.shards.piece import Piece
+from kmassets.stages.shards.stacked import StackedShard
+from kmassets.store.spool import Spool
+
+
+class FitFrames:
+    """The frames of surveyed, stored shards. They are read in place if they can be, and else a sample is copied."""
+
+    def __init__(
+        self, shards: Sequence[Shard], normaliser: Normaliser, job: Job, scratch: Path, weights: Float64s | None = None
+    ) -> None:
+        self.shape = sum(shard.shape[0] for shard in shards), max(shard.shape[1] for shard in shards if shard.size)
+        self._shards, self._normaliser, self._job, self._scratch = shards, normaliser, job, scratch
+        self._weights = weights
+        self._in_place: tuple[Rows, list[Piece]] | None = None
+
+    def gather(self, sample: Batch, room: int) -> Rows:
+        """The sample's rows. A copy stays in memory if it takes at most ``room`` bytes."""
+        if self._normaliser.apply == "none" and all(isinstance(shard, StackedShard) for shard in self._shards):
+            pieces = [piece for piece in self._pieces() if len(piece.frames)]
+            # Scattered reads of more than the page cache holds would go to the disk again at every step.
+            if (
+                sum(piece.frames.nbytes for piece in pieces) < available_memory() // 2
+                or sample.size > sample.count / 2
+            ):
+                self._in_place = Rows([piece.frames for piece in pieces], sample, self._weights), pieces
+                return self._in_place[0]
+        self._in_place = None
+        weights = None if self._weights is None else self._weights[sample.positions()]
+        return Rows([self.copy(sample, room)], weights=weights)
+
+    def copy(self, sample: Batch, room: int) -> Matrix:
+        """The sample's rows as one array, from one pass in order."""
+        spool, start, dtype = Spool(room, self._scratch), 0, None
+        with self._job.reporter.progress("Sampling", sample.count, "frames") as advance:
+            for piece in self._pieces():
+                for rows, _ in piece.blocks(self._job.block_rows(self.shape[1])) if len(piece.frames) else ():
+                    taken = piece.take(sample.between(start + rows.start, start + rows.stop) - start)
+                    frames = self._normaliser(taken, slice(0, len(taken.frames)))
+                    spool.append(frames.astype(dtype := dtype or _copy_type(frames), copy=False))
+                    advance(rows.stop - rows.start)
+                start += len(piece.frames)
+        return spool.array()
+
+    @contextmanager
+    def naming_bad_rows(self) -> Iterator[None]:
+        """Turn the loop's ``NonFiniteError`` into one that names the file, utterance and frame."""
+        try:
+            yield
+        except NonFiniteError as error:
+            if self._in_place is None:
+                raise
+            rows, pieces = self._in_place
+            part, index = rows.locate(np.array([error.row]))
+            raise pieces[part[0]].not_finite(int(index[0])) from None
+
+    def _pieces(self) -> Iterator[Piece]:
+        return (piece for shard in self._shards for piece in shard.pieces(self._job, self._scratch))
+
+
+def _copy_type(frames: Matrix) -> np.dtype[np.generic]:
+    """Bytes stay bytes, since a sample of them may be a quarter of a billion vectors."""
+    return frames.dtype if frames.dtype.itemsize == 1 else working_type(frames.dtype)

@@ -1,0 +1,121 @@
+"""One fit: from surveyed shards to a model that says how it was made."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from kmassets.core.arrays import Float64s, Matrix
+from kmassets.core.errors import InputError
+from kmassets.core.exact import squared_distances
+from kmassets.core.kmeans.fit import FitResult, fit_centroids
+from kmassets.core.kmeans.plan import plan_fit
+from kmassets.core.kmeans.state import Progress, StepRecord
+from kmassets.core.model import FrameKind, Model
+from kmassets.core.rows import Batch
+from kmassets.stages.fit.checkpoint import Checkpoint
+from kmassets.stages.fit.frames import FitFrames
+from kmassets.stages.fit.request import FitRequest, fit_bytes
+from kmassets.stages.job import Job
+from kmassets.stages.normalise import Normaliser
+from kmassets.stages.shards.base import Shard
+
+_MOST_MEASURED_ROWS = 2**16
+
+
+@dataclass(frozen=True)
+class Fitter:
+    """What stays the same between the fits of one stage."""
+
+    job: Job
+    scratch: Path
+    normaliser: Normaliser = field(default_factory=Normaliser)
+
+    def fit(
+        self,
+        shards: Sequence[Shard],
+        request: FitRequest,
+        *,
+        population: int | None = None,
+        start: Matrix | None = None,
+        weights: Float64s | None = None,
+        checkpoint: Checkpoint | None = None,
+    ) -> FitResult:
+        """Fit all frames of stored shards, which may be a sample of ``population`` frames."""
+        frames, job, settings = self.frames(shards, weights), self.job, request.settings
+        count, dim = frames.shape
+        if request.engine != "native":
+            if weights is not None:
+                raise InputError(f"engine {request.engine}", "it takes no weights here", "Use the native engine")
+            return self._fit_with_library(frames.copy(Batch(count, count), job.compute.memory), request, start)
+        needed = fit_bytes(settings.k, dim, job.compute.threads)
+        job.compute.require(needed, f"Fitting {settings.k:,} centroids of {dim:,} columns")
+        progress = checkpoint.load() if checkpoint else None
+        steps = plan_fit(settings, max(count, settings.k), dim, population).steps
+        total = sum(step.rows for step in steps) * settings.restarts
+        with job.reporter.progress("Fitting", total, "frames") as advance, frames.naming_bad_rows():
+            if progress:
+                taken = progress.state.records if progress.state else []
+                job.reporter.note(f"Resuming after step {len(taken)} of {len(steps)}.")
+                advance(total // settings.restarts * progress.restart + sum(record.rows for record in taken))
+
+            def on_step(progress: Progress, record: StepRecord) -> None:
+                advance(record.rows)
+                if checkpoint:
+                    checkpoint.offer(progress)
+
+            return fit_centroids(
+                job.backend,
+                lambda sample: frames.gather(sample, (job.compute.memory - needed) * 3 // 4),
+                frames.shape,
+                settings,
+                start=start,
+                population=population,
+                progress=progress,
+                on_step=on_step,
+            )
+
+    def frames(self, shards: Sequence[Shard], weights: Float64s | None = None) -> FitFrames:
+        """The shards as normalised rows."""
+        return FitFrames(shards, self.normaliser, self.job, self.scratch, weights)
+
+    def model(self, result: FitResult, request: FitRequest, kind: FrameKind, frames: int) -> Model:
+        """The fit's centroids, with what a user should know of them."""
+        facts = {
+            "settings": request.facts(),
+            "frames": frames,
+            "sampled_frames": result.sampled,
+            "unused": len(result.unused),
+            "steps": [list(record) for record in result.history],
+        }
+        return Model(result.centroids, kind, self.normaliser.apply, self.normaliser.moments, facts)
+
+    def sample(self, shards: Sequence[Shard]) -> Matrix:
+        """A bounded number of normalised frames from all over stored shards, to judge codebooks by."""
+        frames = self.frames(shards)
+        count, dim = frames.shape
+        size = min(count, _MOST_MEASURED_ROWS, max(1024, self.job.compute.memory // (32 * dim)))
+        return frames.copy(Batch(count, size), self.job.compute.memory // 4)
+
+    def inertia(self, rows: Matrix, centroids: Matrix) -> float:
+        """The mean squared distance of some rows to their nearest centroids."""
+        labels = self.job.backend.labeller(centroids)(rows)
+        blocks = (slice(start, start + 256) for start in range(0, len(rows), 256))
+        return float(sum(squared_distances(rows[b], centroids[labels[b]]).sum() for b in blocks) / len(rows))
+
+    def _fit_with_library(self, rows: Matrix, request: FitRequest, start: Matrix | None) -> FitResult:
+        from kmassets.backends.engines import fit_with_library
+
+        engine, job = request.engine, self.job
+        assert engine != "native"  # noqa: S101
+        centroids = fit_with_library(
+            engine,
+            rows,
+            request.settings,
+            threads=job.compute.threads,
+            devices=job.devices,
+            start=start,
+            options=request.engine_options,
+        )
+        return FitResult(centroids, np.empty(0, np.int64), len(rows), [])

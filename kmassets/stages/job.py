@@ -1,0 +1,132 @@
+"""What every stage is told besides its own arguments, and how it reports."""
+
+import logging
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from kmassets.backends.compute import Compute
+from kmassets.core.backend import Backend
+from kmassets.core.errors import BadFilesError, InputError, KmassetsError
+from kmassets.core.model import FrameKind
+from kmassets.frontends import FrontEnd, is_encoder, open_front_end
+from kmassets.store.receipt import Facts, Receipt
+from kmassets.store.task import Draft, Task
+
+_LOG = logging.getLogger("kmassets")
+
+Advance = Callable[[int], None]
+
+
+class Reporter:
+    """Tells of long work in plain lines, a few a minute."""
+
+    def __init__(self, note: Callable[[str], object] = _LOG.info) -> None:
+        self.note = note
+
+    @contextmanager
+    def progress(self, work: str, total: int, unit: str) -> Iterator[Advance]:
+        """Yield a function to call with each amount done."""
+        started = told = time.monotonic()
+        done = 0
+
+        def advance(amount: int) -> None:
+            nonlocal done, told
+            done += amount
+            if done and (now := time.monotonic()) - told > 10:
+                told, left = now, (now - started) * max(0, total - done) / done
+                self.note(f"{work}: {done:,} of {total:,} {unit}, about {left:,.0f} s left")
+
+        yield advance
+
+
+class OutOfDateError(KmassetsError):
+    """Something is needed that is still to be done."""
+
+    def __init__(self, name: str, reason: str) -> None:
+        super().__init__(name, reason)
+        self.name, self.reason = name, reason
+
+    def __str__(self) -> str:
+        return f"{self.name} is missing or out of date: {self.reason}. Materialize it first, or use `kmassets run`."
+
+
+@dataclass
+class Job(AbstractContextManager["Job"]):
+    """One command, or one Dagster step. It takes devices when it first computes, and holds them until it exits."""
+
+    compute: Compute
+    reporter: Reporter = field(default_factory=Reporter)
+    skip_bad: bool = False
+    only_check: bool = False
+    """Raise ``OutOfDateError`` instead of doing any work."""
+    most_devices: int | None = None
+    checkpoint_seconds: float = 30
+
+    def __post_init__(self) -> None:
+        self._held = ExitStack()
+        self._front_end: tuple[FrameKind, FrontEnd] | None = None
+
+    def __exit__(self, *_: object) -> None:
+        self._held.close()
+
+    def checking(self) -> "Job":
+        """The same job, but one that does no work."""
+        return replace(self, only_check=True)
+
+    @cached_property
+    def devices(self) -> list[str]:
+        """``["cpu"]``, or GPUs."""
+        devices = self._held.enter_context(self.compute.devices(self.most_devices))
+        if self.compute.device != "cpu":
+            self.reporter.note(f"Computing on {', '.join(devices)}.")
+        return devices
+
+    @cached_property
+    def backend(self) -> Backend:
+        """The backend of the devices."""
+        return self.compute.backend_on(self.devices)
+
+    def front_end(self, kind: FrameKind) -> FrontEnd:
+        """Opened once, since an encoder takes seconds to load."""
+        if self._front_end is None or self._front_end[0] != kind:
+            device = self.devices[0] if is_encoder(kind) else "cpu"
+            self._front_end = kind, open_front_end(kind, device=device, threads=self.compute.threads)
+        return self._front_end[1]
+
+    def block_rows(self, dim: int) -> int:
+        """How many rows to handle at once: many, but few enough that float64 copies of them fit the budget."""
+        return max(256, min(2**18, min(self.compute.memory // 64, 2**25 * self.compute.threads) // max(dim, 1)))
+
+    def stale(self, task: Task) -> bool:
+        """Whether ``ensure`` would do the task."""
+        reason = task.why_stale()
+        if reason and self.only_check:
+            raise OutOfDateError(f"{task.folder.name}/{task.name}", reason)
+        return reason is not None
+
+    def ensure(self, task: Task, make: Callable[[Draft], Facts], *, force: str | None = None) -> Receipt:
+        """Do the task if it is out of date. Inputs that an earlier run skipped are bad inputs still."""
+
+        def timed(draft: Draft) -> Facts:
+            started = time.monotonic()
+            return make(draft) | {"seconds": round(time.monotonic() - started, 3)}
+
+        if self.only_check and force:
+            raise OutOfDateError(f"{task.folder.name}/{task.name}", force)
+        found = task.last if self.only_check and not self.stale(task) else None
+        receipt = found or task.ensure(timed, force=force)
+        self.tolerate([InputError(*problem) for problem in receipt.facts.get("skipped", [])])
+        return receipt
+
+    def tolerate(self, problems: Sequence[InputError]) -> None:
+        """Raise for bad inputs, unless the user said to skip them."""
+        if problems and not self.skip_bad:
+            raise BadFilesError(problems)
+
+
+def problem_facts(problems: Sequence[InputError]) -> list[tuple[str, str, str]]:
+    """Bad inputs as a receipt's ``skipped``."""
+    return [(problem.place, problem.cause, problem.remedy) for problem in problems]

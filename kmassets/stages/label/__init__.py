@@ -1,0 +1,1 @@
+"""Label files from shards and a codebook."""

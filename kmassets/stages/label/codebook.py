@@ -1,0 +1,109 @@
+"""A codebook file, ready to label: the same for everyone, or each speaker's own."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from pathlib import Path
+
+import numpy as np
+
+from kmassets.core.arrays import Labels
+from kmassets.core.backend import Labeller
+from kmassets.core.errors import InputError
+from kmassets.core.model import Model, SpeakerModels
+from kmassets.stages.codebooks import load_codebook, require_match
+from kmassets.stages.job import Job
+from kmassets.stages.normalise import Normaliser
+from kmassets.stages.shards.audio import AudioShard
+from kmassets.stages.shards.base import Shard
+from kmassets.stages.shards.piece import Piece
+from kmassets.store.receipt import read_receipt
+from kmassets.store.stamps import digest_of
+
+
+@dataclass(frozen=True)
+class LabelCodebook:
+    """The file, and what it holds."""
+
+    path: Path
+    content: Model | SpeakerModels
+
+    @classmethod
+    def load(cls, path: Path) -> "LabelCodebook":
+        """From any codebook file."""
+        return cls(path, load_codebook(path))
+
+    @property
+    def per_speaker(self) -> bool:
+        """Whether each speaker has its own centroids."""
+        return not isinstance(self.content, Model)
+
+    @cached_property
+    def example(self) -> Model:
+        """A model that shows the front end, width and normalisation of all."""
+        return self.content if isinstance(self.content, Model) else next(iter(self.content.values()))
+
+    @cached_property
+    def _summary(self) -> dict[str | None, tuple[str, int]]:
+        """The id and k of each model. Our receipt has them, which spares reading thousands of speakers."""
+        if isinstance(self.content, Model):
+            return {None: (self.content.id, len(self.content.centroids))}
+        receipt = read_receipt(self.path.absolute().parent, self.path.name)
+        if receipt and "speakers" in receipt.facts and not receipt.damage():
+            return {name: (facts["codebook"], facts["k"]) for name, facts in receipt.facts["speakers"].items()}
+        return {name: (model.id, len(model.centroids)) for name, model in self.content.items()}
+
+    @cached_property
+    def id(self) -> str:
+        """Changes whenever a label could."""
+        return digest_of(self._summary)[:12] if self.per_speaker else self.example.id
+
+    @property
+    def k(self) -> int:
+        """The most clusters that any model has."""
+        return max(k for _, k in self._summary.values())
+
+    def id_for(self, speaker: str | None) -> str | None:
+        """The id of the model that labels this speaker, if there is one."""
+        found = self._summary.get(speaker if self.per_speaker else None)
+        return found and found[0]
+
+    def check(self, shards: Sequence[Shard], job: Job) -> None:
+        """Refuse frames that it does not fit, and a budget that it does not fit in."""
+        for shard in shards:
+            if self.per_speaker and shard.utterances is None:
+                raise InputError(
+                    shard.files[0], "names no speakers, and the codebooks are by speaker", "Give a manifest"
+                )
+            dim = job.front_end(shard.kind).dim if isinstance(shard, AudioShard) else None
+            require_match(self.example, self.path, [shard], dim)
+        if shards:
+            needed = self.prepared_bytes + job.compute.threads * (48 * 4 * self.k + 2**23) + 2**25
+            job.compute.require(needed, f"Labelling with {self.k:,} centroids")
+
+    @property
+    def prepared_bytes(self) -> int:
+        """The memory of one model that is ready to label."""
+        return 16 * self.k * (len(self.example.centroids[0]) + 16)
+
+
+class PieceLabeller:
+    """Labels rows of pieces, keeping as many speakers' centroids ready as the budget allows."""
+
+    def __init__(self, codebook: LabelCodebook, normaliser: Normaliser, job: Job) -> None:
+        self._content, self._normaliser, self._job = codebook.content, normaliser, job
+        self._labeller = lru_cache(max(1, job.compute.memory // 2 // codebook.prepared_bytes))(self._prepare)
+
+    def __call__(self, piece: Piece, rows: slice) -> Labels:
+        """Exact labels."""
+        labels = np.empty(rows.stop - rows.start, np.int32)
+        for speaker, run in [(None, rows)] if isinstance(self._content, Model) else piece.runs(rows):
+            if run.stop > run.start:
+                with piece.naming_bad_rows(run):
+                    found = self._labeller(speaker)(self._normaliser(piece, run))
+                labels[run.start - rows.start : run.stop - rows.start] = found
+        return labels
+
+    def _prepare(self, speaker: str | None) -> Labeller:
+        model = self._content if isinstance(self._content, Model) else self._content[speaker or ""]
+        return self._job.backend.labeller(model.centroids)

@@ -1,0 +1,92 @@
+"""Every codebook that a project has labelled with, and the files of the current one."""
+
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from kmassets.core.errors import InputError
+from kmassets.core.model import Model
+from kmassets.formats.codebooks import CODEBOOK_FORMATS
+from kmassets.stages.codebooks import load_model, model_facts
+from kmassets.stages.job import Job
+from kmassets.store.atomic import replacing
+from kmassets.store.receipt import Facts, Receipt
+from kmassets.store.task import Draft, Task
+
+_OWN_FILE = "codebook.npz"
+_EXPORTS = {"km.bin": "joblib", "centroids.npy": "npy"}
+
+
+@dataclass(frozen=True)
+class History:
+    """``out/models``. Files in its ``history`` folder are named by their codebook's id, and never change."""
+
+    folder: Path
+
+    def path(self, codebook_id: str) -> Path:
+        """Where a codebook is kept."""
+        return self.folder / "history" / f"{codebook_id}.npz"
+
+    def paths(self) -> list[Path]:
+        """All kept codebooks, oldest first."""
+        return sorted((self.folder / "history").glob("*.npz"), key=lambda path: path.stat().st_mtime_ns)
+
+    def locate(self, name: str, start: Path) -> Path:
+        """The file of an id, or else of a path from ``start``."""
+        path = start / Path(name).expanduser()
+        if re.fullmatch("[0-9a-f]{12}", name) and not path.exists():
+            if not self.path(name).exists():
+                raise InputError(self.folder, f"keeps no codebook {name}", "List them with `kmassets codebooks`")
+            return self.path(name)
+        return path
+
+    def find(self, codebook_id: str | None) -> Model | None:
+        """That codebook if an intact copy is left. With no id, the one that was last published."""
+        for path in ([self.path(codebook_id)] if codebook_id else []) + [self.folder / _OWN_FILE]:
+            with suppress(InputError):
+                model = load_model(path)
+                if codebook_id in {None, model.id}:
+                    return model
+        return None
+
+    def keep(self, model: Model) -> None:
+        """Add a codebook, or repair its copy."""
+        with suppress(InputError):
+            kept = load_model(self.path(model.id))
+            if (kept.id, kept.kind) == (model.id, model.kind) and (kept.fit == model.fit or not model.fit):
+                return
+        with replacing(self.path(model.id)) as temporary:
+            CODEBOOK_FORMATS["npz"].write(temporary, model)
+
+    def adopt(self, path: Path, job: Job) -> Receipt:
+        """Take a given codebook as the project's."""
+
+        def take(_draft: Draft) -> Facts:
+            model = load_model(path)
+            self.keep(model)
+            return model_facts(model) | {"decision": "given"}
+
+        task = Task(self.folder, "given", {}, [str(path)])
+        return job.ensure(task, take, force=self.loss(task))
+
+    def loss(self, choice: Task) -> str | None:
+        """A reason to choose again, if no copy of the chosen codebook is left."""
+        if choice.why_stale() is None and choice.last and self.find(choice.last.facts["codebook"]) is None:
+            return "its file was deleted or edited"
+        return None
+
+    def publish(self, codebook_id: str, job: Job) -> Receipt:
+        """Write the codebook for us and for others. Theirs would lose a normalisation, and are then left out."""
+
+        def write(draft: Draft) -> Facts:
+            model = self.find(codebook_id)
+            if model is None:
+                raise InputError(self.path(codebook_id), "was deleted or edited just now", "Run again")
+            self.keep(model)
+            for name, form in ({_OWN_FILE: "npz"} | (_EXPORTS if model.apply == "none" else {})).items():
+                CODEBOOK_FORMATS[form].write(draft.path(name), model)
+            return model_facts(model)
+
+        lost = None if self.path(codebook_id).exists() else "its copy in the history was deleted"
+        return job.ensure(Task(self.folder, _OWN_FILE, {"codebook": codebook_id}), write, force=lost)

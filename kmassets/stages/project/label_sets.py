@@ -1,0 +1,60 @@
+"""Finished sets of labels at paths that never change, for training runs that read them for days."""
+
+import shutil
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from kmassets.formats.labels.km import DICTIONARY_NAME
+from kmassets.stages.job import Job
+from kmassets.stages.label.codebook import LabelCodebook
+from kmassets.store.atomic import PRIVATE, locked, writing_in
+from kmassets.store.receipt import Facts, Receipt, read_receipt
+from kmassets.store.stamps import digest_of, hashed, look_at
+from kmassets.store.task import Draft, Task
+
+_RECEIPT = "set"
+_ORDER = "latest"
+
+
+def publish_labels(folder: Path, merged: Sequence[Receipt], codebook: LabelCodebook, job: Job) -> Receipt:
+    """Copy all splits' merged files to a folder named by their content. Links would share later edits."""
+    source = merged[0].folder
+    names = sorted({DICTIONARY_NAME, *(path.relative_to(source).as_posix() for r in merged for path in r.paths)})
+    content = {name: hashed(look_at(str(source / name))).digest for name in names}
+    settings = {"codebook": codebook.id, "files": content}
+    final = folder / f"{codebook.id}-{digest_of(content)[:8]}"
+
+    def copy(draft: Draft) -> Facts:
+        for name in names:
+            shutil.copyfile(source / name, draft.path(name))
+        return {"rate": merged[0].facts["rate"], "splits": [receipt.settings["split"] for receipt in merged]}
+
+    if job.only_check:
+        receipt = job.ensure(Task(final, _RECEIPT, settings), copy)
+    else:
+        with locked(folder, "sets"):
+            # A new set is made out of sight, so that its folder is whole from the moment it has its name.
+            place = final if final.exists() else folder / PRIVATE / "unfinished"
+            receipt = job.ensure(Task(place, _RECEIPT, settings), copy)
+            if place != final:
+                place.rename(final)
+                receipt = replace(read_receipt(final, _RECEIPT) or receipt, redone="it is new")
+    job.ensure(Task(folder, _ORDER, {"set": final.name}), lambda _draft: {})
+    return receipt
+
+
+def label_sets(folder: Path) -> list[Path]:
+    """The sets, oldest first. The one that ``out/labels`` last held counts as the newest."""
+    latest = read_receipt(folder, _ORDER)
+    made = {path.parents[1]: path.stat().st_mtime_ns for path in folder.glob(f"*/{PRIVATE}/{_RECEIPT}.json")}
+    return sorted(made, key=lambda path: (latest is not None and latest.settings["set"] == path.name, made[path]))
+
+
+def remove_label_set(path: Path) -> None:
+    """Its name goes first, so that half a set never looks like a whole one."""
+    with locked(path.parent, "sets"), writing_in(path.parent):
+        leaving = path.parent / PRIVATE / "leaving"
+        shutil.rmtree(leaving, ignore_errors=True)
+        path.rename(leaving)
+        shutil.rmtree(leaving)

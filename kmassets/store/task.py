@@ -1,0 +1,138 @@
+"""Work that is done only if its receipt says that it must be, and whose files appear together."""
+
+import json
+import os
+import shutil
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from kmassets.store.atomic import PRIVATE, flush, locked
+from kmassets.store.receipt import Facts, Receipt, read_receipt
+from kmassets.store.stamps import Stamp, hashed, look_at, remember, same_content
+
+
+class Draft:
+    """Where a task writes until it has succeeded."""
+
+    def __init__(self, scratch: Path) -> None:
+        self.scratch = scratch
+        """A folder on the outputs' disk, which is removed afterwards."""
+        self.files: dict[str, Path] = {}
+
+    def path(self, name: str) -> Path:
+        """The temporary path of the output of that name."""
+        return self.files.setdefault(name, self.scratch / f"{len(self.files)}.partial")
+
+
+class Task:
+    """Outputs in one folder that follow from some settings and input files.
+
+    :param hash_limit: larger inputs are not hashed, for work that does not read them whole. Touching one then counts
+        as changing it.
+    """
+
+    def __init__(
+        self, folder: Path, name: str, settings: Facts, inputs: Sequence[str] = (), *, hash_limit: int | None = None
+    ) -> None:
+        self.folder, self.name = Path(os.path.abspath(folder)), name  # noqa: PTH100  Links keep their names.
+        self.settings: Facts = json.loads(json.dumps(settings))
+        self.inputs, self._hash_limit = inputs, hash_limit
+        self.last: Receipt | None = None
+        """The receipt that the latest check found."""
+        self._current: Receipt | None = None
+
+    def why_stale(self) -> str | None:
+        """The reason to do the work, or None if it is done."""
+        self.last = last = read_receipt(self.folder, self.name)
+        if last is None:
+            return "it has not been made"
+        if changed := [
+            key for key in self.settings | last.settings if self.settings.get(key) != last.settings.get(key)
+        ]:
+            return _describe_change(changed[0], last.settings.get(changed[0]), self.settings.get(changed[0]))
+        if len(self.inputs) != len(last.inputs):
+            return f"it has {len(self.inputs):,} input files, not {len(last.inputs):,}"
+        inputs = [look_at(path) for path in self.inputs]
+        for before, now in zip(last.inputs, inputs, strict=True):
+            if not same_content(before, now):
+                return f"{now.path} changed"
+        if damage := last.damage():
+            return damage
+        outputs = [look_at(stamp.path) for stamp in last.outputs]
+        self._current = replace(last, inputs=_renewed(last.inputs, inputs), outputs=_renewed(last.outputs, outputs))
+        return None
+
+    def ensure(self, make: Callable[[Draft], Facts], *, force: str | None = None) -> Receipt:
+        """The receipt, after calling ``make`` if there is a reason to. A second process waits for the first."""
+        if not force and (self._current or not self.why_stale()) and self.last and self._current == self.last:
+            return self.last
+        with locked(self.folder, self.name):
+            reason = self.why_stale() or force
+            if not reason and self._current:
+                if self._current != self.last:
+                    self._current.write()  # Files were only touched or moved. This saves hashing them again.
+                return self._current
+            with self._drafting() as draft, self._hashing_inputs() as inputs:
+                facts = json.loads(json.dumps(make(draft)))
+                receipt = Receipt(self.folder, self.name, self.settings, inputs.result(), self._commit(draft), facts)
+            receipt.write()
+            self.last = self._current = receipt
+            return replace(receipt, redone=reason)
+
+    @contextmanager
+    def _drafting(self) -> Iterator[Draft]:
+        scratch = self.folder / PRIVATE / "drafts" / self.name
+        shutil.rmtree(scratch, ignore_errors=True)  # What a killed run left.
+        scratch.mkdir(parents=True, exist_ok=True)
+        try:
+            yield Draft(scratch)
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
+
+    @contextmanager
+    def _hashing_inputs(self) -> Iterator[Future[list[Stamp]]]:
+        """Stamp the inputs before the work and hash them beside it, which also reads them ahead of it."""
+        stamps, failed = [look_at(path) for path in self.inputs], threading.Event()
+        wanted = self._hash_limit is None or sum(stamp.size for stamp in stamps) <= self._hash_limit
+        with ThreadPoolExecutor(1) as pool:
+            try:
+                yield pool.submit(
+                    lambda: [hashed(s, failed.is_set) if wanted and not failed.is_set() else s for s in stamps]
+                )
+            finally:
+                failed.set()
+
+    def _commit(self, draft: Draft) -> list[Stamp]:
+        """Old outputs go before new ones come, so that a kill in between leaves a gap and never a mismatched pair."""
+        stamps = []
+        for name, temporary in draft.files.items():
+            flush(temporary)
+            stamps.append(hashed(look_at(str(temporary)))._replace(path=str(self.folder / name)))
+        made = {stamp.path for stamp in stamps}
+        for stamp in self.last.outputs if self.last else []:
+            if stamp.path not in made and same_content(stamp, look_at(stamp.path)):
+                Path(stamp.path).unlink()
+        for stamp in stamps[1:]:
+            Path(stamp.path).unlink(missing_ok=True)
+        for stamp, temporary in zip(stamps, draft.files.values(), strict=True):
+            Path(stamp.path).parent.mkdir(parents=True, exist_ok=True)
+            temporary.replace(stamp.path)
+        remember(stamps)
+        return stamps
+
+
+def _renewed(before: list[Stamp], now: list[Stamp]) -> list[Stamp]:
+    return [
+        old if old[:3] == new[:3] else new._replace(digest=old.digest) for old, new in zip(before, now, strict=True)
+    ]
+
+
+def _describe_change(key: str, before: object, now: object) -> str:
+    """Settings that are digests or tables are only named."""
+    if all(value is None or (not isinstance(value, dict | list) and len(str(value)) < 20) for value in (before, now)):
+        return f"{key} changed from {before} to {now}"
+    return f"{key} changed"
