@@ -2,7 +2,7 @@
 
 import click
 
-from kmassets.cli import project, steps
+from kmassets.cli import conversions, drop_ins, project, quality, steps
 from kmassets.core.errors import KmassetsError
 
 
@@ -25,5 +25,5 @@ def main() -> None:
     """Turn speech into discrete units: features, CMVN statistics, k-means codebooks and exact labels."""
 
 
-for _command in (*project.COMMANDS, *steps.COMMANDS):
+for _command in (*project.COMMANDS, *steps.COMMANDS, *quality.COMMANDS, *conversions.COMMANDS, *drop_ins.COMMANDS):
     main.add_command(_command)

@@ -91,8 +91,8 @@ def _accumulate(
 ) -> tuple[Moments | None, dict[str, Moments], int]:
     from kmassets.backends.cpu.moments import Accumulator
 
-    accumulators: dict[str | None, Accumulator] = defaultdict(lambda: Accumulator(dim))
     utterances = dim = 0
+    accumulators: dict[str | None, Accumulator] = defaultdict(lambda: Accumulator(dim))
     with job.reporter.progress("Statistics", sum(shard.shape[0] for shard in shards), "frames") as advance:
         for piece in (piece for shard in shards for piece in shard.pieces(job, scratch)):
             dim = piece.frames.shape[1]

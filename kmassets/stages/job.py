@@ -80,7 +80,7 @@ class Job(AbstractContextManager["Job"]):
     def devices(self) -> list[str]:
         """``["cpu"]``, or GPUs."""
         devices = self._held.enter_context(self.compute.devices(self.most_devices))
-        if self.compute.device != "cpu":
+        if devices != ["cpu"]:
             self.reporter.note(f"Computing on {', '.join(devices)}.")
         return devices
 
