@@ -33,7 +33,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     """K-means with exact labels. Dense input of any real type is read where it lies, memory-mapped or not.
 
     :param effort: how many steps to take, on batches of what size.
-    :param random_state: an integer gives the centroids of ``kmassets fit --seed``.
+    :param random_state: an integer is the seed; otherwise one is drawn.
     :param init: or centroids to improve, which keep their ids.
     :param n_init: fit this many times and keep the best.
     :param max_iter: take exactly this many plain Lloyd passes over all rows, instead of the effort's steps.

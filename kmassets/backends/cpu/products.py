@@ -38,7 +38,7 @@ ROW_SCALE, ROW_REACH, ROW_SQUARE = range(3)
 ROW_TERMS = 3
 
 
-def _accumulate(builder: Any, element: Any, total: Any, row: Any, centroids: Any) -> Any:
+def accumulate(builder: Any, element: Any, total: Any, row: Any, centroids: Any) -> Any:
     """Emit ``total`` plus, in each lane, the dot product of two words."""
     if element == FLOAT:
         return multiply_add(builder, builder.bitcast(row, FLOATS), builder.bitcast(centroids, FLOATS), total)
@@ -70,7 +70,7 @@ class _Tile:
             for row, sums in zip(rows, self.sums, strict=True):
                 word = repeat(builder, builder.load(builder.gep(row, [loop.index])))
                 for total, vector in zip(sums, centroids, strict=True):
-                    builder.store(_accumulate(builder, self.element, builder.load(total), word, vector), total)
+                    builder.store(accumulate(builder, self.element, builder.load(total), word, vector), total)
 
     def bounds(self, row: int, row_terms: Any, vector: int) -> tuple[Any, Any]:
         """The least and the greatest that the true scores can be."""
