@@ -1,0 +1,95 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from kmassets.backends.cpu.moments import Accumulator
+from tests.corpora import read_shards, utterances, visible_files, write_per_file, write_shards, write_voices
+
+
+def exact(frames):
+    frames = np.asarray(frames, np.longdouble)
+    return frames.mean(axis=0).astype(float), frames.var(axis=0).astype(float)
+
+
+def test_the_files_hold_what_funasr_reads_from_them(kmassets):
+    write_voices("audio")
+    options = "--front-end", "funasr", "--option", "lfr_m=7", "--option", "lfr_n=6"
+    kmassets("features", "audio", "-o", "f", *options)
+    kmassets("cmvn", "audio", "-o", "c", *options)
+    frames = np.concatenate(read_shards("f")).astype(float)
+    sums = json.loads(Path("c/cmvn.json").read_text())
+    assert (sums["total_frames"], len(sums["mean_stats"])) == (len(frames), 560)
+    np.testing.assert_allclose([sums["mean_stats"], sums["var_stats"]], [frames.sum(0), (frames**2).sum(0)], 1e-12)
+    lines = Path("c/am.mvn").read_text().splitlines()
+    shift, scale = (np.array(lines[number].split()[3:-1], float) for number in (4, 6))
+    normalised = (frames + shift) * scale
+    np.testing.assert_allclose([normalised.mean(0), normalised.std(0) - 1], 0, atol=1e-4)  # The text is float32.
+
+
+def test_bytes_do_not_depend_on_sharding_or_storage(kmassets):
+    matrices = utterances(700)
+    kmassets("cmvn", write_shards("one", matrices), "-o", "a")
+    kmassets("cmvn", write_shards("many", matrices, 13), "-o", "b")
+    kmassets("cmvn", write_per_file("files", {"x": matrices}), "-o", "c", "--shards", 5)
+    assert visible_files("a") == visible_files("b") == visible_files("c")
+
+
+def test_each_speaker_keeps_its_name_and_its_own_statistics(kmassets):
+    speakers = {name: utterances(3, seed=seed) for seed, name in enumerate(["派蒙", "a b, [c].d", "Ann", "ann"])}
+    kmassets("cmvn", write_per_file("files", speakers), "-o", "c", "--per-speaker", "--shards", 3)
+    with np.load("c/train.speakers.npz") as table:
+        assert sorted(table["speakers"]) == sorted(speakers)
+        for name, mean, variance in zip(table["speakers"], table["mean"], table["variance"], strict=True):
+            np.testing.assert_allclose([mean, variance], exact(np.concatenate(speakers[name])), 1e-12)
+
+
+def test_a_constant_column_is_reported_and_exports_stay_finite(kmassets):
+    matrices = [np.c_[matrix, np.full(len(matrix), 3, np.float32)] for matrix in utterances()]
+    assert "floored: 6" in kmassets("cmvn", write_shards("f", matrices), "-o", "c", "--to", "fairseq", "--to", "wenet")
+    assert not any(word in Path("c/am.mvn").read_text().lower() for word in ("nan", "inf"))
+    assert np.load("c/gcmvn.npz")["std"].min() > 0
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_a_value_that_is_not_finite_is_named_and_earlier_files_stay(kmassets, value):
+    matrices = utterances()
+    kmassets("cmvn", write_shards("f", matrices, 2), "-o", "c")
+    before = visible_files("c")
+    matrices[8][3, 1] = value
+    error = kmassets("cmvn", write_shards("f", matrices, 2), "-o", "c", fails=True)
+    assert "train_1_2.npy: frame 3 of utterance 2" in error
+    assert visible_files("c") == before
+
+
+@given(
+    seed=st.integers(0, 99),
+    offset=st.sampled_from([0, 1e4, 1e9]),
+    outlier=st.sampled_from([0, 1e7]),
+    cuts=st.lists(st.integers(0, 30_000), max_size=6),
+)
+def test_moments_are_precise_and_ignore_how_the_rows_are_cut(seed, offset, outlier, cuts):
+    frames = np.random.default_rng(seed).normal(offset + 5, 1e-3, (30_000, 3))
+    frames[0] += outlier
+    results = []
+    for parts in (np.split(frames, sorted(cuts)), [frames]):
+        accumulator = Accumulator(3)
+        for part in parts:
+            accumulator.add(part)
+        results.append(np.array([(moments := accumulator.result()).mean, moments.variance]))
+        assert moments.count == len(frames)
+    assert results[0].tobytes() == results[1].tobytes()
+    mean, variance = exact(frames - offset)
+    np.testing.assert_allclose(results[0], [mean + offset, variance], 1e-9)
+
+
+def test_a_hundred_million_frames_lose_no_precision():
+    block = np.random.default_rng(0).normal(1e4, 1e-2, (10**6, 1)).astype(np.float32)
+    accumulator = Accumulator(1)
+    for _ in range(100):
+        accumulator.add(block)
+    moments = accumulator.result()
+    np.testing.assert_allclose([moments.mean, moments.variance], exact(block), 1e-9)
