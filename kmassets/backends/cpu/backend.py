@@ -112,8 +112,7 @@ class CpuDataset:
         """Add a batch to the tally chunk by chunk, yielding each chunk's gaps."""
         centroids = np.ascontiguousarray(centroids, self._rows.dtype)
         screen = self._backend.screen(centroids, self._origin, self._sample, exact=exact)
-        if exact:
-            screen.drop_repeats()
+        screen.drop_repeats()
         for positions in batch.chunks(max(_CHUNK_VALUES // max(self.dim, 32), 1024 * self._workers.threads)):
             copy = None if self._in_place else self._rows.take(positions)
             if copy is None:

@@ -20,6 +20,12 @@ def _aligned_errors(rng, frames, centroids):
     return frames, np.concatenate([centroids, -centroids])
 
 
+def _sphere(rng, frames, centroids):
+    """Rows at the very centre of the centroids, all of which are equally far but for rounding."""
+    centroids = centroids / np.linalg.norm(centroids, axis=1, keepdims=True)
+    return frames * 10 ** rng.uniform(-9, -6), np.concatenate([centroids, -centroids])
+
+
 def _scaled(rng, array, axis, most):
     shape = [1, 1]
     shape[axis] = array.shape[axis]
@@ -41,6 +47,7 @@ SHAPES = {
     "near ties": _near_ties,
     "aligned errors": _aligned_errors,
     "outlier columns": _outlier_columns,
+    "sphere": _sphere,
     "far groups": _far_groups,
     "lattice": lambda _rng, x, c: (x.round(), c.round()),
     "outlier rows": lambda rng, x, c: (x * _scaled(rng, x, 0, 30), c),
