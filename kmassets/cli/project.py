@@ -48,17 +48,20 @@ def init(given: Input, folder: Path, k: int, valid: Path | None, speaker_k: int 
 @click.option(
     "--rank", type=click.IntRange(0), metavar="R", help="Only this rank's features, or labels, with no server."
 )
-def run(place: Path | None, rank: int | None = None, *, dry_run: bool = False, fresh: bool = False) -> None:
+@click.option("--fit-only", is_flag=True, help="Stop after the codebooks, and leave the labels to ranks.")
+def run(
+    place: Path | None, rank: int | None = None, *, dry_run: bool = False, fresh: bool = False, fit_only: bool = False
+) -> None:
     """Make whatever is out of date, recorded in the project's Dagster instance."""
     from kmassets.cli.terminal import reporter, say
     from kmassets.stages.project.project import Project
     from kmassets.stages.project.rank import run_rank
-    from kmassets.stages.project.status import describe_project, pending_work
+    from kmassets.stages.project.status import describe_choice, describe_project, pending_work
 
     project = Project(place)
     if rank is not None:
-        if dry_run or fresh:
-            raise click.UsageError("--dry-run and --fresh go with the whole project, not with --rank.")
+        if dry_run or fresh or fit_only:
+            raise click.UsageError("--dry-run, --fresh and --fit-only go with the whole project, not with --rank.")
         with project.job(reporter(), ranks=True) as job:
             say(run_rank(project, rank, job))
         return
@@ -69,9 +72,9 @@ def run(place: Path | None, rank: int | None = None, *, dry_run: bool = False, f
         return
     from kmassets.orchestration.launch import materialize
 
-    checks = materialize(project, job.reporter, fresh=fresh)
+    checks = materialize(project, job.reporter, fresh=fresh, fit_only=fit_only)
+    say(describe_choice(project.choose_codebook(job.checking()).facts) if fit_only else describe_project(project, job))
     say(f"Check {check.check_name} failed: {check.description}" for check in checks if not check.passed)
-    say(describe_project(project, job))
 
 
 @click.command()

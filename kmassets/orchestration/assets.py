@@ -4,28 +4,29 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 import dagster as dg
+from pydantic import Field
 
 from kmassets.core.corpus import shard_name
-from kmassets.core.errors import KmassetsError, SeveralErrors
+from kmassets.core.errors import InputError, KmassetsError, SeveralErrors
+from kmassets.orchestration import plots
 from kmassets.orchestration.io_managers import CodebookHandle, ShardHandle
-from kmassets.orchestration.metadata import Metadata, of_receipt
+from kmassets.orchestration.metadata import Metadata, of_codebook, of_receipt
 from kmassets.orchestration.wiring import Wiring
 from kmassets.stages.job import OutOfDateError
+from kmassets.stages.project.label_scan import scan_labels
 from kmassets.stages.project.status import describe_choice
 from kmassets.store.receipt import Receipt
 
-_CODEBOOK_FACTS = "codebook", "k", "decision", "inertia", "improvement", "drift", "changed_share"
 _LABEL_FACTS = "lines", "frames", "reused_frames", "blank_lines", "rate"
 
 
 class CodebookConfig(dg.Config):
     """Setting k, effort or seed writes a candidate beside the project's codebook, and replaces nothing."""
 
-    k: int | None = None
-    effort: str | None = None
-    seed: int | None = None
-    fresh: bool = False
-    """Replace the project's codebook by a fit from scratch, in which unit ids mean something new."""
+    k: int | None = Field(None, description="The candidate's number of clusters.")
+    effort: str | None = Field(None, description="The candidate's effort: quick, standard or thorough.")
+    seed: int | None = Field(None, description="The candidate's seed.")
+    fresh: bool = Field(default=False, description="Replace the project's codebook by a fit from scratch.")
 
 
 def _each_split(
@@ -85,7 +86,8 @@ def feature_assets(wiring: Wiring) -> list[dg.AssetsDefinition]:
                     project.speaker_statistics(job, split)
                 except OutOfDateError as error:
                     context.log.warning("Left out %s: %s", split, error)
-        return dg.MaterializeResult(metadata=of_receipt(train, "frames", "utterances", "speakers", "sampled"))
+        shown = of_receipt(train, "frames", "utterances", "speakers", "sampled")
+        return dg.MaterializeResult(metadata=shown | {"columns": plots.columns(train.facts)})
 
     return [utterances, feature_shards, cmvn_stats]
 
@@ -100,12 +102,14 @@ def global_assets(wiring: Wiring) -> list[dg.AssetsDefinition]:
         """The k centroids that label every split. New train data replaces them only if that is clearly better."""
         changes = config.model_dump(exclude={"fresh"}, exclude_none=True)
         with wiring.step(context) as (project, job):
+            if changes and config.fresh:
+                raise InputError("fresh", "it replaces the codebook, and a candidate does not", "Ask for one of them")
             if changes:
                 receipt = project.reclustering(job).candidate(project.request(**changes))
             else:
                 receipt = project.choose_codebook(job, fresh=config.fresh)
         context.log.info(" ".join(describe_choice(receipt.facts)))
-        shown = of_receipt(receipt, *_CODEBOOK_FACTS)
+        shown = of_codebook(receipt)
         if changes:
             yield dg.AssetObservation(context.asset_key, metadata={f"candidate/{k}": v for k, v in shown.items()})
         else:
@@ -127,8 +131,10 @@ def global_assets(wiring: Wiring) -> list[dg.AssetsDefinition]:
             codebook = global_codebook.open()
             merged = project.merge(job, codebook)
             label_set = project.publish_labels(job, codebook, merged)
+            sizes = scan_labels(project, job, "train")["sizes"]
         context.log.info("Train on this copy of the labels, which will never change: %s", label_set.folder)
         shown: Metadata = {"label_set": dg.MetadataValue.path(label_set.folder), "codebook": codebook.id}
+        shown["cluster_sizes"] = plots.cluster_sizes(sizes, codebook.k)
         for split, receipt in merged.items():
             shown |= {f"{split}/{name}": value for name, value in of_receipt(receipt, *_LABEL_FACTS).items()}
         return dg.MaterializeResult(metadata=shown)

@@ -9,6 +9,7 @@ import dagster as dg
 
 from kmassets.core.errors import InputError
 from kmassets.orchestration.assets import feature_assets, global_assets, speaker_assets
+from kmassets.orchestration.checks import asset_checks
 from kmassets.orchestration.io_managers import JoblibIOManager, NpyIOManager, PtIOManager
 from kmassets.orchestration.resources import ComputeResource
 from kmassets.orchestration.schedules import reclustering_schedule
@@ -19,21 +20,26 @@ JOB = "pipeline"
 
 
 def build_definitions(
-    config: str | PathLike[str] | None = None, *, key_prefix: str | Sequence[str] = (), run_per_rank: bool = True
+    config: str | PathLike[str] | None = None,
+    *,
+    key_prefix: str | Sequence[str] = (),
+    run_per_rank: bool = True,
+    compute: ComputeResource | None = None,
 ) -> dg.Definitions:
     """The assets, checks, job, schedule and resources of a project, to merge into a code location. No data is read.
 
     :param config: a ``kmassets.toml`` or its folder; by default ``$KMASSETS_CONFIG``, else the current folder's.
     :param key_prefix: goes before every asset key and every name, so that several projects can be merged.
     :param run_per_rank: whether a backfill makes a run for each rank, or one for all.
+    :param compute: takes the place of the file's ``[compute]``.
     """
-    prefix = (key_prefix,) if isinstance(key_prefix, str) else tuple(key_prefix)
+    prefix = (key_prefix,) if key_prefix and isinstance(key_prefix, str) else tuple(key_prefix)
     if not all(re.fullmatch(r"[A-Za-z0-9_]+", part) for part in prefix):
         raise InputError("key_prefix", f"{key_prefix!r} cannot be part of a Dagster name", "Use letters, digits and _")
-    return wire(Wiring(Project(fspath(config) if config else None), prefix, run_per_rank))
+    return wire(Wiring(Project(fspath(config) if config else None), prefix, run_per_rank), compute)
 
 
-def wire(wiring: Wiring) -> dg.Definitions:
+def wire(wiring: Wiring, compute: ComputeResource | None = None) -> dg.Definitions:
     """It sets no executor for the code location, which may be someone else's."""
     settings, config = wiring.project.settings, str(wiring.project.file)
     with warnings.catch_warnings():
@@ -55,13 +61,13 @@ def wire(wiring: Wiring) -> dg.Definitions:
         cause = f"schedule.cron is {settings.schedule.cron!r}"
         raise InputError(config, cause, 'Give five cron fields, such as "0 3 * * 0"') from None
     resources = {
-        "compute": ComputeResource.of(settings.compute),
+        "compute": compute or ComputeResource.of(settings.compute),
         "npy_io": NpyIOManager(config=config),
         "joblib_io": JoblibIOManager(config=config),
         "pt_io": PtIOManager(config=config),
     }
     named = {wiring.name(name): resource for name, resource in resources.items()}
-    return dg.Definitions(assets=assets, jobs=[job], schedules=[schedule], resources=named)
+    return dg.Definitions(assets, asset_checks=asset_checks(wiring), jobs=[job], schedules=[schedule], resources=named)
 
 
 def own_location(*, run_per_rank: bool) -> dg.Definitions:

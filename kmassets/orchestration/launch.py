@@ -1,52 +1,59 @@
-"""Runs a project under its own Dagster instance."""
+"""Runs a project, or its UI, under its own Dagster instance."""
 
 import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import dagster as dg
 
-from kmassets.core.errors import KmassetsError
+from kmassets.core.errors import KmassetsError, SeveralErrors
 from kmassets.orchestration.build import JOB, wire
+from kmassets.orchestration.instance import COMMAND_TAG, dagster_home, living_run, open_instance
+from kmassets.orchestration.resources import project_of_run
 from kmassets.orchestration.wiring import Wiring
 from kmassets.stages.job import Reporter
 from kmassets.stages.project.project import Project
-from kmassets.stages.project.scaffold import write_dagster_files
-from kmassets.store.atomic import locked, replacing
 
 
-def dagster_home(project: Project) -> Path:
-    """The folder of the project's history. Dagster reads only the dagster.yaml in there."""
-    folder = project.file.parent
-    write_dagster_files(folder)
-    with replacing(folder / ".dagster" / "dagster.yaml", durable=False) as temporary:
-        shutil.copyfile(folder / "dagster.yaml", temporary)
-    return folder / ".dagster"
-
-
-def materialize(project: Project, reporter: Reporter, *, fresh: bool = False) -> list[dg.AssetCheckEvaluation]:
-    """One run of every asset and rank. Return its checks, or raise the error of the first step that failed."""
+def materialize(
+    project: Project, reporter: Reporter, *, fresh: bool = False, fit_only: bool = False
+) -> list[dg.AssetCheckEvaluation]:
+    """One run of every asset and rank. Return its checks, or raise its errors when all else has been made."""
     wiring = Wiring(project, (), run_per_rank=False, reporter=reporter)
     config = {
         "ops": {"global_codebook": {"config": {"fresh": fresh}}},
         "loggers": {"console": {"config": {"log_level": "CRITICAL"}}},
     }
-    job, home = wire(wiring).resolve_job_def(JOB), dagster_home(project)
-    with locked(home, "instance"):  # Two runs that both create its databases would collide.
-        instance = dg.DagsterInstance.from_config(str(home))
-    with instance:
-        try:
-            return list(job.execute_in_process(config, instance, tags=wiring.all_ranks).get_asset_check_evaluations())
-        except dg.Failure as failure:
-            if isinstance(failure.__cause__, KmassetsError):
-                raise failure.__cause__ from None
-            raise KmassetsError(failure.description) from None
+    job = wire(wiring).resolve_job_def(JOB)
+    fits = dg.AssetSelection.groups("codebooks").upstream().resolve(job.asset_layer.asset_graph) if fit_only else None
+    with open_instance(project) as instance, living_run(project) as run_id:
+        project_of_run(str(project.file), run_id, project)
+        result = job.execute_in_process(
+            config,
+            instance,
+            raise_on_error=False,
+            asset_selection=list(fits) if fits else None,
+            run_id=run_id,
+            tags=wiring.all_ranks | COMMAND_TAG,
+        )
+    SeveralErrors.raise_any([KmassetsError(_message(event)) for event in result.get_step_failure_events()])
+    if not result.success:
+        raise KmassetsError("The run was interrupted. Finished work is kept.")
+    return list(result.get_asset_check_evaluations())
+
+
+def _message(failure: dg.DagsterEvent) -> str | None:
+    """Ours is a sentence. Any other error comes with its traceback."""
+    data = failure.step_failure_data
+    return data.user_failure_data.description if data.user_failure_data else f"{failure.message}\n{data.error}"
 
 
 def serve(project: Project, port: int) -> int:
     """Run the UI and the daemon on loopback until they are stopped; return their exit status."""
+    wire(Wiring(project, (), run_per_rank=True))  # A fault in the settings is better told here than in the browser.
+    with open_instance(project):
+        pass
     environment = os.environ | {
         "DAGSTER_HOME": str(dagster_home(project)),
         "KMASSETS_CONFIG": str(project.file),

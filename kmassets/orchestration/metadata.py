@@ -4,6 +4,7 @@ from typing import Any
 
 import dagster as dg
 
+from kmassets.orchestration import plots
 from kmassets.store.receipt import Receipt
 
 Metadata = dict[str, Any]
@@ -20,3 +21,12 @@ def of_receipt(receipt: Receipt, *facts: str) -> Metadata:
     if skipped := receipt.facts.get("skipped"):
         shown["skipped_inputs"] = len(skipped)
     return shown | ({"path": dg.MetadataValue.path(receipt.paths[0])} if receipt.outputs else {})
+
+
+def of_codebook(receipt: Receipt) -> Metadata:
+    """Its numbers plot over time, so a run that changed nothing does not repeat the last change."""
+    shown = of_receipt(receipt, "codebook", "k", "decision", "inertia", "improvement", "drift", "changed_share")
+    if not receipt.redone:
+        shown |= {"drift": 0.0, "changed_share": 0.0}
+    steps = receipt.facts["fit"].get("steps")
+    return shown | ({"convergence": plots.convergence(steps)} if steps else {})

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import lru_cache
 
 import dagster as dg
 
@@ -31,10 +30,15 @@ class ComputeResource(dg.ConfigurableResource["ComputeResource"]):
         return Compute.choose(**{name: getattr(self, name) for name in ComputeSettings.model_fields})
 
 
-@lru_cache(2)
-def project_of_run(config: str, run_id: str) -> Project:  # noqa: ARG001
+_latest: dict[str, tuple[str, Project]] = {}
+
+
+def project_of_run(config: str, run_id: str, opened: Project | None = None) -> Project:
     """Opened once for each run, so that its steps list the corpus once and agree on it."""
-    return Project(config)
+    known = _latest.get(config)
+    if known is None or known[0] != run_id:
+        known = _latest[config] = run_id, opened or Project(config)
+    return known[1]
 
 
 @contextmanager

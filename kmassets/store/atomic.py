@@ -49,9 +49,9 @@ def replacing(path: Path, *, durable: bool = True) -> Iterator[Path]:
 
 
 @contextmanager
-def locked(folder: Path, name: str) -> Iterator[None]:
-    """Wait for, and hold, the named lock of an output folder."""
+def locked(folder: Path, name: str, *, wait: bool = True) -> Iterator[None]:
+    """Hold the named lock of an output folder. Without ``wait``, a taken one raises ``InputError``."""
     from filelock import FileLock
 
-    with writing_in(folder / PRIVATE / "locks"), FileLock(folder / PRIVATE / "locks" / name):
+    with writing_in(folder / PRIVATE / "locks"), FileLock(folder / PRIVATE / "locks" / name, blocking=wait):
         yield

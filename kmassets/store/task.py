@@ -6,10 +6,11 @@ import shutil
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
+from kmassets.core.errors import InputError
 from kmassets.store.atomic import PRIVATE, flush, locked
 from kmassets.store.receipt import Facts, Receipt, read_receipt
 from kmassets.store.stamps import Stamp, hashed, look_at, remember, same_content
@@ -43,10 +44,11 @@ class Task:
         self.inputs, self._hash_limit = inputs, hash_limit
         self.last: Receipt | None = None
         """The receipt that the latest check found."""
-        self._current: Receipt | None = None
+        self._finished = False
 
     def why_stale(self) -> str | None:
         """The reason to do the work, or None if it is done."""
+        self._finished = False
         self.last = last = read_receipt(self.folder, self.name)
         if last is None:
             return "it has not been made"
@@ -63,24 +65,27 @@ class Task:
         if damage := last.damage():
             return damage
         outputs = [look_at(stamp.path) for stamp in last.outputs]
-        self._current = replace(last, inputs=_renewed(last.inputs, inputs), outputs=_renewed(last.outputs, outputs))
+        self.last = replace(last, inputs=_renewed(last.inputs, inputs), outputs=_renewed(last.outputs, outputs))
+        if self.last != last:  # Files were only touched or moved. Noting that saves hashing them at every check.
+            with suppress(InputError), locked(self.folder, self.name, wait=False):
+                if read_receipt(self.folder, self.name) == last:
+                    self.last.write()
+        self._finished = True
         return None
 
     def ensure(self, make: Callable[[Draft], Facts], *, force: str | None = None) -> Receipt:
         """The receipt, after calling ``make`` if there is a reason to. A second process waits for the first."""
-        if not force and (self._current or not self.why_stale()) and self.last and self._current == self.last:
+        if not force and (self._finished or not self.why_stale()) and self.last:
             return self.last
         with locked(self.folder, self.name):
             reason = self.why_stale() or force
-            if not reason and self._current:
-                if self._current != self.last:
-                    self._current.write()  # Files were only touched or moved. This saves hashing them again.
-                return self._current
+            if not reason and self.last:
+                return self.last
             with self._drafting() as draft, self._hashing_inputs() as inputs:
                 facts = json.loads(json.dumps(make(draft)))
                 receipt = Receipt(self.folder, self.name, self.settings, inputs.result(), self._commit(draft), facts)
             receipt.write()
-            self.last = self._current = receipt
+            self.last, self._finished = receipt, True
             return replace(receipt, redone=reason)
 
     @contextmanager

@@ -1,5 +1,6 @@
 """Every codebook that a project has labelled with, and the files of the current one."""
 
+import os
 import re
 from contextlib import suppress
 from dataclasses import dataclass
@@ -24,6 +25,11 @@ class History:
 
     folder: Path
 
+    @property
+    def published(self) -> Path:
+        """The current codebook's own file."""
+        return self.folder / _OWN_FILE
+
     def path(self, codebook_id: str) -> Path:
         """Where a codebook is kept."""
         return self.folder / "history" / f"{codebook_id}.npz"
@@ -34,7 +40,8 @@ class History:
 
     def locate(self, name: str, start: Path) -> Path:
         """The file of an id, or else of a path from ``start``."""
-        path = start / Path(name).expanduser()
+        path = start / os.path.expanduser(name)  # noqa: PTH111  pathlib's raises for an unknown user.
+        name = name.strip().lower()
         if re.fullmatch("[0-9a-f]{12}", name) and not path.exists():
             if not self.path(name).exists():
                 raise InputError(self.folder, f"keeps no codebook {name}", "List them with `kmassets codebooks`")
@@ -43,7 +50,7 @@ class History:
 
     def find(self, codebook_id: str | None) -> Model | None:
         """That codebook if an intact copy is left. With no id, the one that was last published."""
-        for path in ([self.path(codebook_id)] if codebook_id else []) + [self.folder / _OWN_FILE]:
+        for path in ([self.path(codebook_id)] if codebook_id else []) + [self.published]:
             with suppress(InputError):
                 model = load_model(path)
                 if codebook_id in {None, model.id}:

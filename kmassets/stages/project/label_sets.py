@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from kmassets.core.errors import InputError
 from kmassets.formats.labels.km import DICTIONARY_NAME
 from kmassets.stages.job import Job
 from kmassets.stages.label.codebook import LabelCodebook
@@ -20,14 +21,16 @@ _ORDER = "latest"
 def publish_labels(folder: Path, merged: Sequence[Receipt], codebook: LabelCodebook, job: Job) -> Receipt:
     """Copy all splits' merged files to a folder named by their content. Links would share later edits."""
     source = merged[0].folder
-    names = sorted({DICTIONARY_NAME, *(path.relative_to(source).as_posix() for r in merged for path in r.paths)})
-    content = {name: hashed(look_at(str(source / name))).digest for name in names}
+    stamps = [hashed(look_at(str(source / DICTIONARY_NAME))), *(stamp for r in merged for stamp in r.outputs)]
+    content = {Path(stamp.path).relative_to(source).as_posix(): stamp.digest for stamp in stamps}
     settings = {"codebook": codebook.id, "files": content}
     final = folder / f"{codebook.id}-{digest_of(content)[:8]}"
 
     def copy(draft: Draft) -> Facts:
-        for name in names:
+        for name, digest in content.items():
             shutil.copyfile(source / name, draft.path(name))
+            if hashed(look_at(str(draft.path(name)))).digest != digest:
+                raise InputError(source / name, "changed while it was being copied", "Run again")
         return {"rate": merged[0].facts["rate"], "splits": [receipt.settings["split"] for receipt in merged]}
 
     if job.only_check:
@@ -35,7 +38,9 @@ def publish_labels(folder: Path, merged: Sequence[Receipt], codebook: LabelCodeb
     else:
         with locked(folder, "sets"):
             # A new set is made out of sight, so that its folder is whole from the moment it has its name.
-            place = final if final.exists() else folder / PRIVATE / "unfinished"
+            unfinished = folder / PRIVATE / "unfinished"
+            shutil.rmtree(unfinished, ignore_errors=True)
+            place = final if final.exists() else unfinished
             receipt = job.ensure(Task(place, _RECEIPT, settings), copy)
             if place != final:
                 place.rename(final)

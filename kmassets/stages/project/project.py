@@ -1,5 +1,6 @@
 """A project's stages. Each does what is out of date, or with a checking job says what that is."""
 
+import os
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from pathlib import Path
@@ -11,10 +12,11 @@ from kmassets.core.errors import InputError, KmassetsError, SeveralErrors
 from kmassets.core.kmeans.plan import FitSettings
 from kmassets.core.model import FrameKind, Model
 from kmassets.formats.inputs import count_stored_shards
+from kmassets.formats.inputs.fairseq_shards import open_stack
 from kmassets.frontends import describe, is_encoder
 from kmassets.stages.cmvn import compute_cmvn, statistics_files
 from kmassets.stages.codebooks import export_codebook
-from kmassets.stages.features import check_inputs, extract_features, finish_features, stored_split
+from kmassets.stages.features import check_inputs, extract_features, finish_features
 from kmassets.stages.fit.overall import training_shards
 from kmassets.stages.fit.request import FitRequest
 from kmassets.stages.fit.speakers import fit_speaker_codebooks
@@ -27,13 +29,16 @@ from kmassets.stages.project.history import History
 from kmassets.stages.project.label_sets import publish_labels
 from kmassets.stages.project.recluster import Reclustering
 from kmassets.stages.project.settings import find_settings, read_settings
-from kmassets.stages.splits import Source, Split, check_split_name, open_split
+from kmassets.stages.project.verified import VerifiedRanks
+from kmassets.stages.reuse import remove
+from kmassets.stages.shards.base import Shard
+from kmassets.stages.splits import Source, Split, check_split_name, open_split, shard_of_receipt
 from kmassets.store.atomic import PRIVATE
-from kmassets.store.receipt import Receipt
+from kmassets.store.receipt import Receipt, read_receipt
 
 
 class Project:
-    """Making one reads only its settings. Each input is listed once, so a run sees one state of the corpus."""
+    """Making one reads only its settings. Inputs are listed and checked once, so it sees one state of the corpus."""
 
     def __init__(self, place: str | Path | None = None) -> None:
         self.file = find_settings(place)
@@ -43,6 +48,7 @@ class Project:
         self._sample_folder = self.out / "features" / PRIVATE / "sample"
         self._inputs: dict[str, Split] = {}
         self._frames: dict[str, Split] = {}
+        self._features, self._labels = VerifiedRanks(), VerifiedRanks()
 
     @cached_property
     def nshards(self) -> dict[str, int]:
@@ -66,8 +72,8 @@ class Project:
     def request(self, **changes: Any) -> FitRequest:  # noqa: ANN401
         """The global fit's settings, with some of the loop's changed."""
         codebook = self.settings.codebook
-        loop = codebook.model_dump(include={"k", "effort", "seed", "restarts", "passes", "spherical"})
-        return FitRequest(FitSettings(**loop | changes), codebook.engine, percent=codebook.percent)
+        loop = codebook.changed(changes).model_dump(include={"k", "effort", "seed", "restarts", "passes", "spherical"})
+        return FitRequest(FitSettings(**loop), codebook.engine, percent=codebook.percent)
 
     def input(self, split: str) -> Split:
         """The split as the user gave it."""
@@ -94,14 +100,24 @@ class Project:
         """The split as later stages read it."""
         if not self.extracts(split):
             return self.input(split)
-        if split not in self._frames:
-            self._frames[split] = stored_split(self.input(split), self.out / "features", job)
-        return self._frames[split]
+
+        def open_rank(rank: int) -> Shard:
+            (receipt,) = self.features(job.checking(), split, [rank])
+            return shard_of_receipt(receipt, open_stack(*receipt.paths))
+
+        return self._frames.setdefault(split, Split(split, self.input(split).source, self.nshards[split], open_rank))
 
     def features(self, job: Job, split: str, ranks: Sequence[int] | None = None) -> list[Receipt]:
         """Extract ranks of audio. Those that are stored already, or never to be, are only checked."""
         stage = extract_features if self.extracts(split) else check_inputs
-        return stage(self.input(split), self.out / "features", job, ranks)
+
+        def ensure(unknown: list[int]) -> list[Receipt]:
+            if unknown and not job.only_check:  # What was read from these ranks may be about to change.
+                self._frames.pop(split, None)
+                self._labels = VerifiedRanks()
+            return stage(self.input(split), self.out / "features", job, unknown)
+
+        return self._features.get(split, self._ranks(split, ranks), ensure)
 
     def finish_features(self, job: Job, split: str) -> list[Receipt]:
         """The manifest of a split whose ranks are all extracted."""
@@ -156,7 +172,11 @@ class Project:
         """Write so-vits-svc's file, which cannot hold normalised codebooks."""
         fitted = self.speaker_codebooks(job.checking())
         output = fitted.folder / f"kmeans_{fitted.settings['k']}.pt"
-        return export_codebook(fitted.paths[0], output, job) if self.settings.cmvn.apply == "none" else None
+        if self.settings.cmvn.apply == "none":
+            return export_codebook(fitted.paths[0], output, job)
+        if not job.only_check and (outdated := read_receipt(output.parent, output.name)):
+            remove(outdated)
+        return None
 
     def label_codebook(self, job: Job, *, per_speaker: bool = False) -> LabelCodebook:
         """The current codebook. Raises ``OutOfDateError`` if a run would change it."""
@@ -167,18 +187,24 @@ class Project:
         self, job: Job, codebook: LabelCodebook, split: str, ranks: Sequence[int] | None = None
     ) -> list[Receipt]:
         """Label ranks. Labels of an earlier codebook leave the folder, since their set is kept elsewhere."""
-        frames, folder = self.frames(split, job), self.out / ("speaker_labels" if codebook.per_speaker else "labels")
-        own = (
-            self.speaker_statistics(job, split)
-            if codebook.example.apply == self.settings.cmvn.apply == "speaker"
-            else None
+        frames, folder = self.frames(split, job), self.label_folder(codebook)
+        normaliser = self.label_normaliser(job, codebook, split)
+        return self._labels.get(
+            (split, codebook.id),
+            self._ranks(split, ranks),
+            lambda unknown: label_ranks(frames, codebook, normaliser, folder, job, ranks=unknown, replace=True),
         )
-        normaliser = (
-            Normaliser.from_receipt("speaker", own)
-            if own
-            else Normaliser.of_model(codebook.example, frames, folder, job)
-        )
-        return label_ranks(frames, codebook, normaliser, folder, job, ranks=ranks, replace=True)
+
+    def label_folder(self, codebook: LabelCodebook) -> Path:
+        """Where its labels go."""
+        return self.out / ("speaker_labels" if codebook.per_speaker else "labels")
+
+    def label_normaliser(self, job: Job, codebook: LabelCodebook, split: str) -> Normaliser:
+        """What the codebook asks of a split's frames."""
+        shared = codebook.example.apply == self.settings.cmvn.apply == "speaker"
+        if statistics := shared and self.speaker_statistics(job, split):
+            return Normaliser.from_receipt("speaker", statistics)
+        return Normaliser.of_model(codebook.example, self.frames(split, job), self.label_folder(codebook), job)
 
     def merge_split(self, job: Job, codebook: LabelCodebook, split: str) -> Receipt:
         """Raises ``OutOfDateError`` unless all of its ranks are labelled."""
@@ -204,6 +230,9 @@ class Project:
     def _has_speakers(self) -> bool:
         return self.settings.speakers is not None or self.settings.cmvn.apply == "speaker"
 
+    def _ranks(self, split: str, ranks: Sequence[int] | None) -> Sequence[int]:
+        return range(self.nshards[split]) if ranks is None else ranks
+
     def _cmvn(self, job: Job, frames: Split) -> Callable[..., Receipt]:
         folder, kaldi = self.out / "cmvn", "kaldi" in self.settings.cmvn.formats
         return partial(compute_cmvn, frames, folder, job, per_speaker=self._has_speakers, kaldi_speakers=kaldi)
@@ -215,12 +244,19 @@ class Project:
     def _front_end(self) -> FrameKind:
         features, use = self.settings.features, self.settings.codebook.use
         if features.front_end or use is None:
-            return describe(features.front_end or "mfcc", features.options)
+            return describe(self._with_model_folder(features.front_end or "mfcc"), features.options)
         path = self.history.locate(use, self.file.parent)
         model: Model = LabelCodebook.load(path).example
         if model.kind.front_end is None:
             raise InputError(path, "names no front end", f"Set front_end under [features] in {self.file.name}")
         return model.kind
+
+    def _with_model_folder(self, front_end: str) -> str:
+        """An encoder's folder starts at the settings file, as every path does."""
+        scheme, _, rest = front_end.strip().partition(":")
+        model, _, layer = rest.rpartition(":")
+        folder = self.file.parent / model
+        return f"{scheme}:{folder}:{layer}" if model and os.path.isdir(folder) else front_end  # noqa: PTH112
 
     def _normaliser(self, job: Job) -> Normaliser:
         apply = self.settings.cmvn.apply

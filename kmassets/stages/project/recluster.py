@@ -44,10 +44,11 @@ class Reclustering:
 
         def decide(draft: Draft) -> Facts:
             before = task.last.facts if task.last else {}
-            current = None if fresh else self.history.find(before.get("codebook"))
+            current = self.history.find(before.get("codebook"))
             corpus = self._corpus()
-            if current is None or not self._suits(current, request):
+            if fresh or current is None or not self._suits(current, request):
                 model, found = self._fit(task, draft, request)
+                found["previous"] = current.id if current else before.get("codebook")
             elif corpus == before.get("corpus"):  # Only the sharding or the names of files changed.
                 model, found = current, {"decision": "unchanged", "inertia": before.get("inertia")}
             else:

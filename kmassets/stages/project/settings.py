@@ -26,7 +26,9 @@ FILE_NAME = "kmassets.toml"
 
 
 def _from_the_file(path: Path, info: ValidationInfo) -> Path:
-    return Path(os.path.abspath((info.context or {})["folder"] / path.expanduser()))  # noqa: PTH100
+    if any(character < " " for character in str(path)):  # As "C:\new\train" comes to.
+        raise ValueError("Write a path with backslashes in 'single quotes'")
+    return Path(os.path.abspath((info.context or {})["folder"] / os.path.expanduser(path)))  # noqa: PTH100, PTH111
 
 
 ProjectPath = Annotated[Path, AfterValidator(_from_the_file)]
@@ -80,7 +82,7 @@ class CodebookSettings(_Table):
 
     k: Clusters = 100
     effort: Effort = "standard"
-    seed: int = Field(default=0, ge=0)
+    seed: int = Field(default=0, ge=0, lt=2**63)
     engine: Annotated[Literal["native", "sklearn", "faiss"], Word] = "native"
     percent: float | None = Field(default=None, gt=0, le=1)
     restarts: int = Field(default=1, ge=1)
@@ -88,6 +90,13 @@ class CodebookSettings(_Table):
     spherical: bool = False
     use: str | None = None
     margin: float = Field(default=0.01, ge=0, lt=1)
+
+    def changed(self, changes: dict[str, Any]) -> "CodebookSettings":
+        """With other values, which are checked as the file's were."""
+        try:
+            return CodebookSettings.model_validate(self.model_dump() | changes)
+        except ValidationError as error:
+            raise _explain("the run's configuration", error) from None
 
 
 class SpeakerSettings(_Table):
@@ -147,24 +156,23 @@ def read_settings(path: Path) -> Settings:
         raise InputError(path, str(error.strerror).lower(), "Make a project with `kmassets init`") from None
     except UnicodeDecodeError:
         raise InputError(path, "is not UTF-8 text", "Save it as UTF-8") from None
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        remedy = "Put text in quotes, and a Windows path in 'single quotes'"
-        raise InputError(path, f"is not valid TOML: {error}", remedy) from None
     except ValidationError as error:
         raise _explain(path, error) from None
+    except (ValueError, RecursionError) as error:
+        remedy = "Put text in quotes, and a Windows path in 'single quotes'"
+        raise InputError(path, f"is not valid TOML: {error}", remedy) from None
     if "train" not in settings.splits:
         raise InputError(path, "[splits] has no train", 'Add train = "PATH": statistics and codebooks come from it')
     return settings
 
 
-def _explain(path: Path, error: ValidationError) -> InputError:
-    first = error.errors()[0]
+def _explain(path: Path | str, error: ValidationError) -> InputError:
+    first = min(error.errors(), key=lambda found: found["type"] == "missing")  # A misspelt key explains a missing one.
     key = ".".join(map(str, first["loc"]))
     if first["type"] == "extra_forbidden":
         known = {name for table in _Table.__subclasses__() for name in table.model_fields} - {str(first["loc"][-1])}
         close = difflib.get_close_matches(str(first["loc"][-1]).lower(), sorted(known), 1)
         return InputError(path, f"{key} is not a setting", f"Write {close[0]}" if close else "See docs/settings.md")
     cause = f"{key} is missing" if first["type"] == "missing" else f"{key} is {first['input']!r}"
-    return InputError(
-        path, cause, first["msg"].replace("Input should", "It should").replace("Field required", "Add it")
-    )
+    remedy = first["msg"].replace("Input should", "It should").replace("Field required", "Add it")
+    return InputError(path, cause, remedy.removeprefix("Value error, "))

@@ -22,13 +22,13 @@ class _Plan:
                 f"{asset}: redone as far as {' and '.join(waiting)} turn{'s' * (len(waiting) == 1)} out to change"
             )
             return asset
-        reasons = []
+        reasons: dict[str, dict[str, None]] = {}
         for stage in stages:
             try:
                 stage()
             except OutOfDateError as error:
-                reasons.append(f"{asset}: {error.name}, because {error.reason}")
-        self.lines += dict.fromkeys(reasons)
+                reasons.setdefault(error.reason, {})[error.name] = None
+        self.lines += [f"{asset}: {summary.named(list(names))}, because {why}" for why, names in reasons.items()]
         return asset if reasons else None
 
 
@@ -66,6 +66,8 @@ def pending_work(project: Project, job: Job) -> list[str]:
 def describe_choice(facts: Facts) -> Iterator[str]:
     """A project's codebook, and how re-clustering came to it."""
     yield from summary.codebook(facts)
+    if facts["decision"] == "fresh" and facts.get("previous") not in {None, facts["codebook"]}:
+        yield f"It is a fresh fit, so its unit ids do not mean what those of {facts['previous']} did."
     if facts["decision"] in {"kept", "replaced"}:
         verdict = f"it replaced {facts['previous']}" if facts["decision"] == "replaced" else "the codebook stayed"
         yield (

@@ -1,0 +1,69 @@
+"""A project's own Dagster instance, which keeps the history of its runs."""
+
+import shutil
+import sqlite3
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import dagster as dg
+from sqlalchemy.exc import OperationalError
+
+from kmassets.core.errors import InputError
+from kmassets.stages.project.project import Project
+from kmassets.stages.project.scaffold import write_dagster_files
+from kmassets.store.atomic import PRIVATE, locked, replacing
+
+COMMAND_TAG = {"kmassets/command": "run"}
+# Capturing the output would take the terminal from the progress bars.
+_NO_CAPTURE = {"module": "dagster._core.storage.noop_compute_log_manager", "class": "NoOpComputeLogManager"}
+
+
+def dagster_home(project: Project) -> Path:
+    """The instance's folder."""
+    return project.file.parent / ".dagster"
+
+
+@contextmanager
+def open_instance(project: Project) -> Iterator[dg.DagsterInstance]:
+    """Dagster reads only the dagster.yaml in its own folder, so the project's is copied there."""
+    folder, home = project.file.parent, dagster_home(project)
+    write_dagster_files(folder)
+    try:
+        with locked(home, "instance"):  # Two runs that both create its databases would collide.
+            with replacing(home / "dagster.yaml", durable=False) as temporary:
+                shutil.copyfile(folder / "dagster.yaml", temporary)
+            instance = _load(home, folder / "dagster.yaml")
+            _fail_killed_runs(instance, home)
+        with instance:
+            yield instance
+    except (OperationalError, sqlite3.OperationalError) as error:
+        cause = f"Dagster cannot write its history ({getattr(error, 'orig', error)})"
+        raise InputError(home, cause, "Free some space and run again: finished work is kept") from error
+
+
+@contextmanager
+def living_run(project: Project) -> Iterator[str]:
+    """A new run's id, whose lock tells others that its process is alive."""
+    run_id = str(uuid.uuid4())
+    with locked(dagster_home(project), run_id):
+        yield run_id
+    (dagster_home(project) / PRIVATE / "locks" / run_id).unlink(missing_ok=True)
+
+
+def _load(home: Path, settings: Path) -> dg.DagsterInstance:
+    from yaml import YAMLError
+
+    try:
+        return dg.DagsterInstance.local_temp(str(home), overrides={"compute_logs": _NO_CAPTURE})
+    except (dg.DagsterInvalidConfigError, YAMLError) as error:
+        raise InputError(settings, str(error).strip(), "Correct it, or delete it to get the default") from None
+
+
+def _fail_killed_runs(instance: dg.DagsterInstance, home: Path) -> None:
+    """Dagster would take them to be running for ever, and each would hold a place in the daemon's queue."""
+    for run in instance.get_runs(dg.RunsFilter(tags=COMMAND_TAG, statuses=[dg.DagsterRunStatus.STARTED])):
+        with suppress(InputError), locked(home, run.run_id, wait=False):
+            if (now := instance.get_run_by_id(run.run_id)) and not now.is_finished:
+                instance.report_run_failed(now, "Its process was killed.")

@@ -1,0 +1,17 @@
+"""What a check finds."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, Self
+
+
+class Verdict(NamedTuple):
+    """With a sentence or two for people, and figures to follow over time."""
+
+    passed: bool
+    description: str
+    figures: Mapping[str, float]
+
+    @classmethod
+    def of(cls, faults: Sequence[str], otherwise: str, figures: Mapping[str, float] | None = None) -> Self:
+        """It passes if there are no faults."""
+        return cls(not faults, " ".join(faults) or otherwise, figures or {})
