@@ -53,11 +53,11 @@ def check_lengths(labels: Path, lengths: Int64s, reference: Reference, stretch: 
         raise InputError(reference.source, "has no frame for any label", "Give the reference of these utterances")
     misfits = stretch.misfits(lengths, reference.lengths)
     if len(misfits):
-        line = int(misfits[0])
+        line, compared = int(misfits[0]), np.count_nonzero(reference.lengths != MISSING)
         stretched = f" ({stretch.lengths(lengths)[line]:,} frames once repeated)" if stretch != (1, 0) else ""
         cause = (
             f"has {lengths[line]:,} labels{stretched} where {reference.source} has {reference.lengths[line]:,} "
-            f"frames; {len(misfits):,} of the {len(lengths):,} utterances disagree by more than {SLACK} labels"
+            f"frames; {len(misfits):,} of the {compared:,} utterances disagree by more than {SLACK} labels"
         )
         other_audio = "No one rate fits them all, so check that both are of the same audio, in the same order"
         raise InputError(labels, cause, _remedy(lengths, reference, stretch) or other_audio, line + 1)

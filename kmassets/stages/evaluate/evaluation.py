@@ -1,6 +1,6 @@
 """From a label file and what lies beside it to its figures."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,10 +12,10 @@ from kmassets.core.corpus import Utterance
 from kmassets.core.errors import InputError
 from kmassets.core.pair_counts import PairCounts
 from kmassets.core.quality import UnitCounts, agreement, usage_figures
-from kmassets.formats.inputs.fairseq_manifest import read_manifest
 from kmassets.formats.labels.km import DICTIONARY_NAME, Block, fit_lines, line_lengths, read_cluster_count, read_km
-from kmassets.formats.references import MISSING, Reference, open_reference
-from kmassets.stages.evaluate.alignment import PHONE_RATE, Stretch, check_lengths, count_pairs
+from kmassets.formats.references import MISSING
+from kmassets.stages.evaluate.comparison import open_comparison
+from kmassets.stages.evaluate.label_file import LabelFile
 
 _LIMITS = {"--upsample": (1, 100), "--pad": (0, 1000), "--rate": (0.001, 1_000_000), "k": (1, MAX_CLUSTERS)}
 
@@ -39,7 +39,7 @@ def evaluate(
     *,
     reference: Path | None = None,
     manifest: Path | None = None,
-    upsample: int = 1,
+    upsample: int | None = 1,
     pad: int = 0,
     rate: float | None = None,
     k: int | None = None,
@@ -48,10 +48,10 @@ def evaluate(
     """Measure a ``.km`` file.
 
     :param reference: A phone tsv, a parallel label file, or a folder of TextGrids.
-    :param manifest: Names the lines. By default, the ``.tsv`` beside the labels.
-    :param upsample: Frames of the reference for each label.
+    :param manifest: Names the lines. By default our receipts do, or else the ``.tsv`` beside the labels.
+    :param upsample: Frames of the reference for each label. None takes it from the rate and the lengths.
     :param pad: Times that each utterance's first and last label are repeated, before upsampling.
-    :param rate: Labels a second. By default, 100 or 50 if the manifest's lengths prove it.
+    :param rate: Labels a second. By default our receipt's, or 100 or 50 if the manifest's lengths prove it.
     :param k: By default, from the ``dict.km.txt`` beside the labels, or else one more than the highest label.
     :param speakers: One for each line. By default, the manifest's.
     """
@@ -63,10 +63,10 @@ def evaluate(
     if k and len(counts.frames) > k:
         cause = f"has the label {len(counts.frames) - 1:,}, but its codebook or dictionary has {k:,} units"
         raise InputError(labels, cause, f"Keep labels beside the {DICTIONARY_NAME} of their own codebook")
-    utterances = None
-    if manifest := manifest or _manifest_beside(labels, reference):
-        utterances = _read_utterances(manifest)
-        lengths = fit_lines(labels, lengths, len(utterances), f"{manifest} lists")
+    file = LabelFile(labels, manifest, reference)
+    rate, utterances = rate or file.rate, file.utterances
+    if utterances is not None:
+        lengths = fit_lines(labels, lengths, len(utterances), f"{file.manifest or 'its receipt'} lists")
         rate = rate or _proven_rate(utterances, lengths)
         speakers = [utterance.speaker for utterance in utterances] if speakers is None else speakers
     units = k or len(counts.frames)
@@ -74,15 +74,12 @@ def evaluate(
     figures: dict[str, Any] = {**usage_figures(counts, units, rate), "k_stated": bool(k), "utterances": len(lengths)}
     if speakers is not None:
         lengths = fit_lines(labels, lengths, len(speakers), "the list of speakers has")
-        figures |= _speaker_figures(labels, lengths, speakers, units)
+        figures |= speaker_figures(read_km(labels), lengths, speakers, units)
     if reference is None:
         return Evaluation(figures, unit_counts)
-    stretch = Stretch(upsample, pad)
-    needed = stretch.lengths(lengths)
-    with open_reference(reference, utterances, needed, rate * upsample if rate else PHONE_RATE) as opened:
-        check_lengths(labels, lengths, opened, stretch)
-        table = count_pairs(read_km(labels), lengths, opened, stretch, units)
-    return Evaluation(figures | _reference_figures(table, opened, needed), unit_counts, table, opened.names)
+    with open_comparison(reference, labels, utterances, lengths, rate, upsample, pad) as comparison:
+        table, compared = comparison.measure(read_km(labels), units)
+    return Evaluation(figures | compared, unit_counts, table, comparison.reference.names)
 
 
 def _count_units(labels: Path) -> tuple[UnitCounts, Int64s]:
@@ -104,18 +101,6 @@ def _stated_k(labels: Path) -> int | None:
     return read_cluster_count(dictionary) if dictionary.is_file() else None
 
 
-def _manifest_beside(labels: Path, reference: Path | None) -> Path | None:
-    manifest = labels.with_name(labels.name.removesuffix(".gz")).with_suffix(".tsv")
-    return manifest if manifest.is_file() and manifest not in (labels, reference) else None
-
-
-def _read_utterances(manifest: Path) -> Sequence[Utterance]:
-    listing = read_manifest(manifest.absolute(), None)
-    if listing.problems:  # Without its row, every later line would get the wrong name.
-        raise listing.problems[0]
-    return listing.utterances
-
-
 def _proven_rate(utterances: Sequence[Utterance], lengths: Int64s) -> float | None:
     """The rate of 16 kHz MFCC or HuBERT frames, if nine in ten utterances have exactly as many as those would."""
     samples = np.array([utterance.samples or 0 for utterance in utterances])[lengths > 0]
@@ -125,7 +110,10 @@ def _proven_rate(utterances: Sequence[Utterance], lengths: Int64s) -> float | No
     return None
 
 
-def _speaker_figures(labels: Path, lengths: Int64s, speakers: Sequence[str | None], k: int) -> dict[str, Any]:
+def speaker_figures(
+    blocks: Iterable[Block], lengths: Int64s, speakers: Sequence[str | None], k: int
+) -> dict[str, Any]:
+    """What the units tell of each line's speaker. Empty unless there are two or more."""
     numbers: dict[str, int] = {}
     of_line = np.array(
         [
@@ -137,7 +125,7 @@ def _speaker_figures(labels: Path, lengths: Int64s, speakers: Sequence[str | Non
     if len(numbers) < 2:
         return {}
     table, line = PairCounts(len(numbers), k, int(lengths.sum())), 0
-    for units, ends in read_km(labels):
+    for units, ends in blocks:
         owners = of_line.take(np.arange(line, line + len(ends) + 1), mode="clip")
         owners = owners.repeat(np.diff(ends, prepend=0, append=len(units)))
         table.add(owners[owners != MISSING], units[owners != MISSING])
@@ -148,19 +136,3 @@ def _speaker_figures(labels: Path, lengths: Int64s, speakers: Sequence[str | Non
         "speaker_information": measured.mutual_information,
         "speaker_nmi": measured.normalised_information,
     }
-
-
-def _reference_figures(table: PairCounts, reference: Reference, needed: Int64s) -> dict[str, Any]:
-    measured, present = agreement(table), reference.lengths != MISSING
-    figures = {
-        "pnmi": measured.normalised_information,
-        "phone_purity": measured.class_purity,
-        "cluster_purity": measured.unit_purity,
-        "mutual_information": measured.mutual_information,
-        "phone_entropy": measured.class_entropy,
-        "phones": int(np.count_nonzero(measured.class_frames)),
-        "frames_compared": table.total,
-        "frames_cut": int(np.abs(reference.lengths - needed)[present].sum()),
-        "utterances_without_reference": int(np.count_nonzero(~present)),
-    }
-    return {key: value for key, value in figures.items() if value is not None}

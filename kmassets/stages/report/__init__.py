@@ -1,0 +1,1 @@
+"""One HTML file that shows a codebook and lets its units be heard."""

@@ -1,0 +1,62 @@
+"""An evaluation cut down to what a page shows, as JSON values whose size does not follow the corpus or k."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from kmassets.core.arrays import Int64s
+from kmassets.core.pair_counts import PairCounts
+from kmassets.stages.evaluate import evaluate
+from kmassets.stages.report.pictures import picture
+from kmassets.store.receipt import Facts
+
+MOST_UNITS = 16_384
+"""The commonest are listed."""
+_MOST_PHONES, _MOST_COLUMNS, _MOST_RANKS = 200, 1000, 400
+
+
+def findings(
+    labels: Path, k: int, reference: Path | None, manifest: Path | None = None, rate: float | None = None
+) -> Facts:
+    """The ``figures``, the commonest ``units`` with their ``counts``, the ``usage`` curve, and any phone ``map``."""
+    found = evaluate(labels, reference=reference, manifest=manifest, upsample=None, rate=rate, k=k)
+    order = np.argsort(-found.unit_counts, kind="stable")
+    used = found.figures["units_used"]
+    ranks = np.unique(np.linspace(0, used - 1, _MOST_RANKS).astype(np.int64))
+    shares = found.unit_counts[order[ranks]] * k / found.figures["frames"]
+    units = np.sort(order[:MOST_UNITS])
+    return {
+        "figures": found.figures,
+        "usage": list(zip((ranks + 1).tolist(), shares.tolist(), strict=True)),
+        "units": units.tolist(),
+        "counts": found.unit_counts[units].tolist(),
+        "map": found.table and _phone_map(found.table, found.phones, units),
+    }
+
+
+def _phone_map(table: PairCounts, names: Sequence[str], units: Int64s) -> Facts:
+    """Units are sorted by their commonest phone, so that a good codebook shows a dark staircase."""
+    phone_frames, unit_frames = np.zeros(table.shape[0], np.int64), np.zeros(table.shape[1], np.int64)
+    for phones, columns, counts in table.cells():
+        np.add.at(phone_frames, phones, counts)
+        np.add.at(unit_frames, columns, counts)
+    phones = np.argsort(-phone_frames, kind="stable")[: min(_MOST_PHONES, np.count_nonzero(phone_frames))]
+    matrix = table.select(phones, units)
+    seen = matrix.any(axis=0)
+    if not seen.any():
+        return {}
+    matrix, units = matrix[:, seen], units[seen]
+    best, purity = matrix.argmax(axis=0), matrix.max(axis=0) / unit_frames[units]
+    order = np.lexsort((-purity, best))
+    starts = np.arange(0, len(units), -(-len(units) // _MOST_COLUMNS))
+    shares = np.add.reduceat(matrix[:, order], starts, axis=1) / np.add.reduceat(unit_frames[units[order]], starts)
+    own = Counter(best.tolist())
+    return {
+        "picture": picture(np.sqrt(shares)),
+        "phones": [(names[phone], own[row]) for row, phone in enumerate(phones.tolist())],
+        "units_a_column": -(-len(units) // _MOST_COLUMNS),
+        "columns": units[order[starts]].tolist(),
+        "best": list(zip(units.tolist(), best.tolist(), purity.round(3).tolist(), strict=True)),
+    }

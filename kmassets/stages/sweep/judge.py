@@ -1,0 +1,119 @@
+"""The utterances that every codebook of a sweep is judged on, and the judging."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from kmassets.core.arrays import Int64s, Matrix
+from kmassets.core.errors import InputError
+from kmassets.core.exact import distances_to_labels
+from kmassets.core.quality import UnitCounts, usage_figures
+from kmassets.core.rows import Batch
+from kmassets.stages.evaluate.comparison import Comparison, open_comparison
+from kmassets.stages.evaluate.evaluation import speaker_figures
+from kmassets.stages.features import extract_features, stored_split
+from kmassets.stages.job import Job
+from kmassets.stages.sampling import choose
+from kmassets.stages.shards.audio import AudioShard
+from kmassets.stages.shards.base import Shard
+from kmassets.stages.shards.listed import ListedShard
+from kmassets.stages.shards.stacked import StackedShard
+from kmassets.stages.splits import Split
+from kmassets.store.receipt import Facts
+
+
+def stored_sample(held: Sequence[Shard], most_frames: int, folder: Path, job: Job) -> list[Shard]:
+    """Whole utterances from all over surveyed shards, of about that many frames. Audio is extracted to ``folder``."""
+    size, frames = sum(shard.size for shard in held), sum(shard.shape[0] for shard in held)
+    if frames > most_frames:
+        held = choose(held, Batch(size, math.ceil(size * most_frames / frames)).positions())
+    if not (audio := [shard for shard in held if isinstance(shard, AudioShard)]):
+        return [shard for shard in held if shard.size]
+    split = Split("judged", folder, 1, lambda _rank: AudioShard.joined("judged_0_1", audio), is_audio=True)
+    (receipt,) = extract_features(split, folder, job)
+    (stored,) = stored_split(split, folder, job).shards()
+    stored.skipped = [InputError(*problem) for problem in receipt.facts["skipped"]]
+    return [stored]
+
+
+def utterance_lengths(shards: Sequence[Shard]) -> Int64s | None:
+    """Of surveyed, stored shards. None for plain vectors."""
+    lengths = []
+    for shard in shards:
+        if isinstance(shard, StackedShard) and shard.stack.lengths is not None:
+            lengths.append(shard.stack.lengths[slice(None) if shard.chosen is None else shard.chosen])
+        elif isinstance(shard, ListedShard) and shard.shapes is not None:
+            lengths.append(shard.shapes[:, 0])
+        else:
+            return None
+    return np.concatenate(lengths)
+
+
+@contextmanager
+def compared(reference: Path | None, split: Split, sample: Sequence[Shard]) -> Iterator[Comparison | None]:
+    """The part of a split's reference that belongs to a sample of its utterances."""
+    if reference is None:
+        yield None
+        return
+    shards, lengths = split.shards(), utterance_lengths(sample)
+    if lengths is None:
+        raise InputError(split.source, "holds plain vectors, with no utterances", "Leave out --reference")
+    utterances = [u for shard in shards for u in shard.utterances or ()] or None
+    if utterances:
+        line_of = {utterance.id: line for line, utterance in enumerate(utterances)}
+        lines = np.array([line_of[u.id] for shard in sample for u in shard.utterances or ()])
+    else:
+        starts = dict(zip((s.name for s in shards), np.cumsum([0, *(s.size for s in shards)]), strict=False))
+        chosen = [
+            (s.name, np.arange(s.size) if s.chosen is None else s.chosen)
+            for s in sample
+            if isinstance(s, StackedShard)
+        ]
+        lines = np.concatenate([starts[name] + indices for name, indices in chosen])
+    every = np.ones(sum(shard.size for shard in shards), np.int64)
+    every[lines] = lengths
+    with open_comparison(reference, split.source, utterances, every, sample[0].kind.rate, None, only=lines) as found:
+        yield found
+
+
+@dataclass(frozen=True)
+class Judge:
+    """``frames`` are those of ``sample``, normalised."""
+
+    sample: Sequence[Shard]
+    frames: Matrix
+    comparison: Comparison | None
+    job: Job
+
+    @cached_property
+    def _variance(self) -> float:
+        """The inertia of a single centroid."""
+        mean = self.frames.mean(axis=0, dtype=np.float64, keepdims=True)
+        return float(distances_to_labels(self.frames, mean, np.zeros(len(self.frames), np.int32)).mean())
+
+    def figures(self, centroids: Matrix) -> Facts:
+        """Those of ``kmassets evaluate``, and the share of the frames' variance that the centroids explain."""
+        labels, lengths, k = (
+            self.job.backend.labeller(centroids)(self.frames),
+            utterance_lengths(self.sample),
+            len(centroids),
+        )
+        block, counts = (
+            (labels, np.arange(1, len(labels) + 1) if lengths is None else np.cumsum(lengths)),
+            UnitCounts(),
+        )
+        counts.add(*block)
+        inertia = float(distances_to_labels(self.frames, centroids, labels).mean())
+        figures: Facts = {**usage_figures(counts, k, self.sample[0].kind.rate), "inertia": inertia}
+        if self._variance:
+            figures["explained_variance"] = 1 - inertia / self._variance
+        if lengths is None:
+            del figures["mean_run_length"]
+        elif speakers := [utterance.speaker for shard in self.sample for utterance in shard.utterances or ()]:
+            figures |= speaker_figures([block], lengths, speakers, k)
+        return figures | (self.comparison.measure([block], k)[1] if self.comparison else {})
