@@ -5,12 +5,15 @@ import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 from io import BufferedReader
+from typing import IO
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from kmassets.core.arrays import Matrix
 from kmassets.core.errors import InputError
+
+_CHUNK_BYTES = 2**24
 
 
 @contextmanager
@@ -28,6 +31,17 @@ def open_binary(path: str | os.PathLike[str]) -> Iterator[BufferedReader]:
 def unreadable(path: str | os.PathLike[str], error: OSError) -> InputError:
     """Our error for a file or folder that the system refuses."""
     return InputError(path, f"cannot be read ({error.strerror or error})", "Check the path and its permissions")
+
+
+def read_head(path: str | os.PathLike[str], size: int) -> bytes:
+    """The first bytes of a file, by which its format is told."""
+    with open_binary(path) as file:
+        head = file.read(size)
+    if not head:
+        raise InputError(path, "is empty", "Copy or write the file again")
+    if head.startswith(b"version https://git-lfs"):
+        raise InputError(path, "this is a Git LFS pointer, not the file it stands for", "Run `git lfs pull`")
+    return head
 
 
 def file_size(file: BufferedReader) -> int:
@@ -49,3 +63,14 @@ def read_values(file: BufferedReader, dtype: DTypeLike, count: int) -> Matrix:
     if file.readinto(values.data) != values.nbytes:
         raise InputError(file.name, "is cut short", "Copy or write the file again")
     return values
+
+
+def read_exactly(stream: IO[bytes], size: int) -> bytearray:
+    """``size`` bytes of a stream of unknown length. Memory follows what the stream holds, not what a header claims."""
+    data = bytearray()
+    while len(data) < size:
+        chunk = stream.read(min(size - len(data), _CHUNK_BYTES))
+        if not chunk:
+            raise EOFError(f"it ends {size - len(data):,} bytes early")
+        data += chunk
+    return data

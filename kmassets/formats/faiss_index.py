@@ -7,8 +7,8 @@ from typing import IO
 import numpy as np
 
 from kmassets.core.arrays import Int64s, Matrix
+from kmassets.formats.binary_file import read_exactly
 from kmassets.formats.raw_arrays import read_raw
-from kmassets.formats.untrusted import read_exactly
 
 TAG_PREFIXES = (b"Ix", b"Iw", b"Iv", b"IH")
 """How the files of faiss's common index types begin."""
@@ -44,6 +44,11 @@ def encode_ivf(rows: Matrix, centroids: Matrix, lists: Int64s) -> Iterator[bytes
     for ids in np.split(np.argsort(lists, kind="stable"), np.cumsum(sizes)[:-1]):
         yield _float32_bytes(rows[ids])
         yield ids.astype("<i8").tobytes()
+
+
+def ivf_size(rows: Matrix, centroids: Matrix) -> int:
+    """How many bytes ``encode_ivf`` yields: those of an empty index, and each row's values and id."""
+    return sum(map(len, encode_ivf(rows[:0], centroids, np.empty(0, np.int64)))) + 4 * rows.size + 8 * len(rows)
 
 
 def read_flat(stream: IO[bytes]) -> Matrix:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import IO, Any, cast
 
 from kmassets.core.arrays import MAX_LINE_BYTES
-from kmassets.formats.untrusted import read_exactly
+from kmassets.formats.binary_file import read_exactly
 
 MAX_INSTRUCTIONS = 2**22  # A model takes a few hundred; a speaker, about fifty.
 

@@ -9,9 +9,9 @@ import numpy as np
 
 from kmassets.core.arrays import Matrix
 from kmassets.formats import inert_pickle
+from kmassets.formats.binary_file import read_exactly
 from kmassets.formats.inert_pickle import Record
 from kmassets.formats.raw_arrays import from_bytes, read_raw
-from kmassets.formats.untrusted import read_exactly
 
 _SKIP_BYTES = 2**20
 

@@ -30,8 +30,21 @@ class Items:
     pairs: Iterable[tuple[Any, Any]]
 
 
+@dataclass(frozen=True)
+class Streamed:
+    """Loads as ``size`` bytes. Its parts are made one at a time, as they are written."""
+
+    size: int
+    parts: Iterable[bytes]
+
+
+def array_of(shape: tuple[int, ...], dtype: str, values: Streamed) -> Call:
+    """Loads as an array, and a writable one, as scikit-learn needs."""
+    return Call("numpy", "ndarray", (shape, dtype, Call("builtins", "bytearray", (values,))))
+
+
 def dump(value: object, file: IO[bytes]) -> None:
-    """Pickle Python scalars, tuples, mappings, arrays, ``Call`` and ``Items`` under protocol 4."""
+    """Pickle Python scalars, tuples, mappings, arrays, and the classes above under protocol 4."""
     file.write(pickle.PROTO + b"\x04")
     file.writelines(_encode(value))
     file.write(pickle.STOP)
@@ -58,11 +71,10 @@ def _encode(value: object) -> Iterator[bytes]:
                 yield from _encode(item)
             yield pickle.TUPLE
         case np.ndarray():
-            buffer = Call("builtins", "bytearray", (value.tobytes(),))  # scikit-learn needs a writable array.
-            yield from _encode(Call("numpy", "ndarray", (value.shape, value.dtype.str, buffer)))
-        case bytes():
-            yield pickle.BINBYTES8 + struct.pack("<Q", len(value))
-            yield value
+            yield from _encode(array_of(value.shape, value.dtype.str, Streamed(value.nbytes, [value.tobytes()])))
+        case Streamed():
+            yield pickle.BINBYTES8 + struct.pack("<Q", value.size)
+            yield from value.parts
         case _:
             yield _encode_scalar(value)
 

@@ -1,6 +1,7 @@
 """Arrays of real numbers from raw bytes, from ``.npy`` streams, and in zip files that repeat byte for byte."""
 
 import math
+import re
 import zipfile
 from collections.abc import Sequence
 from typing import IO, Any
@@ -9,10 +10,18 @@ import numpy as np
 from numpy.lib import format as npy
 
 from kmassets.core.arrays import MAX_CLUSTERS, MAX_WIDTH, Matrix
-from kmassets.formats.untrusted import read_exactly
+from kmassets.formats.binary_file import read_exactly
+from kmassets.formats.unpacking import open_member
 
 NPY_MAGIC = b"\x93NUMPY"
 ZIP_MAGIC = b"PK\x03\x04"
+
+# numpy's parser compiles the header as Python, which takes longer than reading a short utterance.
+_TYPE = re.compile(rb"""['"]descr['"]: *['"]([<>|](?:f[248]|[iu][1248]))['"]""")
+_ORDER = re.compile(rb"""['"]fortran_order['"]: *(True|False)""")
+_SHAPE = re.compile(rb"""['"]shape['"]: *\(((?: *\d{1,18}L? *,){0,64}(?: *\d{1,18}L?)?) *\)""")
+_SIZE = re.compile(rb"\d+")
+_MAX_HEADER_BYTES = 65_535
 
 
 def check_layout(shape: Sequence[int], dtype: np.dtype[Any]) -> None:
@@ -39,9 +48,16 @@ def read_raw(stream: IO[bytes], shape: Sequence[int], dtype: np.dtype[Any], *, f
 
 
 def read_npy_header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
-    """The shape, whether the order is Fortran's, and the type."""
-    major, _ = npy.read_magic(stream)
-    return npy.read_array_header_1_0(stream) if major == 1 else npy.read_array_header_2_0(stream)
+    """The shape, whether the order is Fortran's, and the type, which is one of real numbers."""
+    magic = stream.read(8)
+    length = int.from_bytes(stream.read(2 if magic[6:7] == b"\1" else 4), "little")
+    text = stream.read(min(length, _MAX_HEADER_BYTES))
+    order, shape, descr = _ORDER.search(text), _SHAPE.search(text), _TYPE.search(text)
+    if not magic.startswith(NPY_MAGIC) or len(text) != length or not order or not shape:
+        raise ValueError("it does not begin with a whole .npy header")
+    if not descr:
+        raise ValueError("it holds other values than real numbers of at most 64 bits")
+    return tuple(map(int, _SIZE.findall(shape[1]))), order[1] == b"True", np.dtype(descr[1].decode())
 
 
 def read_npy(stream: IO[bytes]) -> Matrix:
@@ -54,7 +70,7 @@ def read_member(archive: zipfile.ZipFile, name: str) -> Matrix:
     """The array that ``np.load`` calls ``name``."""
     if f"{name}.npy" not in archive.NameToInfo:
         raise KeyError(name)
-    with archive.open(f"{name}.npy") as stream:
+    with open_member(archive, f"{name}.npy") as stream:
         array = read_npy(stream)
         if stream.read(1):  # Reaching the end is also what makes zipfile test the checksum.
             raise ValueError(f"the array {name} is longer than its header says")

@@ -3,16 +3,17 @@
 import json
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import numpy as np
 
 from kmassets.core.arrays import MAX_LINE_BYTES, Int64s, Labels, Matrix
 from kmassets.core.errors import InputError
-from kmassets.formats.faiss_index import encode_ivf
-from kmassets.formats.portable_pickle import Call, Items, dump
-from kmassets.formats.untrusted import parsing, read_head
+from kmassets.formats.binary_file import read_head
+from kmassets.formats.faiss_index import encode_ivf, ivf_size
+from kmassets.formats.portable_pickle import Call, Items, Streamed, array_of, dump
+from kmassets.formats.untrusted import parsing
 
 MAX_INDEX_ROWS = 200_000
 """With more rows than this, both tools index ``REPLACEMENT_CENTRES`` cluster centres instead."""
@@ -27,7 +28,6 @@ Assign = Callable[[Matrix, Matrix], Labels]
 """(rows, centroids) to the nearest centroid of each row."""
 
 _RVC_VERSIONS = {256: "v1", 768: "v2"}
-_BLOCK_ROWS = 1024
 
 
 def count_lists(n_rows: int) -> int:
@@ -50,40 +50,30 @@ def rvc_index_name(n_rows: int, experiment: str, dim: int) -> str:
     return f"added_IVF{count_lists(n_rows)}_Flat_nprobe_1_{experiment}_{_RVC_VERSIONS[dim]}.index"
 
 
-def _assign_in_float64(rows: Matrix, centroids: Matrix) -> Labels:
-    origin = centroids.mean(axis=0, dtype=np.float64)
-    centred = centroids - origin
-    half_norms = np.square(centred).sum(axis=1) / 2
-    blocks = np.array_split(rows, len(rows) // _BLOCK_ROWS + 1)
-    return np.concatenate([(half_norms - (block - origin) @ centred.T).argmin(axis=1) for block in blocks], dtype="i4")
-
-
-def write_rvc_index(path: Path, rows: Matrix, *, fit: Fit, assign: Assign = _assign_in_float64) -> None:
+def write_rvc_index(path: Path, rows: Matrix, *, fit: Fit, assign: Assign) -> None:
     """Write the index of one speaker's rows, as ``faiss.write_index`` would."""
-    parts = _encode_index(rows, fit, assign)
+    parts = encode_ivf(*_divide(rows, fit, assign))
     with path.open("wb") as file:
         file.writelines(parts)
 
 
 def write_so_vits_index(
-    path: Path,
-    rows_by_speaker_number: Iterable[tuple[int, Matrix]],
-    *,
-    fit: Fit,
-    assign: Assign = _assign_in_float64,
+    path: Path, rows_by_speaker_number: Iterable[tuple[int, Matrix]], *, fit: Fit, assign: Assign
 ) -> None:
     """Write ``feature_and_index.pkl``, holding one speaker in memory at a time."""
 
     def pickled_index(rows: Matrix) -> Call:
         # A pickled index would name this machine's build of faiss, such as faiss.swigfaiss_avx512.
-        serialised = np.frombuffer(b"".join(_encode_index(rows, fit, assign)), np.uint8)
-        return Call("faiss", "deserialize_index", (serialised,))
+        rows, centroids, lists = _divide(rows, fit, assign)
+        content = Streamed(ivf_size(rows, centroids), encode_ivf(rows, centroids, lists))
+        return Call("faiss", "deserialize_index", (array_of((content.size,), "|u1", content),))
 
     with path.open("wb") as file:
         dump(Items((int(number), pickled_index(rows)) for number, rows in rows_by_speaker_number), file)
 
 
-def _encode_index(rows: Matrix, fit: Fit, assign: Assign) -> Iterator[bytes]:
+def _divide(rows: Matrix, fit: Fit, assign: Assign) -> tuple[Matrix, Matrix, Int64s]:
+    """The rows in float32, the centroids of the lists, and each row's list."""
     with np.errstate(over="ignore"):
         rows = np.ascontiguousarray(rows, dtype=np.float32)
     if not rows.size:
@@ -91,7 +81,7 @@ def _encode_index(rows: Matrix, fit: Fit, assign: Assign) -> Iterator[bytes]:
     if not np.isfinite([rows.min(), rows.max()]).all():
         raise InputError("retrieval index", "a frame is not finite in float32", "Extract the features again")
     centroids = np.asarray(fit(rows, count_lists(len(rows))), dtype=np.float32)
-    return encode_ivf(rows, *_dissolve_short_lists(rows, centroids, assign))
+    return rows, *_dissolve_short_lists(rows, centroids, assign)
 
 
 def _dissolve_short_lists(rows: Matrix, centroids: Matrix, assign: Assign) -> tuple[Matrix, Int64s]:

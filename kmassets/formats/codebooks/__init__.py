@@ -7,11 +7,13 @@ from pathlib import Path
 
 from kmassets.core.errors import InputError
 from kmassets.core.model import Model, SpeakerModels
-from kmassets.formats import faiss_index, pickled_arrays
+from kmassets.formats import faiss_index, pickled_arrays, torch_file
+from kmassets.formats.binary_file import read_head
 from kmassets.formats.codebooks import flat_index, joblib_kmeans, npy, npz, so_vits
 from kmassets.formats.codebooks.interface import CodebookFormat
 from kmassets.formats.raw_arrays import NPY_MAGIC, ZIP_MAGIC
-from kmassets.formats.untrusted import parsing, read_head
+from kmassets.formats.unpacking import open_member
+from kmassets.formats.untrusted import parsing
 
 __all__ = ["CODEBOOK_FORMATS", "CodebookFormat", "choose_format", "read_codebook"]
 
@@ -50,13 +52,13 @@ def read_codebook(path: Path) -> Model | SpeakerModels:
             return flat_index.read(path)
         if head.startswith(ZIP_MAGIC):
             with zipfile.ZipFile(path) as archive:
-                member = so_vits.find_pickle(archive)
+                member = torch_file.find_pickle(archive)
                 if member is not None:
-                    with archive.open(member) as stream:
+                    with open_member(archive, member) as stream:
                         return _from_pickle(pickled_arrays.load(stream))
             return npz.read(path)
         with joblib_kmeans.open_pickle(path, head) as stream:
-            return _from_pickle(so_vits.load_past_preamble(stream))
+            return _from_pickle(torch_file.load_past_preamble(stream))
 
 
 def _from_pickle(value: object) -> Model | SpeakerModels:

@@ -13,6 +13,7 @@ from kmassets.formats.codebooks.interface import CodebookFormat
 from kmassets.formats.inert_pickle import Record
 from kmassets.formats.pickled_arrays import to_array
 from kmassets.formats.portable_pickle import Call, dump
+from kmassets.formats.unpacking import capped
 
 _PICKLE_START = re.compile(rb"\x80[\x02-\x05]|c[\w.]+\n|\(dp0\n|\}q")
 
@@ -21,6 +22,10 @@ def open_pickle(path: Path, head: bytes) -> IO[bytes]:
     """Open a pickle that begins with ``head``, undoing joblib's compression."""
     if _PICKLE_START.match(head):
         return path.open("rb")
+    return capped(_decompressed(path, head), path.stat().st_size)
+
+
+def _decompressed(path: Path, head: bytes) -> IO[bytes]:
     if head.startswith(b"\x1f\x8b"):
         return cast("IO[bytes]", gzip.open(path))
     if head.startswith(b"BZh"):

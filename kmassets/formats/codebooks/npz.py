@@ -15,6 +15,7 @@ from kmassets.core.moments import Moments
 from kmassets.formats.codebooks.fields import checked_centroids, checked_kind
 from kmassets.formats.codebooks.interface import CodebookFormat
 from kmassets.formats.raw_arrays import create_member, read_member, write_member
+from kmassets.formats.unpacking import open_member
 from kmassets.formats.untrusted import parsing
 
 VERSION = 1
@@ -68,7 +69,7 @@ def read(path: Path) -> Model | SpeakerModels:
 
 
 def _read_json(archive: zipfile.ZipFile, name: str) -> dict[str, Any]:
-    with archive.open(name) as stream:
+    with open_member(archive, name) as stream:
         return dict(json.loads(stream.read(MAX_LINE_BYTES)))
 
 

@@ -5,28 +5,11 @@ from collections.abc import Iterable
 from typing import IO
 
 from kmassets.core.model import Model, SpeakerModels
-from kmassets.formats import pickled_arrays
 from kmassets.formats.codebooks.fields import model_from_attributes, pickled_attributes
 from kmassets.formats.codebooks.interface import CodebookFormat
 from kmassets.formats.inert_pickle import Record
 from kmassets.formats.portable_pickle import Items, dump
 from kmassets.formats.raw_arrays import create_member
-
-_TORCH_MAGIC_NUMBER = 0x1950A86A20F9469CFC6C
-
-
-def find_pickle(archive: zipfile.ZipFile) -> str | None:
-    """The member that holds the object, if torch wrote the zip."""
-    return next((name for name in archive.namelist() if name.endswith("/data.pkl")), None)
-
-
-def load_past_preamble(stream: IO[bytes]) -> object:
-    """The first pickle, or the fourth in a file of torch's from before it used zip."""
-    value = pickled_arrays.load(stream)
-    if value == _TORCH_MAGIC_NUMBER:
-        for _ in range(3):
-            value = pickled_arrays.load(stream)
-    return value
 
 
 def to_speakers(value: object) -> SpeakerModels | None:

@@ -1,7 +1,6 @@
 """Matrices in ``.npy`` files. Only real numbers are accepted, so nothing is ever unpickled."""
 
 import mmap
-import re
 from io import BufferedReader
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -12,13 +11,7 @@ from kmassets.core.arrays import MAX_WIDTH, Matrix
 from kmassets.core.corpus import Utterance
 from kmassets.core.errors import InputError
 from kmassets.formats.binary_file import open_binary, read_values, require_bytes
-
-# numpy's parser compiles the header as Python, which takes longer than reading a short utterance.
-_TYPE = re.compile(rb"""['"]descr['"]: *['"]([<|](?:f[248]|[iu][1248]))['"]""")
-_ORDER = re.compile(rb"""['"]fortran_order['"]: *(True|False)""")
-_SHAPE = re.compile(rb"""['"]shape['"]: *\(([^)]{0,200})\)""")
-_TWO_SIZES = re.compile(rb" *(\d{1,18})L? *, *(\d{1,18})L?[ ,]*")
-_MAX_HEADER_BYTES = 65_535
+from kmassets.formats.raw_arrays import read_npy_header
 
 
 class _Header(NamedTuple):
@@ -62,19 +55,15 @@ def check_width(path: str | Path, columns: int) -> None:
 
 
 def _read_header(file: BufferedReader) -> _Header:
-    magic = file.read(8)
-    length = int.from_bytes(file.read(2 if magic[6:7] == b"\1" else 4), "little")
-    text = file.read(min(length, _MAX_HEADER_BYTES))
-    order, shape = _ORDER.search(text), _SHAPE.search(text)
-    if not magic.startswith(b"\x93NUMPY") or len(text) != length or not order or not shape:
-        raise InputError(file.name, "does not begin with a whole .npy header", "Write it again with numpy.save")
-    stored_type, sizes = _TYPE.search(text), _TWO_SIZES.fullmatch(shape[1])
-    if not stored_type:
+    try:
+        shape, fortran, dtype = read_npy_header(file)
+    except ValueError as error:
+        raise InputError(file.name, str(error), "Write it again with numpy.save, as float32") from None
+    if not dtype.isnative:
         raise InputError(file.name, "does not hold little-endian real numbers", "Save the array as float32")
-    if not sizes:
-        cause = f"its shape is ({shape[1].decode('ascii', 'replace')})"
-        raise InputError(file.name, cause, "Save the features as (frames, columns)")
-    rows, columns, dtype = int(sizes[1]), int(sizes[2]), np.dtype(stored_type[1].decode())
+    if len(shape) != 2:
+        raise InputError(file.name, f"its shape is {shape}", "Save the features as (frames, columns)")
+    rows, columns = shape
     check_width(file.name, columns)
     require_bytes(file, rows * columns * dtype.itemsize, f"{rows:,} frames of {columns:,} columns")
-    return _Header((rows, columns), dtype, "F" if order[1] == b"True" else "C")
+    return _Header((rows, columns), dtype, "F" if fortran else "C")

@@ -23,6 +23,11 @@ def experiment_subfolder(folder: Path, names: list[str], *, audio: bool) -> Path
     return folder / _AUDIO_FOLDER if _AUDIO_FOLDER in names else folder
 
 
+def experiment_name(source: Path) -> str:
+    """The name of the experiment that an input belongs to, or else the input's own."""
+    return source.parent.name if source.name in {*_FEATURE_FOLDERS, _AUDIO_FOLDER} else source.name
+
+
 def feature_files(tree: Tree) -> list[str]:
     """The ``.npy`` files that are utterances. Among audio, they are only if some are named after it."""
     files = [file for file in tree.ending_in(".npy") if not _is_side_file(file)]

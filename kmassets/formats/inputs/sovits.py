@@ -1,6 +1,8 @@
 """so-vits-svc's features: beside each ``x.wav``, a (1, columns, frames) tensor in ``x.wav.soft.pt``."""
 
+import os
 from collections.abc import Iterator
+from io import BufferedReader
 
 from kmassets.core.arrays import Matrix
 from kmassets.core.corpus import Listing, Utterance
@@ -9,22 +11,43 @@ from kmassets.formats.binary_file import open_binary
 from kmassets.formats.inputs.folders import AUDIO_SUFFIXES, Tree
 from kmassets.formats.inputs.listing import Entry, collect, without_suffix
 from kmassets.formats.inputs.npy import check_width
+from kmassets.formats.torch_file import Tensor, locate_tensor, read_tensor
+from kmassets.formats.untrusted import parsing
 
 SUFFIX = ".soft.pt"
 _REMEDY = "Run so-vits-svc's preprocess_hubert_f0.py again"
 
 
 class SoftReader:
-    """Loads tensors, and nothing else that a pickle may hold."""
+    """Reads a tensor's values straight from its file."""
+
+    def __init__(self) -> None:
+        self._measured: dict[str, tuple[tuple[int, int], Tensor]] = {}
+        """Finding the values takes longer than reading them, so it is done once for each state of a file."""
 
     def shape(self, utterance: Utterance) -> tuple[int, int]:
-        """From a memory map, so the values are not read."""
-        frames, columns = _load(utterance.path, mapped=True).shape
+        """Without reading the values."""
+        with open_binary(utterance.path) as file:
+            _, columns, frames = self._locate(file).shape
         return frames, columns
 
     def read(self, utterance: Utterance) -> Matrix:
         """A transposed view of the tensor."""
-        return _load(utterance.path, mapped=False)
+        with open_binary(utterance.path) as file:
+            return read_tensor(file, self._locate(file)).squeeze(0).T
+
+    def _locate(self, file: BufferedReader) -> Tensor:
+        status = os.fstat(file.fileno())
+        state, known = (status.st_size, status.st_mtime_ns), self._measured.get(file.name)
+        if known and known[0] == state:
+            return known[1]
+        with parsing(file.name, "so-vits-svc's features"):
+            tensor = locate_tensor(file)
+        if len(tensor.shape) != 3 or tensor.shape[0] != 1:
+            raise InputError(file.name, f"its shape is {tensor.shape}, not (1, columns, frames)", _REMEDY)
+        check_width(file.name, tensor.shape[1])
+        self._measured[file.name] = state, tensor
+        return tensor
 
 
 def read_soft_files(tree: Tree) -> Listing:
@@ -41,23 +64,3 @@ def _entries(tree: Tree) -> Iterator[Entry]:
     for file in tree.ending_in(*AUDIO_SUFFIXES):
         if file not in covered and without_suffix(file) not in covered:
             yield InputError(tree.root / file, f"has no {SUFFIX} beside it", f"{_REMEDY}, or give --front-end")
-
-
-def _load(path: str, *, mapped: bool) -> Matrix:
-    import torch
-
-    with open_binary(path) as file:
-        is_zip = file.read(2) == b"PK"  # Files from before torch 1.6 cannot be mapped.
-    try:
-        tensor = torch.load(path, map_location="cpu", weights_only=True, mmap=mapped and is_zip)
-        stored = tensor.untyped_storage().nbytes() // tensor.element_size()
-        # A view may claim any size over a few stored values.
-        if tensor.numel() > stored or not tensor.is_floating_point():
-            raise TypeError  # noqa: TRY301
-        values: Matrix = (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).detach().numpy()
-    except Exception as error:  # torch has no error type of its own for a damaged file.
-        raise InputError(path, "is damaged, or holds something other than one tensor of floats", _REMEDY) from error
-    if values.ndim != 3 or len(values) != 1:
-        raise InputError(path, f"its shape is {values.shape}, not (1, columns, frames)", _REMEDY)
-    check_width(path, values.shape[1])
-    return values.squeeze(0).T

@@ -9,11 +9,12 @@ from pathlib import Path
 import numpy as np
 
 from kmassets.core.errors import InputError
+from kmassets.formats.binary_file import read_head
 from kmassets.formats.raw_arrays import NPY_MAGIC, ZIP_MAGIC
 from kmassets.formats.statistics import am_mvn, espnet, fairseq, json_sums, kaldi
 from kmassets.formats.statistics.interface import Statistics, StatisticsFormat
 from kmassets.formats.statistics.kaldi import scp_text
-from kmassets.formats.untrusted import parsing, read_head
+from kmassets.formats.untrusted import parsing
 
 __all__ = [
     "STATISTICS_FORMATS",

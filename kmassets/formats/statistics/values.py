@@ -10,9 +10,9 @@ from numpy.typing import ArrayLike
 
 from kmassets.core.arrays import MAX_LINE_BYTES, MAX_WIDTH, Float32s, Float64s
 from kmassets.core.moments import Moments
+from kmassets.formats.binary_file import read_head
 from kmassets.formats.raw_arrays import read_member, write_member
 from kmassets.formats.statistics.interface import CannotHoldError
-from kmassets.formats.untrusted import read_head
 
 _FLOAT32 = np.finfo(np.float32)
 # Toolkits sum in float32, whose drift can put a steady column's mean square this far under its squared mean.

@@ -174,7 +174,7 @@ def joblib_claiming_more_rows():
 
 
 REFUSALS = {
-    "it is empty": lambda: b"",
+    "is empty": lambda: b"",
     "not a .npz": lambda: b"<html>Not found</html>",
     "git lfs pull": lambda: b"version https://git-lfs.github.com/spec/v1\n",
     "lz4 -d": lambda: b"\x04\x22\x4d\x18....",
@@ -182,8 +182,8 @@ REFUSALS = {
     "centroid 0 holds NaN": lambda: pickle.dumps(np.array([[np.inf]])),
     r"shape \(5,\)": lambda: as_npy(np.ones(5)),
     r"shape \(0, 5\)": lambda: as_npy(np.ones((0, 5))),
-    "complex128 values": lambda: as_npy(np.ones((2, 2), complex)),
-    "object values": lambda: as_npy(np.ones((2, 2), object)),
+    "other values than real numbers": lambda: as_npy(np.ones((2, 2), complex)),
+    "than real numbers of at most 64 bits": lambda: as_npy(np.ones((2, 2), object)),
     "65,537 columns": lambda: as_npy(np.ones((1, 65_537), "u1")),
     "past the limits": lambda: claiming((2**24 + 1, 8)),
     "ends 4,398,046,511,104 bytes early": lambda: claiming((2**24, 2**16)),
@@ -223,7 +223,7 @@ def test_an_endless_pickle_is_refused(path, monkeypatch):
 
 
 def test_missing_file_and_folder(path):
-    with pytest.raises(InputError, match="no such file"):
+    with pytest.raises(InputError, match="No such file"):
         read_codebook(path)
     with pytest.raises(InputError, match="not a regular file"):
         read_codebook(path.parent)
@@ -284,7 +284,6 @@ def test_a_cut_file_is_never_misread(sample, draws):
 
 
 @given(draws=st.data())
-@pytest.mark.filterwarnings("ignore:Reading `.npy`")  # numpy takes some altered headers for Python 2's.
 def test_an_altered_file_gives_sound_centroids_or_our_error(sample, draws):
     path, content, whole = sample
     result = read_or_refuse(path, draws.draw(altered(content)))

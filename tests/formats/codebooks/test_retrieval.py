@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from kmassets.core.errors import InputError
 from kmassets.formats.retrieval import read_speaker_numbers, rvc_index_name, write_rvc_index
+from tests.reference import nearest
 
 
 def first_rows(rows, k):
@@ -38,7 +39,7 @@ def test_names_that_rvc_would_not_find(experiment, dim, cause):
 def test_the_index_is_what_faiss_writes(tmp_path):
     rng = np.random.default_rng(0)
     rows = (np.tile(np.eye(5, 8), (40, 1)) * 20 + rng.normal(size=(200, 8))).astype(np.float32)
-    write_rvc_index(tmp_path / "index", rows, fit=first_rows)
+    write_rvc_index(tmp_path / "index", rows, fit=first_rows, assign=nearest)
     expected = faiss.index_factory(8, "IVF5,Flat")
     expected.quantizer.add(rows[:5])
     expected.is_trained = True
@@ -52,7 +53,7 @@ def test_no_list_is_short_and_each_row_is_in_its_nearest(tmp_path, n_rows, disti
     rng = np.random.default_rng(n_rows)
     rows = rng.normal(size=(distinct, 6)).astype(np.float32)[rng.integers(distinct, size=n_rows)]
     rows[:outliers] += 10 * rng.normal(size=rows[:outliers].shape)
-    write_rvc_index(tmp_path / "index", rows, fit=first_rows)
+    write_rvc_index(tmp_path / "index", rows, fit=first_rows, assign=nearest)
     index = faiss.read_index(str(tmp_path / "index"))
     np.testing.assert_array_equal(index.reconstruct_n(0, index.ntotal), rows)
     assert min(index.invlists.list_size(number) for number in range(index.nlist)) >= min(8, n_rows)
@@ -66,7 +67,7 @@ def test_no_list_is_short_and_each_row_is_in_its_nearest(tmp_path, n_rows, disti
 @pytest.mark.parametrize(("rows", "cause"), [(np.ones((0, 4)), "no frames"), (np.full((9, 4), 1e60), "not finite")])
 def test_unusable_rows(tmp_path, rows, cause):
     with pytest.raises(InputError, match=cause):
-        write_rvc_index(tmp_path / "index", rows, fit=first_rows)
+        write_rvc_index(tmp_path / "index", rows, fit=first_rows, assign=nearest)
     assert not list(tmp_path.iterdir())
 
 

@@ -15,6 +15,7 @@ from kmassets.formats.codebooks import CODEBOOK_FORMATS, read_codebook
 from kmassets.formats.retrieval import write_rvc_index, write_so_vits_index
 from kmassets.formats.statistics import STATISTICS_FORMATS
 from tests.formats.consumers import loaders
+from tests.reference import nearest
 
 RNG = np.random.default_rng(0)
 FRAMES = RNG.normal(1, 2, size=(600, 24)).astype(np.float32)
@@ -44,8 +45,10 @@ def folder(request, tmp_path_factory):
         CODEBOOK_FORMATS[name].write(folder / f"{name}.codebook", codebook)
     for name, form in STATISTICS_FORMATS.items():
         form.write(folder / f"{name}.statistics", Moments(len(WIDE), WIDE.mean(0), WIDE.var(0)))
-    write_rvc_index(folder / "rvc.index", ROWS, fit=first_rows)
-    write_so_vits_index(folder / "so-vits-svc.index", [(0, FRAMES), (np.int64(3), ROWS)], fit=first_rows)
+    write_rvc_index(folder / "rvc.index", ROWS, fit=first_rows, assign=nearest)
+    write_so_vits_index(
+        folder / "so-vits-svc.index", [(0, FRAMES), (np.int64(3), ROWS)], fit=first_rows, assign=nearest
+    )
     # so-vits-svc's users must set this too, from torch 2.6 on.
     environment = os.environ | {"TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD": "1"}
     subprocess.run([python, "-I", Path(loaders.__file__)], cwd=folder, env=environment, check=True)
@@ -68,8 +71,8 @@ def test_indexes_give_the_eight_nearest_rows_of_the_nearest_list(folder, name):
     index = faiss.read_index(str(folder / "rvc.index"))
     centroids = index.quantizer.reconstruct_n(0, index.nlist)
     same_list = distances(FRAMES, centroids).argmin(axis=1)[:, None] == distances(ROWS, centroids).argmin(axis=1)
-    nearest = np.where(same_list, distances(FRAMES, ROWS), np.inf).argsort(axis=1)[:, :8]
-    np.testing.assert_array_equal(result(folder, f"{name}.index"), ROWS[nearest])
+    closest = np.where(same_list, distances(FRAMES, ROWS), np.inf).argsort(axis=1)[:, :8]
+    np.testing.assert_array_equal(result(folder, f"{name}.index"), ROWS[closest])
 
 
 @pytest.mark.parametrize("name", STATISTICS_FORMATS)

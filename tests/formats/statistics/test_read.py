@@ -123,7 +123,7 @@ def wenet(sums, squares, count):
 
 
 REFUSALS = {
-    "it is empty": lambda: "",
+    "is empty": lambda: "",
     "neither FunASR's": lambda: '{"mean": [1]}',
     "lacks 'total_frames'": lambda: '{"mean_stats": [1], "var_stats": [1]}',
     "frame count is 0": lambda: wenet([0], [0], 0),

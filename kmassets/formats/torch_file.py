@@ -1,0 +1,126 @@
+"""Files of ``torch.save``, as a zip or in the form from before torch 1.6, read without torch."""
+
+import io
+import math
+import struct
+import zipfile
+from functools import lru_cache
+from io import BufferedReader
+from typing import IO, NamedTuple
+
+import numpy as np
+
+from kmassets.core.arrays import Matrix
+from kmassets.formats import pickled_arrays
+from kmassets.formats.binary_file import read_exactly, read_values, require_bytes
+from kmassets.formats.inert_pickle import Record
+from kmassets.formats.raw_arrays import ZIP_MAGIC
+
+_TORCH_MAGIC_NUMBER = 0x1950A86A20F9469CFC6C
+_BFLOAT16 = "<u2"
+_TYPES = {"HalfStorage": "<f2", "FloatStorage": "<f4", "DoubleStorage": "<f8", "BFloat16Storage": _BFLOAT16}
+_MAX_PICKLE_BYTES = 4096  # A tensor's takes about 150.
+_LOCAL_HEADER = struct.Struct("<26xHH")  # Ends in the lengths of the name and the padding.
+_NO_TENSOR = "it holds something other than one tensor of floats"
+
+
+class Tensor(NamedTuple):
+    """Where a tensor's values lie in its file."""
+
+    dtype: str
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    """In values."""
+    span: int
+    """Values from its first to its last."""
+    start: int
+    """The byte at which the first begins."""
+
+
+def find_pickle(archive: zipfile.ZipFile) -> str | None:
+    """The member that holds the object, if torch wrote the zip."""
+    return next((name for name in archive.namelist() if name.endswith("/data.pkl")), None)
+
+
+def load_past_preamble(stream: IO[bytes]) -> object:
+    """The first pickle, or the fourth in a file of torch's from before it used zip."""
+    value = pickled_arrays.load(stream)
+    if value == _TORCH_MAGIC_NUMBER:
+        for _ in range(3):
+            value = pickled_arrays.load(stream)
+    return value
+
+
+def locate_tensor(file: BufferedReader) -> Tensor:
+    """The layout of the file's only content. Raises ``ValueError`` and the like for anything else."""
+    zipped = file.read(4) == ZIP_MAGIC
+    file.seek(0)
+    tensor, stored = _seek_storage_in_zip(file) if zipped else _seek_storage_after_pickles(file)
+    size = np.dtype(tensor.dtype).itemsize
+    # A view may claim any size over a few stored values.
+    if max(tensor.start + tensor.span * size, math.prod(tensor.shape) * size) > stored:
+        raise ValueError("its tensor is larger than its stored values")
+    require_bytes(file, stored, "a tensor")
+    return tensor._replace(start=file.tell() + tensor.start)
+
+
+def read_tensor(file: BufferedReader, tensor: Tensor) -> Matrix:
+    """A view of a copy of the values. bfloat16, which numpy lacks, is widened to float32."""
+    file.seek(tensor.start)
+    values = read_values(file, tensor.dtype, tensor.span)
+    if tensor.dtype == _BFLOAT16:
+        values = (values.astype(np.uint32) << 16).view(np.float32)
+    if not tensor.span:
+        return values.reshape(tensor.shape)
+    return np.ndarray(tensor.shape, values.dtype, values, 0, [stride * values.itemsize for stride in tensor.strides])
+
+
+def _seek_storage_in_zip(file: BufferedReader) -> tuple[Tensor, int]:
+    """The tensor, starting from its storage, and that storage's bytes."""
+    with zipfile.ZipFile(file) as archive:
+        members = {info.filename.partition("/")[2]: info for info in archive.infolist()}
+    if "byteorder" in members and members["byteorder"].file_size != len("little"):
+        raise ValueError("a big-endian machine wrote it")
+    if (size := _seek_member(file, members["data.pkl"])) > _MAX_PICKLE_BYTES:
+        raise ValueError(_NO_TENSOR)
+    tensor, key = _parse(file.read(size))
+    return tensor, _seek_member(file, members[f"data/{key}"])
+
+
+def _seek_member(file: BufferedReader, member: zipfile.ZipInfo) -> int:
+    if member.compress_type != zipfile.ZIP_STORED:
+        raise ValueError("it is compressed, which torch's files are not")
+    file.seek(member.header_offset)
+    header = file.read(_LOCAL_HEADER.size)
+    if not header.startswith(ZIP_MAGIC):
+        raise ValueError("its table of contents is damaged")
+    file.seek(sum(_LOCAL_HEADER.unpack(header)), io.SEEK_CUR)
+    return member.file_size
+
+
+def _seek_storage_after_pickles(file: BufferedReader) -> tuple[Tensor, int]:
+    tensor, key = _to_tensor(load_past_preamble(file))
+    if pickled_arrays.load(file) != [key]:
+        raise ValueError(_NO_TENSOR)
+    return tensor, int.from_bytes(read_exactly(file, 8), "little") * np.dtype(tensor.dtype).itemsize
+
+
+@lru_cache(4096)  # Tensors of one shape have the same pickle.
+def _parse(pickled: bytes) -> tuple[Tensor, str]:
+    return _to_tensor(pickled_arrays.load(io.BytesIO(pickled)))
+
+
+def _to_tensor(value: object) -> tuple[Tensor, str]:
+    """The tensor, starting from its storage, and that storage's key."""
+    if isinstance(value, Record) and value.name == "_rebuild_parameter":
+        value = value.args[0]
+    match value:
+        case Record(
+            name="_rebuild_tensor_v2",
+            args=(Record(args=[("storage", Record(name=kind), str(key), *_)]), offset, [*shape], [*strides], _, _),
+        ) if kind in _TYPES and all(type(n) is int and 0 <= n < 2**48 for n in (offset, *shape, *strides)):
+            span = 0 if 0 in shape else 1 + sum((n - 1) * step for n, step in zip(shape, strides, strict=True))
+            start = offset * np.dtype(_TYPES[kind]).itemsize if span else 0
+            return Tensor(_TYPES[kind], tuple(shape), tuple(strides), span, start), key
+        case _:
+            raise ValueError(_NO_TENSOR)
