@@ -1,0 +1,89 @@
+"""A codebook or statistics file, written in another format of its family."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+
+from kmassets.core.errors import InputError
+from kmassets.core.model import Model
+from kmassets.core.moments import Moments
+from kmassets.formats import codebooks, statistics
+from kmassets.stages.codebooks import load_codebook, model_facts
+from kmassets.stages.summary import count, named
+from kmassets.store.receipt import Facts, Receipt
+from kmassets.store.task import Draft, Task
+
+T = TypeVar("T", Model, Moments)
+
+
+def convert(source: Path, output: Path, *, to: str | None = None, speaker: str | None = None) -> Receipt:
+    """Write ``output`` unless it is up to date. The receipt's ``summary`` says what it holds.
+
+    :param speaker: the one to take from a file of several, or the name to give to a single codebook or statistics.
+    """
+    is_statistics = statistics.is_statistics(source)
+    form = (statistics if is_statistics else codebooks).choose_format(output, to)
+    if output.is_dir() or (output.exists() and output.samefile(source)):
+        raise InputError(output, "is a folder" if output.is_dir() else "is the file to convert", "Name a new file")
+
+    def write(draft: Draft) -> Facts:
+        if isinstance(form, statistics.StatisticsFormat):
+            return _write_statistics(source, output, draft.path(output.name), form, speaker)
+        return _write_codebook(source, output, draft.path(output.name), form, speaker)
+
+    settings = {"format": form.name, "speaker": speaker}
+    return Task(output.parent, output.name, settings, [str(source.absolute())]).ensure(write)
+
+
+def _write_statistics(
+    source: Path, output: Path, temporary: Path, form: statistics.StatisticsFormat, speaker: str | None
+) -> Facts:
+    content = _for_speaker(statistics.read_statistics(source), speaker, source, holds_speakers=form.per_speaker)
+    form.check(output, content)
+    form.write(temporary, content)
+    if not isinstance(content, Moments):
+        return {"summary": [f"Statistics of {count(len(content), 'speaker')}, in the {form.name} format."]}
+    frames = "" if content.count is None else f" over {content.count:,.0f} frames"
+    return {"summary": [f"Statistics: {len(content.mean)} columns{frames}, in the {form.name} format."]}
+
+
+def _write_codebook(
+    source: Path, output: Path, temporary: Path, form: codebooks.CodebookFormat, speaker: str | None
+) -> Facts:
+    content = _for_speaker(load_codebook(source), speaker, source, holds_speakers=form.dump_speakers is not None)
+    if isinstance(content, Model) and form.dump_model is None:
+        if speaker is None:
+            remedy = "Name it with --speaker or, for another tool's .pt, pass --to speechbrain or --to torchaudio"
+            raise InputError(output, f"a {form.name} file names each codebook's speaker, and this has none", remedy)
+        content = {speaker: content}
+    model = content if isinstance(content, Model) else next(iter(content.values()))
+    form.check(output, per_speaker=model is not content, normalised=model.apply != "none")
+    form.write(temporary, content)
+    k, dim = model.centroids.shape
+    if isinstance(content, Model):
+        lines = [f"Codebook of {count(k, 'centroid')} of {dim} columns, in the {form.name} format."]
+    else:
+        lines = [f"Codebooks of {count(len(content), 'speaker')}, of {dim} columns, in the {form.name} format."]
+    if not form.keeps_transform and not np.array_equal(model.centroids, model.centroids.astype(np.float32)):
+        lines.append("The centroids were rounded to float32, which may change the label of a frame near a tie.")
+    return (model_facts(model) if model is content else {}) | {"summary": lines}
+
+
+def _for_speaker(
+    content: T | Mapping[str, T], speaker: str | None, source: Path, *, holds_speakers: bool
+) -> T | Mapping[str, T]:
+    """Take the named speaker out of several, or give the name to a lone value."""
+    if not isinstance(content, Mapping):
+        if speaker is not None and not holds_speakers:
+            raise InputError(source, "has no speakers, nor does the format to write", "Leave out --speaker")
+        return content if speaker is None else {speaker: content}
+    if not content:
+        raise InputError(source, "holds no speakers", "Check that it is the right file")
+    if speaker is not None and speaker in content:
+        return content[speaker]
+    if speaker is None and holds_speakers:
+        return content
+    cause = "is by speaker, and the format to write is not" if speaker is None else f"has no speaker {speaker!r}"
+    raise InputError(source, cause, f"Pass --speaker with one of {named(sorted(content))}")
