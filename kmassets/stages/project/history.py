@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -50,27 +51,23 @@ class History:
 
     def find(self, codebook_id: str | None) -> Model | None:
         """That codebook if an intact copy is left. With no id, the one that was last published."""
-        for path in ([self.path(codebook_id)] if codebook_id else []) + [self.published]:
-            with suppress(InputError):
-                model = load_model(path)
-                if codebook_id in {None, model.id}:
-                    return model
-        return None
+        kept = _intact(self.path(codebook_id), codebook_id) if codebook_id else None
+        return kept or _intact(self.published, codebook_id)
 
     def keep(self, model: Model) -> None:
         """Add a codebook, or repair its copy."""
-        with suppress(InputError):
-            kept = load_model(self.path(model.id))
-            if (kept.id, kept.kind) == (model.id, model.kind) and (kept.fit == model.fit or not model.fit):
-                return
+        kept = _intact(self.path(model.id), model.id)
+        if kept and kept.kind == model.kind and (kept.fit == model.fit or not model.fit):
+            return
         with replacing(self.path(model.id)) as temporary:
             CODEBOOK_FORMATS["npz"].write(temporary, model)
 
-    def adopt(self, path: Path, job: Job) -> Receipt:
-        """Take a given codebook as the project's."""
+    def adopt(self, path: Path, job: Job, check: Callable[[Model], None]) -> Receipt:
+        """Take a given codebook as the project's, unless ``check`` refuses it."""
 
         def take(_draft: Draft) -> Facts:
             model = load_model(path)
+            check(model)
             self.keep(model)
             return model_facts(model) | {"decision": "given"}
 
@@ -95,5 +92,15 @@ class History:
                 CODEBOOK_FORMATS[form].write(draft.path(name), model)
             return model_facts(model)
 
-        lost = None if self.path(codebook_id).exists() else "its copy in the history was deleted"
+        lost = (
+            None if _intact(self.path(codebook_id), codebook_id) else "its copy in the history was deleted or edited"
+        )
         return job.ensure(Task(self.folder, _OWN_FILE, {"codebook": codebook_id}), write, force=lost)
+
+
+def _intact(path: Path, codebook_id: str | None) -> Model | None:
+    with suppress(InputError):
+        model = load_model(path)
+        if codebook_id in {None, model.id}:
+            return model
+    return None

@@ -153,7 +153,8 @@ class Project:
             return self.reclustering(job).choose(self.request(), codebook.margin, fresh=fresh)
         if fresh:
             raise InputError(self.file, "[codebook] use names the codebook", "Remove it to fit one")
-        return self.history.adopt(self.history.locate(codebook.use, self.file.parent), job)
+        path, train = self.history.locate(codebook.use, self.file.parent), self.frames("train", job)
+        return self.history.adopt(path, job, lambda m: LabelCodebook(path, m).check(train.surveyed(job, [0]), job))
 
     def publish_codebook(self, job: Job) -> Receipt:
         """Write the chosen codebook's files."""
