@@ -1,6 +1,7 @@
 """The commands that tell whether a codebook is good."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -22,12 +23,12 @@ _reference = click.option(
 _rate = click.option("--rate", type=float, metavar="HZ", help="Labels a second, where no receipt states it.")
 
 
-class _Several(click.ParamType):
+class _Several(click.ParamType):  # type: ignore[type-arg,unused-ignore]
     """Values with commas or spaces between them."""
 
     name = "list"
 
-    def __init__(self, each: click.ParamType) -> None:
+    def __init__(self, each: "click.ParamType[Any]") -> None:
         self._each = each
 
     def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> list[Any]:
@@ -35,6 +36,12 @@ class _Several(click.ParamType):
         if grouped := [word for word in words if word.startswith("0") and len(word) > 1]:
             self.fail(f"commas separate values, so {grouped[0]!r} is one of them. Write 10000 for 10,000.", param, ctx)
         return [self._each.convert(word, param, ctx) for word in words]
+
+
+def _here(machine: Machine) -> Machine:
+    if machine.ray_address:
+        raise InputError("--ray-address", "this command works on one machine", "Leave it out")
+    return machine
 
 
 @click.command()
@@ -82,7 +89,7 @@ def evaluate(
                 raise InputError(model, "names no front end to turn this audio into frames", "Pass --front-end")
             return codebook.example.kind
 
-        with machine.job(most_devices=1) as job:
+        with _here(machine).job(most_devices=1) as job:
             figures |= inertia_figures(
                 Input(features, split or file.split, front_end).open(its_front_end), codebook, job
             )
@@ -135,8 +142,10 @@ def sweep(
     from kmassets.stages.sweep.results import describe_sweep, write_results
     from kmassets.stages.sweep.run import Grid, open_splits, sweep
 
+    if layers and given.front_end and given.front_end.count(":") == 1:
+        given = replace(given, front_end=f"{given.front_end}:{max(layers)}")
     grid = Grid(ks, apply, layers or (), effort, seed, judged_frames)
-    with machine.job() as job:
+    with _here(machine).job() as job:
         train, judged = open_splits(given.source(), valid, grid.layers)
         rows = sweep(train, grid, output, job, valid=judged, reference=reference)
         page = write_results(rows, job)

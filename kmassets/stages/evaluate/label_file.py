@@ -1,5 +1,6 @@
 """What is known of a label file besides its numbers: from our receipts if it is ours, else from its manifest."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -60,7 +61,7 @@ class LabelFile:
     @property
     def split(self) -> str:
         """The name in its features' files."""
-        stem = self.path.name.removesuffix(".gz").rsplit(".", 1)[0]
+        stem = re.sub(r"[^\w.-]", "_", Path(self.path.name.removesuffix(".gz")).stem)
         return str(self.receipt.settings.get("split", stem)) if self.receipt else stem
 
     @cached_property

@@ -18,18 +18,18 @@ _MOST_PHONES, _MOST_COLUMNS, _MOST_RANKS = 200, 1000, 400
 
 
 def findings(
-    labels: Path, k: int, reference: Path | None, manifest: Path | None = None, rate: float | None = None
+    labels: Path, reference: Path | None, k: int | None = None, manifest: Path | None = None, rate: float | None = None
 ) -> Facts:
-    """The ``figures``, the commonest ``units`` with their ``counts``, the ``usage`` curve, and any phone ``map``."""
+    """The ``figures``, the commonest ``units`` with their ``counts``, curves of their use, and any phone ``map``."""
     found = evaluate(labels, reference=reference, manifest=manifest, upsample=None, rate=rate, k=k)
     order = np.argsort(-found.unit_counts, kind="stable")
-    used = found.figures["units_used"]
-    ranks = np.unique(np.linspace(0, used - 1, _MOST_RANKS).astype(np.int64))
-    shares = found.unit_counts[order[ranks]] * k / found.figures["frames"]
+    ranks = np.unique(np.linspace(1, found.figures["units_used"], _MOST_RANKS).astype(np.int64))
+    shares = found.unit_counts[order] / found.figures["frames"]
     units = np.sort(order[:MOST_UNITS])
     return {
         "figures": found.figures,
-        "usage": list(zip((ranks + 1).tolist(), shares.tolist(), strict=True)),
+        "usage": list(zip(ranks.tolist(), (len(shares) * shares[ranks - 1]).tolist(), strict=True)),
+        "coverage": list(zip(ranks.tolist(), shares.cumsum()[ranks - 1].round(6).tolist(), strict=True)),
         "units": units.tolist(),
         "counts": found.unit_counts[units].tolist(),
         "map": found.table and _phone_map(found.table, found.phones, units),

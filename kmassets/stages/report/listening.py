@@ -1,6 +1,7 @@
 """The audio of a page: every unit's clips, and one utterance with its spectrogram."""
 
 import base64
+import json
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -12,12 +13,13 @@ from kmassets.core.corpus import Utterance
 from kmassets.core.errors import InputError
 from kmassets.core.quality import run_starts
 from kmassets.frontends.audio import open_audio
+from kmassets.stages.parallel import in_order
 from kmassets.stages.report.clips import CONTEXT_SECONDS, Excerpt, choose_excerpts
 from kmassets.stages.report.pictures import SPECTROGRAM_RATE, spectrogram
-from kmassets.stages.shards.listed import in_order
 from kmassets.store.receipt import Facts
 
-_MOST_SAMPLES = 11_500_000  # A byte each, and a third more as text. The rest of the page stays under 4 MB.
+_MOST_SAMPLES = 11_500_000  # A byte each, and a third more as text.
+_MOST_NAME_BYTES = 1_000_000  # The rest of the page stays under 3 MB.
 _MOST_WIDEBAND_UNITS = 4096
 _MOST_EXAMPLE_SECONDS, _MOST_EXAMPLE_FRAMES = 6, 600
 
@@ -42,7 +44,8 @@ def unit_clips(
         except InputError as error:
             return error
 
-    pool, sources, clips, problems = bytearray(), [], defaultdict(list), []
+    pool, sources, clips, problems = bytearray(), list[object](), defaultdict(list), []
+    room = _MOST_NAME_BYTES
     for excerpt, audio in zip(excerpts, in_order(read, excerpts, min(threads, 8)), strict=True):
         if isinstance(audio, InputError):
             problems.append(f"{short(audio.place)}: {audio.cause}")
@@ -55,6 +58,8 @@ def unit_clips(
         when = round(excerpt.start / rate, 3)
         sources.append((len(pool), len(audio), short(utterance.id), short(utterance.speaker), when))
         pool += audio
+        if (room := room - len(json.dumps(sources[-1]))) < 0:
+            break
     return {
         "audio": base64.b64encode(pool).decode(),
         "sampleRate": sample_rate,

@@ -69,7 +69,6 @@ def write_report(
     mapped = next((split for split in splits if split.found["map"]), None)
     skipped = [(split.name, short(place), cause[:300]) for split in splits for place, cause, _ in split.skipped]
     speakers = Counter(utterance.speaker for utterance in utterances or () if utterance.speaker is not None)
-    usage = {split.name: split.found["usage"] for split in splits[:_MOST_CURVES]}
     write_page(
         "report.html",
         path,
@@ -86,7 +85,7 @@ def write_report(
         skipped_count=len(skipped),
         speakers=[(short(name), count) for name, count in speakers.most_common(_MOST_SPEAKERS)],
         speaker_count=len(speakers),
-        usage=line_chart("Frames of a unit, as a multiple of even use", "unit by rank", usage, log_y=True),
+        usage=_usage(splits[:_MOST_CURVES]),
         convergence=_convergence(model),
         statistics=statistics,
         statistics_charts=_statistics(statistics) if statistics else [],
@@ -133,6 +132,14 @@ def _settings(model: Model) -> list[tuple[str, str]]:
         ("Fitted to", f"{fit['sampled_frames']:,} of {fit['frames']:,} frames" if "sampled_frames" in fit else ""),
     ]
     return [(name, text[:2000]) for name, text in rows if text]
+
+
+def _usage(splits: Sequence[ShownSplit]) -> list[Chart | None]:
+    usage, coverage = ({split.name: split.found[key] for split in splits} for key in ("usage", "coverage"))
+    return [
+        line_chart("Frames of a unit, as a multiple of even use", "unit by rank", usage, log_y=True),
+        line_chart("Share of the frames in the commonest units", "units", coverage),
+    ]
 
 
 def _convergence(model: Model) -> list[Chart | None]:

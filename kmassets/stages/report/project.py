@@ -42,11 +42,13 @@ def describe_reference(figures: Mapping[str, Mapping[str, float]]) -> Iterator[s
 
 def project_report(project: Project, job: Job) -> Receipt:
     """Write ``out/report.html``. Raises ``OutOfDateError`` unless the labels of all splits are merged."""
+    from kmassets.stages.project.status import describe_choice  # That module imports this one.
+
     labelled, checking = _Labelled(project, job), job.checking()
     found = {split: labelled.findings(split) for split in project.nshards}
     previous = {split: labelled.previous(split) for split in found}
     skipped = {split: _skipped(project, checking, split, labelled.file(split)) for split in found}
-    statistics, history = project.statistics(checking), list(_history(labelled.choice))
+    statistics, history = project.statistics(checking), list(describe_choice(labelled.choice))
 
     def write(draft: Draft) -> Facts:
         from kmassets.stages.report.page import ShownSplit, write_report
@@ -88,13 +90,10 @@ class _Labelled:
 
     def previous(self, split: str) -> Facts | None:
         """The figures of the last labels of the codebook that this one replaced, if they are kept."""
-        if self.choice["decision"] != "replaced" or not self._project.settings.splits[split].reference:
+        previous = self.choice.get("previous")
+        if previous in {None, self.codebook.id} or not self._project.settings.splits[split].reference:
             return None
-        sets = [
-            path
-            for path in label_sets(self._project.out / "label_sets")
-            if path.name.startswith(self.choice["previous"])
-        ]
+        sets = [path for path in label_sets(self._project.out / "label_sets") if path.name.startswith(f"{previous}-")]
         if not sets or not (labels := sets[-1] / f"{split}.km").is_file():
             return None
 
@@ -115,7 +114,7 @@ class _Labelled:
         )
 
     def _find(self, split: str, labels: Path) -> Facts:
-        return findings(labels, self.codebook.k, self._project.settings.splits[split].reference)
+        return findings(labels, self._project.settings.splits[split].reference)
 
 
 def _skipped(project: Project, job: Job, split: str, labels: LabelFile) -> list[tuple[str, str, str]]:
@@ -124,9 +123,3 @@ def _skipped(project: Project, job: Job, split: str, labels: LabelFile) -> list[
         tuple(row) for receipt in (*project.features(job, split), *labels.ranks) for row in receipt.facts["skipped"]
     ]
     return list(dict.fromkeys([*problem_facts(project.input(split).unlisted), *noted]))
-
-
-def _history(choice: Facts) -> Iterator[str]:
-    from kmassets.stages.project.status import describe_choice
-
-    return describe_choice(choice)

@@ -23,7 +23,7 @@ def labels_report(labels: LabelFile, model_path: Path, output: Path, job: Job, r
     skipped = [problem for rank in labels.ranks for problem in rank.facts["skipped"]]
 
     def write(draft: Draft) -> Facts:
-        found = findings(labels.path, len(model.centroids), labels.reference, labels.given_manifest, rate)
+        found = findings(labels.path, labels.reference, len(model.centroids), labels.given_manifest, rate)
         split = ShownSplit(labels.split, labels, found, skipped)
         write_report(draft.path(output.name), model, [split], job.compute.threads, statistics=model.moments)
         return {"figures": found["figures"]}

@@ -72,7 +72,8 @@ class SweepFrames:
         room = (compute.memory - needed) // 4
         rows = frames.gather(plan_fit(settings, *frames.shape, self.population).sample, 2 * room)
         if rows.sample is None:
-            train = [StackedShard("sample", train[0].kind, Stack(rows.parts[0], None, (self.folder,)))]
+            copy = Stack(rows.parts[0], None, (self.folder,))
+            train = [StackedShard("sample", train[0].kind, copy, reopen=lambda: copy)]
         normaliser = fitter.normaliser
         if apply == "speaker":  # As in labelling, each split has its own speakers' statistics.
             known = {} if self.own_split else normaliser.speakers or {}

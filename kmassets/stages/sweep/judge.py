@@ -116,4 +116,9 @@ class Judge:
             del figures["mean_run_length"]
         elif speakers := [utterance.speaker for shard in self.sample for utterance in shard.utterances or ()]:
             figures |= speaker_figures([block], lengths, speakers, k)
-        return figures | (self.comparison.measure([block], k)[1] if self.comparison else {})
+        if self.comparison:
+            figures |= self.comparison.measure([block], k)[1]
+            # The same runs against other speech show how much of the PNMI is due to the size of the sample.
+            shifted = self.comparison.measure([(np.roll(labels, int(0.382 * len(labels))), block[1])], k)[1]
+            figures |= {"pnmi_by_chance": shifted["pnmi"]} if "pnmi" in shifted else {}
+        return figures

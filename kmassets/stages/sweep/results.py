@@ -22,17 +22,18 @@ _COLUMNS = (
     ("bitrate_deduplicated", "Bit/s", "{:,.0f}"),
     ("speaker_nmi", "Speaker", "{:.3f}"),
     ("pnmi", "PNMI", "{:.4f}"),
+    ("pnmi_by_chance", "By chance", "{:.4f}"),
     ("phone_purity", "Phone pur.", "{:.3f}"),
     ("cluster_purity", "Cluster pur.", "{:.3f}"),
 )
 _CURVES = {
     "pnmi": "PNMI: what a unit tells of the phone",
+    "pnmi_by_chance": "PNMI by chance, against the phones of other frames",
     "phone_purity": "Phone purity",
     "cluster_purity": "Cluster purity",
     "explained_variance": "Share of the variance explained",
     "speaker_nmi": "What a unit tells of the speaker",
     "bitrate_deduplicated": "Bit/s with repeats removed",
-    "perplexity": "Perplexity",
     "mean_run_length": "Mean run, in frames",
 }
 _ENOUGH_FRAMES_A_UNIT = 20
@@ -96,4 +97,4 @@ def _notes(receipts: Sequence[Receipt]) -> Iterator[str]:
             "Judge on more with --valid and --judged-frames."
         )
     if len({(receipt.settings["layer"], receipt.settings["apply"]) for receipt in receipts}) > 1:
-        yield "Inertia has another scale for each layer and normalisation, so compare it only between k."
+        yield "Compare inertia and the variance explained only within one layer and normalisation."

@@ -97,7 +97,8 @@ def sweep(
             settings = request.facts() | shared | {"apply": apply, "layer": layer}
             return job.ensure(Task(folder, name, settings, files, hash_limit=HASH_LIMIT), write)
 
-        receipts = [row(*each) for each in product(layers or [None], dict.fromkeys(grid.apply), requests)]
+        each_layer: Sequence[int | None] = layers or (None,)
+        receipts = [row(*each) for each in product(each_layer, dict.fromkeys(grid.apply), requests)]
         shutil.rmtree(extracted, ignore_errors=True)
     job.tolerate([problem for split in splits for problem in split.unlisted])
     return receipts

@@ -1,0 +1,58 @@
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from sklearn.metrics import homogeneity_score
+
+from kmassets import Codebook
+
+BY_NAME = "--speaker-pattern", r"\d_(\w+)_"
+
+
+def test_fairseqs_figures(kmassets, data):
+    labels = data / "fairseq/speechlm/hidden_unit/train_sample100.km"
+    arguments = "evaluate", labels, "--reference", data / "fairseq/speechlm/phone_unit/train_sample100.phn"
+    figures = json.loads(kmassets(*arguments, "--upsample", 2, "--json"))
+    assert [round(figures[key], 4) for key in ("pnmi", "phone_purity", "cluster_purity")] == [0.6929, 0.5959, 0.1878]
+    assert "0.6929" in kmassets(*arguments, "--upsample", 2)
+    assert "--upsample 2" in kmassets(*arguments, fails=True)
+
+
+def test_receipts_give_the_rate_and_speakers_until_the_labels_are_edited(kmassets, data):
+    kmassets("fit", data / "speech/fsdd", "-k", 8, "-o", "m.npz", "--effort", "quick")
+    kmassets("label", data / "speech/fsdd", "--model", "m.npz", "-o", "made", "--shards", 2, *BY_NAME)
+    shutil.move("made", "out")
+    lines = [line.split() for line in Path("out/train.km").read_text().splitlines()]
+    names = [row.split("_")[1] for row in Path("out/train.tsv").read_text().splitlines()[1:]]
+    expected = homogeneity_score(np.repeat(names, list(map(len, lines))), np.concatenate(lines))
+    figures = json.loads(kmassets("evaluate", "out/train.km", "--json"))
+    assert (figures["rate"], figures["speakers"], figures["speaker_nmi"]) == (100, 6, pytest.approx(expected))
+    assert json.loads(kmassets("evaluate", "out/train_1_2.km", "--json"))["speakers"] == 6
+    Path("out/train.km").write_text("".join(f"{' '.join(line[::2])}\n" for line in lines))
+    assert not {"rate", "speakers"} & json.loads(kmassets("evaluate", "out/train.km", "--json")).keys()
+
+
+@pytest.mark.parametrize("apply", ["none", "global"])
+def test_inertia_is_that_of_brute_force(kmassets, apply):
+    train, valid = np.random.default_rng(0).normal(3, 2, (2, 500, 5)).astype(np.float32)
+    np.save("train.npy", train)
+    np.save("valid.npy", valid)
+    for seed in (0, 1):
+        kmassets("fit", "train.npy", "-k", 7, "-o", f"{seed}.npz", "--apply", apply, "--seed", seed)
+    kmassets("label", "valid.npy", "--model", "0.npz", "-o", "out")
+    arguments = "evaluate", "out/train.km", "--features", "valid.npy"
+    rows = (valid - train.mean(0)) / train.std(0) if apply == "global" else valid
+    distances = np.square(rows[:, None] - Codebook.load("0.npz").centroids, dtype=np.float64).sum(2)
+    found = json.loads(kmassets(*arguments, "--model", "0.npz", "--json"))["inertia"]
+    assert found == pytest.approx(distances.min(1).mean(), rel=1e-5)  # The rows here are normalised in float32.
+    assert "Give the codebook that made these labels" in kmassets(*arguments, "--model", "1.npz", fails=True)
+    assert "go together" in kmassets(*arguments, fails=True)
+
+
+def test_the_commands_are_listed_without_numpy():
+    code = "import sys, kmassets.cli.quality; sys.exit('numpy' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
