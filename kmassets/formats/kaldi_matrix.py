@@ -169,14 +169,8 @@ def _dequantise(codes: Matrix, layout: Layout) -> Float32s:
 
 
 def _decode_by_column(file: BufferedReader, layout: Layout) -> Float32s:
-    """Each column maps its bytes onto three linear pieces, so look them up in a table of 256 values a column."""
+    from kmassets.formats.kaldi_columns import expand
+
     rows, columns = layout.rows, layout.columns
     quartiles = _dequantise(read_values(file, "<u2", 4 * columns).reshape(columns, 4), layout)
-    codes = read_values(file, "u1", rows * columns).reshape(columns, rows)
-    pieces = ((0, 0, 64), (64, 65, 192), (192, 193, 255))
-    table = np.empty((columns, 256), np.float32)
-    for piece, (origin, first, last) in enumerate(pieces):
-        low, high = quartiles[:, piece, None], quartiles[:, piece + 1, None]
-        rise = (high - low) * np.arange(first - origin, last - origin + 1, dtype=np.float32)
-        table[:, first : last + 1] = low + rise * np.float64(1 / (last - origin))  # Kaldi ends in double precision.
-    return table.take(np.add(codes.T, 256 * np.arange(columns), order="C"))
+    return expand(quartiles, read_values(file, "u1", rows * columns).reshape(columns, rows))

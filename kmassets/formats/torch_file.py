@@ -20,8 +20,17 @@ _TORCH_MAGIC_NUMBER = 0x1950A86A20F9469CFC6C
 _BFLOAT16 = "<u2"
 _TYPES = {"HalfStorage": "<f2", "FloatStorage": "<f4", "DoubleStorage": "<f8", "BFloat16Storage": _BFLOAT16}
 _MAX_PICKLE_BYTES = 4096  # A tensor's takes about 150.
-_LOCAL_HEADER = struct.Struct("<26xHH")  # Ends in the lengths of the name and the padding.
+_MAX_DIRECTORY_BYTES = 2**16
+_END = struct.Struct("<4s8xII2x")  # A zip's last record: its directory's size and start.
+_ENTRY = struct.Struct("<10xH12xIHHH8xI")  # In the directory: method, size, the lengths of three texts, and place.
+_LOCAL_HEADER = struct.Struct("<4s22xHH")  # Before a member: the lengths of its name and its padding.
 _NO_TENSOR = "it holds something other than one tensor of floats"
+
+
+class _Member(NamedTuple):
+    method: int
+    size: int
+    header: int
 
 
 class Tensor(NamedTuple):
@@ -77,25 +86,42 @@ def read_tensor(file: BufferedReader, tensor: Tensor) -> Matrix:
 
 def _seek_storage_in_zip(file: BufferedReader) -> tuple[Tensor, int]:
     """The tensor, starting from its storage, and that storage's bytes."""
-    with zipfile.ZipFile(file) as archive:
-        members = {info.filename.partition("/")[2]: info for info in archive.infolist()}
-    if "byteorder" in members and members["byteorder"].file_size != len("little"):
+    members = _list_members(file)
+    if b"byteorder" in members and members[b"byteorder"].size != len("little"):
         raise ValueError("a big-endian machine wrote it")
-    if (size := _seek_member(file, members["data.pkl"])) > _MAX_PICKLE_BYTES:
+    if (size := _seek_member(file, members[b"data.pkl"])) > _MAX_PICKLE_BYTES:
         raise ValueError(_NO_TENSOR)
     tensor, key = _parse(file.read(size))
-    return tensor, _seek_member(file, members[f"data/{key}"])
+    return tensor, _seek_member(file, members[f"data/{key}".encode()])
 
 
-def _seek_member(file: BufferedReader, member: zipfile.ZipInfo) -> int:
-    if member.compress_type != zipfile.ZIP_STORED:
+def _list_members(file: BufferedReader) -> dict[bytes, _Member]:
+    """By name below the top folder. ``zipfile`` takes several times as long as reading a short utterance."""
+    file.seek(-_END.size, io.SEEK_END)
+    magic, size, start = _END.unpack(file.read(_END.size))
+    if magic != b"PK\5\6":
+        raise ValueError("it is cut short")
+    if size > _MAX_DIRECTORY_BYTES or start == 2**32 - 1:
+        raise ValueError(f"{_NO_TENSOR}, or is past the limit of 4 GiB")
+    file.seek(start)
+    directory, members, at = file.read(size), {}, 0
+    while at < size:
+        method, length, name_bytes, extra_bytes, comment_bytes, header = _ENTRY.unpack_from(directory, at)
+        at += _ENTRY.size
+        members[directory[at : at + name_bytes].partition(b"/")[2]] = _Member(method, length, header)
+        at += name_bytes + extra_bytes + comment_bytes
+    return members
+
+
+def _seek_member(file: BufferedReader, member: _Member) -> int:
+    if member.method != zipfile.ZIP_STORED:
         raise ValueError("it is compressed, which torch's files are not")
-    file.seek(member.header_offset)
-    header = file.read(_LOCAL_HEADER.size)
-    if not header.startswith(ZIP_MAGIC):
+    file.seek(member.header)
+    magic, *lengths = _LOCAL_HEADER.unpack(file.read(_LOCAL_HEADER.size))
+    if magic != ZIP_MAGIC:
         raise ValueError("its table of contents is damaged")
-    file.seek(sum(_LOCAL_HEADER.unpack(header)), io.SEEK_CUR)
-    return member.file_size
+    file.seek(sum(lengths), io.SEEK_CUR)
+    return member.size
 
 
 def _seek_storage_after_pickles(file: BufferedReader) -> tuple[Tensor, int]:

@@ -1,6 +1,9 @@
 """Decides what an input is, and hands it to that format's reader."""
 
+import gc
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -30,6 +33,19 @@ from kmassets.formats.inputs.vectors import VECTOR_SUFFIXES, Rows, read_vectors
 _SEE_DOCS = "Give audio, a list of audio or stored features, as docs/inputs.md describes them"
 
 
+@contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """A long list is millions of tuples and no cycles, and searching them for one takes up to half of the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_without_garbage_collection()
 def read_corpus(
     source: Path,
     *,

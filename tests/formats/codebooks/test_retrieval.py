@@ -1,4 +1,6 @@
 import json
+import pickle
+import tracemalloc
 
 import faiss
 import numpy as np
@@ -7,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kmassets.core.errors import InputError
-from kmassets.formats.retrieval import read_speaker_numbers, rvc_index_name, write_rvc_index
+from kmassets.formats.retrieval import read_speaker_numbers, rvc_index_name, write_rvc_index, write_so_vits_index
 from tests.reference import nearest
 
 
@@ -69,6 +71,16 @@ def test_unusable_rows(tmp_path, rows, cause):
     with pytest.raises(InputError, match=cause):
         write_rvc_index(tmp_path / "index", rows, fit=first_rows, assign=nearest)
     assert not list(tmp_path.iterdir())
+
+
+def test_so_vits_index_is_written_without_a_copy_of_the_rows(tmp_path):
+    rows = np.random.default_rng(0).normal(size=(4000, 256)).astype(np.float32)
+    tracemalloc.start()
+    write_so_vits_index(tmp_path / "pkl", [(5, rows)], fit=first_rows, assign=lambda r, c: np.arange(len(r)) % len(c))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < rows.nbytes / 4
+    np.testing.assert_array_equal(pickle.loads((tmp_path / "pkl").read_bytes())[5].reconstruct_n(0, 4000), rows)
 
 
 def test_speaker_numbers_as_windows_saves_them(tmp_path):
