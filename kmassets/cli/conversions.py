@@ -10,16 +10,17 @@ from kmassets.core.errors import InputError
 
 if TYPE_CHECKING:
     from kmassets.core.kmeans.plan import Effort
+    from kmassets.stages.job import Job
     from kmassets.stages.splits import Split
 
 
-def open_features(given: Input, remedy: str) -> "Split":
+def open_features(given: Input, remedy: str, job: "Job | None" = None) -> "Split":
     """List an input for which MFCC, the usual default for audio, would be a mistake."""
 
     def refuse() -> NoReturn:
         raise InputError(given.path, "holds audio and no features", remedy)
 
-    return given.open(refuse)
+    return given.open(refuse, job=job)
 
 
 @click.command()

@@ -8,12 +8,10 @@ from pathlib import Path
 import numpy as np
 
 from kmassets.core.arrays import Labels, Matrix
-from kmassets.core.corpus import Stack
 from kmassets.core.errors import InputError
-from kmassets.core.kmeans.fit import FitResult
-from kmassets.core.kmeans.plan import Effort, FitSettings
-from kmassets.core.model import FrameKind
-from kmassets.core.rows import Batch
+from kmassets.core.kmeans.fit import FitResult, fit_centroids
+from kmassets.core.kmeans.plan import Effort, FitSettings, plan_fit
+from kmassets.core.rows import Batch, Rows
 from kmassets.formats import retrieval
 from kmassets.formats.inputs import rvc, sovits
 from kmassets.stages.fit.model import Fitter
@@ -21,7 +19,6 @@ from kmassets.stages.fit.request import FitRequest, fit_bytes
 from kmassets.stages.job import Job, problem_facts
 from kmassets.stages.sampling import by_speaker, extract_sample
 from kmassets.stages.shards.base import Shard, input_files, input_settings
-from kmassets.stages.shards.stacked import StackedShard
 from kmassets.stages.shards.survey import skipped_in
 from kmassets.stages.splits import Split
 from kmassets.stages.summary import count, named
@@ -135,8 +132,17 @@ class _Indexer:
 
     def fit(self, rows: Matrix, k: int) -> Matrix:
         """The centroids of the lists."""
-        shard = StackedShard("index", FrameKind(), Stack(rows, None, (Path("index"),)))
-        return _used(self.fitter.fit([shard], FitRequest(replace(self.request.settings, k=k))))
+        job, settings = self.fitter.job, replace(self.request.settings, k=k)
+        total = sum(step.rows for step in plan_fit(settings, *rows.shape).steps)
+        with job.reporter.progress("Dividing into lists", total, "frames") as advance:
+            result = fit_centroids(
+                job.backend,
+                lambda sample: Rows([rows], sample),
+                rows.shape,
+                settings,
+                on_step=lambda _progress, record: advance(record.rows),
+            )
+        return _used(result)
 
     def assign(self, rows: Matrix, centroids: Matrix) -> Labels:
         """Each row's list."""
