@@ -33,6 +33,6 @@ def train_cluster(
 
     request = FitRequest(FitSettings(k, effort, seed))
     with on_device(machine, "cuda" if gpu else None).job() as job:
-        split = open_features(Input(dataset), "Run so-vits-svc's preprocess_hubert_f0.py first")
+        split = open_features(Input(dataset), "Run so-vits-svc's preprocess_hubert_f0.py first", job)
         receipt = fit_speakers_to(split, request, output / f"kmeans_{k}.pt", job)
     say(summary.speaker_codebooks(receipt), summary.skipped([receipt], split.unlisted), summary.files([receipt]))
