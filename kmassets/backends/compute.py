@@ -3,7 +3,7 @@
 import math
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cache
@@ -69,6 +69,9 @@ class Compute:
     """Bytes of private memory for the job, besides what Python and the libraries take."""
     device: str = "cpu"
     gpu_kernel: GpuKernel = "torch"
+    ray_address: str | None = None
+    node_options: Mapping[str, object] | None = None
+    """With Ray, what the user said of threads, memory and devices, which then holds for each node."""
 
     @classmethod
     def choose(
@@ -78,6 +81,7 @@ class Compute:
         memory: str | int | None = None,
         device: str = "auto",
         gpu_kernel: GpuKernel = "torch",
+        ray_address: str | None = None,
     ) -> Self:
         """Fill in what the user left open: all cores that we may use, and half of the memory."""
         device = device.strip().lower()
@@ -88,6 +92,9 @@ class Compute:
         if gpu_kernel not in get_args(GpuKernel):
             raise InputError("gpu_kernel", f"{gpu_kernel!r} is unknown", "Choose torch or triton")
         budget = available_memory() // 2 if memory is None else parse_memory(memory)
+        if ray_address:
+            options = {"threads": threads, "memory": memory, "device": device, "gpu_kernel": gpu_kernel}
+            return cls(threads or available_threads(), budget, "cpu", gpu_kernel, ray_address.strip(), options)
         return cls(threads or available_threads(), budget, device, gpu_kernel)
 
     def require(self, needed: int, job: str) -> None:

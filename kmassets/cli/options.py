@@ -57,10 +57,14 @@ class Input:
             self.speaker_pattern,
         )
 
-    def open(self, unnamed_front_end: "Callable[[], FrameKind] | None" = None) -> "Split":
-        """List it."""
+    def open(self, unnamed_front_end: "Callable[[], FrameKind] | None" = None, *, job: "Job | None" = None) -> "Split":
+        """List it. With a job on a cluster, stored shards may be on the nodes alone."""
         from kmassets.stages.splits import open_split
 
+        if job and job.nodes:
+            from kmassets.stages.cluster.splits import open_across
+
+            return open_across(self.source(), job.nodes, unnamed_front_end)
         return open_split(self.source(), unnamed_front_end)
 
 
@@ -72,6 +76,7 @@ class Machine:
     memory: str | None = None
     device: str = "auto"
     gpu_kernel: str = "torch"
+    ray_address: str | None = None
     skip_bad: bool = False
 
     def job(self, most_devices: int | None = None) -> "Job":
@@ -146,5 +151,6 @@ a_machine = _gathered(
     click.option("--memory", metavar="SIZE", help="Such as 4GB. By default, half of the machine's or container's."),
     click.option("--device", default="auto", show_default=True, help="auto, cpu, cuda or cuda:N."),
     click.option("--gpu-kernel", type=click.Choice(["torch", "triton"]), default="torch", help="See docs/gpu.md."),
+    click.option("--ray-address", metavar="ADDRESS", help="Work on this Ray cluster; local starts one here."),
     click.option("--skip-bad", is_flag=True, help="Leave out and count inputs that cannot be read."),
 )

@@ -34,7 +34,7 @@ def features(given: Input, machine: Machine, output: Path, rank: int | None) -> 
     from kmassets.stages.features import extract_features, finish_features
 
     with machine.job(most_devices=1) as job:
-        split = given.open()
+        split = given.open(job=job)
         ranks = extract_features(split, output, job, None if rank is None else [rank])
         manifest = [finish_features(split, ranks, job)] if rank is None else []
     say(summary.features(ranks), summary.skipped(ranks, split.unlisted), summary.files([*ranks, *manifest]))
@@ -61,7 +61,7 @@ def cmvn(
     from kmassets.stages.cmvn import compute_cmvn, statistics_files
 
     with machine.job(most_devices=1) as job:
-        split = given.open()
+        split = given.open(job=job)
         if per_speaker:
             split.require_speakers()
         files, kaldi = statistics_files(to), "kaldi" in to
@@ -131,7 +131,7 @@ def fit(
         raise click.UsageError("--start, --weights and --steps go with one codebook, not with --per-speaker.")
     request = FitRequest(FitSettings(k, effort, seed, restarts, passes, spherical), engine, percent=percent)
     with machine.job() as job:
-        split = given.open()
+        split = given.open(job=job)
         if per_speaker:
             receipt = fit_speakers_to(split, request, output, job, to=to, apply=apply)
             say(summary.speaker_codebooks(receipt))
@@ -181,7 +181,7 @@ def label(
         return codebook.example.kind
 
     with machine.job(most_devices=None if rank is None else 1) as job:
-        split = given.open(its_front_end)
+        split = given.open(its_front_end, job=job)
         if rank is None:
             check_forms(split, forms)
         normaliser = Normaliser.of_model(codebook.example, split, output, job)

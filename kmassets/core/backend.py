@@ -34,6 +34,17 @@ class Tally:
         extremes = np.full((k, 2), (np.inf, -1.0))
         return cls(np.zeros(k), np.zeros((k, dim)), np.zeros(k), np.full((k, 2), -1, np.int64), extremes)
 
+    def merge(self, other: "Tally") -> "Tally":
+        """Of both sets of rows together."""
+        further = other.extreme_distances * (1, -1) < self.extreme_distances * (1, -1)
+        return Tally(
+            self.counts + other.counts,
+            self.pulls + other.pulls,
+            self.errors + other.errors,
+            np.where(further, other.extreme_rows, self.extreme_rows),
+            np.where(further, other.extreme_distances, self.extreme_distances),
+        )
+
 
 class Dataset(Protocol):
     """Rows in a backend's hands. Results never depend on threads, memory or how the rows are split into arrays.

@@ -42,15 +42,41 @@ class Batch:
         """All of its rows."""
         return self.at(np.arange(self.size))
 
+    def before(self, row: int) -> int:
+        """How many of its rows lie before this one."""
+        surely = max(0, row * self.size // self.count - 2)
+        return surely + int(np.count_nonzero(self.at(np.arange(surely, min(self.size, surely + 5))) < row))
+
     def between(self, start: int, stop: int) -> Int64s:
         """Those of its rows that lie from ``start`` to ``stop``."""
-        first, last = start * self.size // self.count - 1, stop * self.size // self.count + 2
-        near = self.at(np.arange(max(0, first), min(self.size, last)))
-        return near[(start <= near) & (near < stop)]
+        return self.at(np.arange(self.before(start), self.before(stop)))
+
+    def window(self, start: int, stop: int) -> "Window":
+        """The same, as a batch of just those rows."""
+        first = self.before(start)
+        return Window(stop - start, self.before(stop) - first, whole=self, start=start, first=first)
 
     def chunks(self, rows: int) -> Iterator[Int64s]:
         """All of its rows, at most ``rows`` at a time."""
         return (self.at(np.arange(start, min(start + rows, self.size))) for start in range(0, self.size, rows))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Window(Batch):
+    """The part of a batch that lies in consecutive rows, numbered from the first of those."""
+
+    whole: Batch
+    start: int
+    first: int
+    """How many of the whole batch's rows come before it."""
+
+    def at(self, stretches: Int64s) -> Int64s:
+        """The rows that these of its own stretches give."""
+        return self.whole.at(stretches + self.first) - self.start
+
+    def before(self, row: int) -> int:
+        """How many of its rows lie before this one."""
+        return self.whole.before(self.start + row) - self.first
 
 
 class Rows:

@@ -89,7 +89,11 @@ class Container:
 
     def _unreadable(self, error: Exception) -> InputError:
         reason = getattr(error, "strerror", None) or str(error)
-        return InputError(self.where, f"the file cannot be opened ({reason})", "Check the path and its permissions")
+        return InputError(
+            self.where,
+            f"the file cannot be opened ({reason})",
+            "Check the path and its permissions; --root says where a list's paths start",
+        )
 
     def _bytes_from(self, start: int) -> _ByteRange:
         try:

@@ -2,7 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -52,7 +54,8 @@ def compute_cmvn(
 
     def write(draft: Draft) -> Facts:
         shards = sample[1]() if sample else choose_fraction(split.surveyed(job), percent, seed=0)
-        overall, speakers, lengths = _accumulate(shards, job, draft.scratch, per_speaker=per_speaker)
+        totals = _accumulate_anywhere(shards, job, draft.scratch, per_speaker=per_speaker)
+        overall, speakers = totals.moments.get(None), {name: own for name, own in totals.moments.items() if name}
         if overall is None:
             raise split.no_frames()
         if not np.isfinite([overall.variance, overall.mean**2]).all():
@@ -64,18 +67,20 @@ def compute_cmvn(
             _write_speakers(draft, task.folder, split, speakers, kaldi=kaldi_speakers)
         return {
             "frames": int(overall.count or 0),
-            "utterances": lengths,
+            "utterances": totals.utterances,
             "speakers": len(speakers),
             "sampled": sample is not None or percent is not None,
             "floored_columns": overall.floored_columns,
-            "skipped": problem_facts(skipped_in(shards)),
+            "skipped": problem_facts(totals.skipped),
             "mean": overall.mean.tolist(),
             "variance": overall.variance.tolist(),
         }
 
     chosen: Facts = {"files": files, "per_speaker": per_speaker, "kaldi_speakers": kaldi_speakers and per_speaker}
     chosen |= {"percent": percent, "sample": sample and sample[0]}
-    task = Task(folder, name, input_settings(split.shards()) | chosen, input_files(split.shards()))
+    task = Task(
+        folder, name, input_settings(split.shards()) | chosen, input_files(split.shards()), hash_limit=job.hash_limit()
+    )
     receipt = job.ensure(task, write)
     job.tolerate(split.unlisted)
     return receipt
@@ -86,9 +91,14 @@ def moments_of(receipt: Receipt) -> Moments:
     return Moments(receipt.facts["frames"], np.array(receipt.facts["mean"]), np.array(receipt.facts["variance"]))
 
 
-def _accumulate(
-    shards: Sequence[Shard], job: Job, scratch: Path, *, per_speaker: bool
-) -> tuple[Moments | None, dict[str, Moments], int]:
+class _Totals(NamedTuple):
+    moments: dict[str | None, Moments]
+    """By speaker, and under None of all frames."""
+    utterances: int
+    skipped: list[InputError]
+
+
+def _accumulate(shards: list[Shard], job: Job, scratch: Path, *, per_speaker: bool) -> _Totals:
     from kmassets.backends.cpu.moments import Accumulator
 
     utterances = dim = 0
@@ -105,7 +115,20 @@ def _accumulate(
                         accumulators[speaker].add(piece.frames[run])
                 advance(rows.stop - rows.start)
     results = {speaker: accumulator.result() for speaker, accumulator in accumulators.items()}
-    return results.get(None), {name: found for name, found in results.items() if name and found}, utterances
+    return _Totals({speaker: found for speaker, found in results.items() if found}, utterances, skipped_in(shards))
+
+
+def _accumulate_anywhere(shards: list[Shard], job: Job, scratch: Path, *, per_speaker: bool) -> _Totals:
+    if not job.nodes:
+        return _accumulate(shards, job, scratch, per_speaker=per_speaker)
+    merged, utterances, skipped = dict[str | None, Moments](), 0, skipped_in(shards)
+    with job.reporter.progress("Statistics", sum(shard.shape[0] for shard in shards), "frames") as advance:
+        for part in job.nodes.map_parts(partial(_accumulate, per_speaker=per_speaker), shards):
+            for speaker, moments in part.moments.items():
+                merged[speaker] = merged[speaker].merge(moments) if speaker in merged else moments
+            utterances, skipped = utterances + part.utterances, skipped + part.skipped
+            advance(int(part.moments[None].count or 0) if part.moments else 0)
+    return _Totals(merged, utterances, skipped)
 
 
 def _write_speakers(draft: Draft, folder: Path, split: Split, speakers: dict[str, Moments], *, kaldi: bool) -> None:

@@ -14,7 +14,7 @@ from kmassets.formats.inputs.fairseq_shards import ShardWriter, open_stack
 from kmassets.stages.job import Job, problem_facts
 from kmassets.stages.manifests import write_manifest
 from kmassets.stages.ranks import RankWork, do_ranks
-from kmassets.stages.reuse import forget_earlier
+from kmassets.stages.reuse import Earlier, forget_earlier
 from kmassets.stages.shards.audio import AudioShard
 from kmassets.stages.shards.base import Shard, input_settings
 from kmassets.stages.splits import Split, shard_of_receipt
@@ -28,7 +28,7 @@ def extract_features(split: Split, folder: Path, job: Job, ranks: Sequence[int] 
     if not split.is_audio:
         raise InputError(split.source, "holds stored features already", "Use them as they are, or give --front-end")
     return do_ranks(
-        split, _tasks(split, folder, ranks), job, f"Extracting {split.name}", partial(_write_shard, job=job)
+        split, _tasks(split, folder, job, ranks), job, f"Extracting {split.name}", partial(_write_shard, job=job)
     )
 
 
@@ -39,13 +39,13 @@ def check_inputs(split: Split, folder: Path, job: Job, ranks: Sequence[int] | No
         frames, dim = work.shard.shape
         return {"frames": frames, "dim": dim, "skipped": problem_facts(work.shard.skipped)}
 
-    return do_ranks(split, _tasks(split, folder, ranks, ".checked"), job, f"Checking {split.name}", note)
+    return do_ranks(split, _tasks(split, folder, job, ranks, ".checked"), job, f"Checking {split.name}", note)
 
 
-def _tasks(split: Split, folder: Path, ranks: Sequence[int] | None, suffix: str = "") -> dict[int, Task]:
+def _tasks(split: Split, folder: Path, job: Job, ranks: Sequence[int] | None, suffix: str = "") -> dict[int, Task]:
     ranks = range(split.nshard) if ranks is None else ranks
     return {
-        rank: Task(folder, shard.name + suffix, input_settings([shard]), shard.files)
+        rank: Task(folder, shard.name + suffix, input_settings([shard]), shard.files, hash_limit=job.hash_limit())
         for rank, shard in zip(ranks, split.shards(ranks), strict=True)
     }
 
@@ -78,8 +78,19 @@ def stored_split(split: Split, folder: Path, job: Job) -> Split:
     return Split(split.name, split.source, split.nshard, open_rank)
 
 
+def _write_on_node(
+    draft: Draft, earlier: Earlier, shards: list[Shard], job: Job, _scratch: Path
+) -> tuple[Facts, Draft]:
+    return _write_shard(RankWork(shards[0], draft, earlier, lambda _frames: None), job), draft
+
+
 def _write_shard(work: RankWork, job: Job) -> Facts:
     shard, draft, earlier, advance = work
+    if job.nodes:  # The node writes the draft itself, through the shared folder.
+        facts, written = job.nodes.call(partial(_write_on_node, draft, earlier), [shard], also=draft.scratch)
+        draft.files = written.files
+        advance(shard.shape[0])
+        return facts
     if not isinstance(shard, AudioShard):
         raise TypeError(shard)
     keys = dict(zip((u.id for u in shard.utterances), shard.keys(), strict=True)) if earlier else {}

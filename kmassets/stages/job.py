@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from kmassets.backends.compute import Compute
 from kmassets.core.backend import Backend
@@ -14,6 +15,9 @@ from kmassets.core.model import FrameKind
 from kmassets.frontends import FrontEnd, is_encoder, open_front_end
 from kmassets.store.receipt import Facts, Receipt
 from kmassets.store.task import Draft, Task
+
+if TYPE_CHECKING:
+    from kmassets.stages.cluster.nodes import Nodes
 
 _LOG = logging.getLogger("kmassets")
 
@@ -88,6 +92,34 @@ class Job(AbstractContextManager["Job"]):
     def backend(self) -> Backend:
         """The backend of the devices."""
         return self.compute.backend_on(self.devices)
+
+    @cached_property
+    def nodes(self) -> "Nodes | None":
+        """The Ray cluster that does the heavy work, if there is one."""
+        compute = self.compute
+        if compute.ray_address is None or compute.node_options is None:
+            return None
+        from kmassets.backends.ray.cluster import Cluster
+        from kmassets.stages.cluster.nodes import Nodes
+
+        cluster = Cluster(compute.ray_address, compute.node_options, compute.threads, self.reporter.note)
+
+        @self._held.callback
+        def leave() -> None:
+            cluster.close()
+            for name, rows in sorted(cluster.rows.items()):
+                self.reporter.note(f"Ray node {name} handled {rows:,} rows.")
+
+        return Nodes(cluster, skip_bad=self.skip_bad)
+
+    @property
+    def width(self) -> int:
+        """How many ranks or speakers to work on at once. Without a cluster, one uses every core."""
+        return len(self.nodes.cluster.seats) if self.nodes else 1
+
+    def hash_limit(self, limit: int | None = None) -> int | None:
+        """The driver of a cluster leaves reading inputs to the nodes."""
+        return 0 if self.compute.ray_address else limit
 
     def front_end(self, kind: FrameKind) -> FrontEnd:
         """Opened once, since an encoder takes seconds to load."""

@@ -1,11 +1,11 @@
 """How a stage does several ranks: check all inputs first, then each rank whatever happens to the others."""
 
 from collections.abc import Callable, Mapping
-from functools import cache
 from typing import NamedTuple
 
 from kmassets.core.errors import KmassetsError, SeveralErrors
 from kmassets.stages.job import Advance, Job
+from kmassets.stages.parallel import in_order
 from kmassets.stages.reuse import Earlier, keep
 from kmassets.stages.shards.base import Shard
 from kmassets.stages.shards.survey import survey
@@ -34,22 +34,23 @@ def do_ranks(
 ) -> list[Receipt]:
     """Ensure each rank's task. ``check`` may refuse the surveyed shards that need work, before any is done."""
     stale = [rank for rank, task in tasks.items() if job.stale(task)]
-    earlier = cache(lambda: Earlier(next(iter(tasks.values())).folder, split.name))
+    earlier = Earlier(next(iter(tasks.values())).folder, split.name)
     shards = dict(zip(stale, split.surveyed(job, stale), strict=True))
     check(list(shards.values()))
-    receipts, failures = [], []
     with job.reporter.progress(work, sum(shard.shape[0] for shard in shards.values()), "frames") as advance:
-        for rank, task in tasks.items():
 
-            def make_rank(draft: Draft, rank: int = rank, task: Task = task) -> Facts:
+        def ensure(rank: int) -> Receipt | KmassetsError:
+            def make_rank(draft: Draft) -> Facts:
                 shard = shards.get(rank) or survey(split.shards([rank]), job)[0]  # It may have gone stale since.
-                facts = make(RankWork(shard, draft, earlier(), advance))
-                keep(task.last, split.name)
+                facts = make(RankWork(shard, draft, earlier, advance))
+                keep(tasks[rank].last, split.name)
                 return facts
 
             try:
-                receipts.append(job.ensure(task, make_rank))
+                return job.ensure(tasks[rank], make_rank)
             except KmassetsError as error:
-                failures.append(error)
-    SeveralErrors.raise_any(failures)
-    return receipts
+                return error
+
+        outcomes = list(in_order(ensure, tasks, job.width if len(stale) > 1 else 1))
+    SeveralErrors.raise_any([outcome for outcome in outcomes if isinstance(outcome, KmassetsError)])
+    return [outcome for outcome in outcomes if isinstance(outcome, Receipt)]

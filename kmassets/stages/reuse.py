@@ -4,7 +4,7 @@ import re
 import shutil
 from contextlib import suppress
 from dataclasses import replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -67,14 +67,20 @@ class Earlier:
     """The utterances of a split's earlier outputs, by key. Reading their receipts also spares hashing the inputs."""
 
     def __init__(self, folder: Path, split: str) -> None:
-        self._kept = _kept_folder(folder, split)
-        receipts = [*rank_receipts(folder, split), *(read_receipt(self._kept, n) for n in receipts_in(self._kept))]
-        self._places = {
+        self._folder, self._split, self._kept = folder, split, _kept_folder(folder, split)
+        self._map = lru_cache(16)(self._open)
+
+    def __reduce__(self) -> tuple[type["Earlier"], tuple[Path, str]]:
+        return Earlier, (self._folder, self._split)  # A node reads the receipts itself.
+
+    @cached_property
+    def _places(self) -> dict[str, tuple[Receipt, int]]:
+        kept = (read_receipt(self._kept, name) for name in receipts_in(self._kept))
+        return {
             key: (receipt, index)
-            for receipt in filter(None, receipts)
+            for receipt in filter(None, [*rank_receipts(self._folder, self._split), *kept])
             for index, key in enumerate(receipt.facts.get("keys") or [])
         }
-        self._map = lru_cache(16)(self._open)
 
     def __bool__(self) -> bool:
         return bool(self._places)

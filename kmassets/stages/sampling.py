@@ -3,11 +3,13 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from kmassets.core.arrays import Int64s
+from kmassets.core.corpus import shard_name, shard_slice
 from kmassets.core.errors import InputError
 from kmassets.core.kmeans.plan import plan_fit
 from kmassets.core.rows import Batch
@@ -69,14 +71,20 @@ def extract_sample(shards: Sequence[Shard], request: FitRequest, folder: Path, j
     audio, frames = [s for s in shards if isinstance(s, AudioShard)], sum(shard.shape[0] for shard in shards)
     if not audio:
         return list(shards), frames
-    sample = whole = AudioShard.joined("sample_0_1", audio)
+    sample = whole = AudioShard.joined("sample", audio)
     if request.engine == "native" and frames:
         wanted = plan_fit(request.settings, frames, job.front_end(whole.kind).dim).sample.size
         # Neighbouring frames are alike, so a small sample takes more utterances than it has frames for.
         count = math.ceil(whole.size * min(1, max(wanted, min(4 * wanted, 2**20)) / frames))
         sample = whole.select(Batch(whole.size, count, request.settings.seed).positions())
-    split = Split("sample", folder, 1, lambda _rank: sample, is_audio=True)
-    (receipt,) = extract_features(split, folder, job)
-    (stored,) = stored_split(split, folder, job).shards()
-    stored.skipped = [*skipped_in(shards), *(InputError(*problem) for problem in receipt.facts["skipped"])]
-    return [stored], stored.shape[0] if sample.size == whole.size or not stored.shape[0] else frames
+
+    def open_rank(rank: int) -> Shard:
+        part = sample.select(np.arange(sample.size)[shard_slice(sample.size, rank, nshard)])
+        return replace(part, name=shard_name("sample", rank, nshard))
+
+    split = Split("sample", folder, nshard := job.width, open_rank, is_audio=True)
+    undecodable = [InputError(*row) for rank in extract_features(split, folder, job) for row in rank.facts["skipped"]]
+    stored = stored_split(split, folder, job).shards()
+    stored[0].skipped = [*skipped_in(shards), *undecodable]
+    extracted = sum(shard.shape[0] for shard in stored)
+    return stored, extracted if sample.size == whole.size or not extracted else frames

@@ -11,6 +11,7 @@ from kmassets.core.corpus import MAX_SHARDS, Listing, Stack, Stacks, Utterance, 
 from kmassets.core.errors import InputError
 from kmassets.core.model import FrameKind
 from kmassets.formats.inputs import read_corpus
+from kmassets.formats.inputs.fairseq_shards import open_stack
 from kmassets.frontends import describe
 from kmassets.stages.job import Job
 from kmassets.stages.shards.audio import AudioShard
@@ -127,9 +128,8 @@ def shard_of_receipt(receipt: Receipt, stack: Stack, speaker_pattern: str | None
     root, utterances = Path(receipt.facts["root"]), [Utterance(*row) for row in receipt.facts["utterances"]]
     utterances = list(_with_speakers(Listing(root, root, utterances), speaker_pattern).utterances)
     origin = [receipt.settings["utterances"], len(utterances), speaker_pattern]
-    return StackedShard(
-        receipt.name, kind_from_facts(receipt.settings), stack, utterances, root, origin, receipt.facts["keys"]
-    )
+    kind, reopen = kind_from_facts(receipt.settings), partial(open_stack, *receipt.paths)
+    return StackedShard(receipt.name, kind, stack, utterances, root, origin, receipt.facts["keys"], reopen)
 
 
 def _open_stacked(source: Source, stacks: Stacks, names: "_Names | None", rank: int) -> Shard:
@@ -138,7 +138,9 @@ def _open_stacked(source: Source, stacks: Stacks, names: "_Names | None", rank: 
     if receipt and receipt.paths == list(stack.files) and not receipt.damage():
         shard = replace(shard_of_receipt(receipt, stack, source.speaker_pattern), name=name)
     else:
-        shard = StackedShard(name, FrameKind(rate=source.rate), stack, origin=source.rows)
+        shard = StackedShard(
+            name, FrameKind(rate=source.rate), stack, origin=source.rows, reopen=partial(stacks.open, rank)
+        )
     if names is None:
         return shard
     utterances = names.of_rank(rank, stack)

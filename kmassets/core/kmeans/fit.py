@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from kmassets.core.arrays import Int64s, Matrix
-from kmassets.core.backend import Backend
+from kmassets.core.backend import Backend, Dataset
 from kmassets.core.kmeans.loop import Loop
 from kmassets.core.kmeans.plan import FitSettings, plan_fit, require_fittable
 from kmassets.core.kmeans.state import Progress, StepRecord
@@ -24,7 +24,7 @@ class FitResult(NamedTuple):
 
 def fit_centroids(
     backend: Backend,
-    gather: Callable[[Batch], Rows],
+    gather: Callable[[Batch], Rows | Dataset],
     shape: tuple[int, int],
     settings: FitSettings,
     *,
@@ -33,20 +33,25 @@ def fit_centroids(
     progress: Progress | None = None,
     on_step: Callable[[Progress, StepRecord], None] = lambda _progress, _record: None,
 ) -> FitResult:
-    """Fit rows of this ``shape``, a sample of which ``gather`` makes readable.
+    """Fit rows of this ``shape``, a sample of which ``gather`` makes readable: here, or on other machines.
 
     :param start: centroids to improve, which keep their ids.
     :param population: the size of the corpus, if the rows are already a sample of it.
     :param progress: what ``on_step`` was last given, to resume from.
     """
+
+    def load(sample: Batch) -> Dataset:
+        rows = gather(sample)
+        return backend.load(rows) if isinstance(rows, Rows) else rows
+
     count, dim = shape
     require_fittable(settings.k, shape, start)
     sample, steps = plan_fit(settings, count, dim, population)
-    loop = Loop(backend, backend.load(gather(sample)), settings, steps, start, progress or Progress())
+    loop = Loop(backend, load(sample), settings, steps, start, progress or Progress())
     best, unused = loop.run(on_step)
     if len(unused) and sample.size < count:  # The rows outside the sample may be more varied.
         sample = Batch(count, count)
-        best, unused = Loop(backend, backend.load(gather(sample)), settings, steps, start, Progress()).run(
+        best, unused = Loop(backend, load(sample), settings, steps, start, Progress()).run(
             lambda _progress, _record: None
         )
     return FitResult(best.centroids, unused, sample.size, best.records)

@@ -134,7 +134,7 @@ class Loop:
         if not self.settings.spherical:
             return tally.pulls
         counts = tally.counts[:, None]
-        return (unit_length(centroids * counts + tally.pulls) - centroids) * counts
+        return np.asarray((unit_length(centroids * counts + tally.pulls) - centroids) * counts)
 
     def _split_into(self, empty: Int64s, state: FitState, tally: Tally, rng: np.random.Generator) -> int:
         if not len(empty):

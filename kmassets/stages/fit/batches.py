@@ -1,8 +1,10 @@
 """Keeps every core busy on speakers of any size: a large one gets all threads, and small ones a process each."""
 
 import shutil
+import tempfile
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,7 +15,9 @@ from kmassets.core.kmeans.plan import FitSettings, plan_fit
 from kmassets.core.rows import Batch, Rows
 from kmassets.stages.fit.model import Fitter
 from kmassets.stages.fit.request import FitRequest, fit_bytes
-from kmassets.stages.job import Reporter, problem_facts
+from kmassets.stages.job import Job, Reporter, problem_facts
+from kmassets.stages.normalise import Normaliser
+from kmassets.stages.parallel import in_order
 from kmassets.stages.sampling import choose_fraction, extract_sample
 from kmassets.stages.shards.base import Shard
 from kmassets.stages.shards.survey import skipped_in
@@ -53,14 +57,28 @@ def fit_speakers(
                 advance(1)
         finally:
             job.reporter = reporter
-        for name in (name for name in speakers if name not in small):
-            try:
-                shards, own, frames = _prepare(speakers[name], request, fitter, folder)
-                result = fitter.fit(shards, own, population=frames) if frames else None
-                yield name, result and SpeakerFit(result, frames, problem_facts(skipped_in(shards)))
-            except KmassetsError as error:
-                yield name, error
+        rest = [name for name in speakers if name not in small]
+        for outcome in in_order(
+            lambda name: (name, _fit_one(speakers[name], request, fitter, folder)), rest, job.width
+        ):
+            yield outcome
             advance(1)
+
+
+def _fit_one(shards: list[Shard], request: FitRequest, fitter: Fitter, folder: Path) -> Outcome:
+    try:
+        if fitter.job.nodes:
+            return fitter.job.nodes.call(partial(_fit_on_node, request, fitter.normaliser), shards)
+        stored, own, frames = _prepare(shards, request, fitter, folder)
+        result = fitter.fit(stored, own, population=frames) if frames else None
+        return result and SpeakerFit(result, frames, problem_facts(skipped_in(stored)))
+    except KmassetsError as error:
+        return error
+
+
+def _fit_on_node(request: FitRequest, normaliser: Normaliser, shards: list[Shard], job: Job, scratch: Path) -> Outcome:
+    with tempfile.TemporaryDirectory(dir=scratch, ignore_cleanup_errors=True) as folder:
+        return _fit_one(shards, request, Fitter(job, scratch, normaliser), Path(folder))
 
 
 def _prepare(
@@ -79,7 +97,13 @@ def _prepare(
 def _worth_processes(speakers: Mapping[str, list[Shard]], request: FitRequest, fitter: Fitter) -> tuple[set[str], int]:
     """The speakers to fit in processes, and how many to start. Small steps leave threads waiting on Python."""
     job = fitter.job
-    if len(speakers) < 2 or job.compute.threads == 1 or request.engine != "native" or job.devices != ["cpu"]:
+    if (
+        len(speakers) < 2
+        or job.nodes
+        or job.compute.threads == 1
+        or request.engine != "native"
+        or job.devices != ["cpu"]
+    ):
         return set(), 0
     first = next(iter(speakers.values()))[0]
     dim = max(shard.shape[1] for shards in speakers.values() for shard in shards)

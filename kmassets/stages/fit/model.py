@@ -7,13 +7,14 @@ from pathlib import Path
 import numpy as np
 
 from kmassets.core.arrays import Float64s, Matrix
+from kmassets.core.backend import Dataset
 from kmassets.core.errors import InputError
 from kmassets.core.exact import squared_distances
 from kmassets.core.kmeans.fit import FitResult, fit_centroids
 from kmassets.core.kmeans.plan import plan_fit
 from kmassets.core.kmeans.state import Progress, StepRecord
 from kmassets.core.model import FrameKind, Model
-from kmassets.core.rows import Batch
+from kmassets.core.rows import Batch, Rows
 from kmassets.stages.fit.checkpoint import Checkpoint
 from kmassets.stages.fit.frames import FitFrames
 from kmassets.stages.fit.request import FitRequest, fit_bytes
@@ -51,6 +52,14 @@ class Fitter:
             return self._fit_with_library(frames.copy(Batch(count, count), job.compute.memory), request, start)
         needed = fit_bytes(settings.k, dim, job.compute.threads)
         job.compute.require(needed, f"Fitting {settings.k:,} centroids of {dim:,} columns")
+
+        def gather(sample: Batch) -> Rows | Dataset:
+            if not all(shard.witness_file for shard in shards if shard.size) or not job.nodes:
+                return frames.gather(sample, (job.compute.memory - needed) * 3 // 4)
+            from kmassets.stages.cluster.rows import spread_sample
+
+            return spread_sample(job.nodes, shards, sample, settings.k, self.normaliser, weights)
+
         progress = checkpoint.load() if checkpoint else None
         steps = plan_fit(settings, max(count, settings.k), dim, population).steps
         total = sum(step.rows for step in steps) * settings.restarts
@@ -67,7 +76,7 @@ class Fitter:
 
             return fit_centroids(
                 job.backend,
-                lambda sample: frames.gather(sample, (job.compute.memory - needed) * 3 // 4),
+                gather,
                 frames.shape,
                 settings,
                 start=start,

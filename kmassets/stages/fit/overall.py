@@ -78,7 +78,7 @@ def fit_codebook(
     chosen = {"format": form.name, "apply": apply, "start": given and given.id}
     files = [*input_files(split.shards()), *([str(weights)] if weights else [])]
     settings = request.facts() | input_settings(split.shards()) | chosen
-    task = Task(output.parent, output.name, settings, files, hash_limit=HASH_LIMIT)
+    task = Task(output.parent, output.name, settings, files, hash_limit=job.hash_limit(HASH_LIMIT))
     receipt = job.ensure(task, write)
     job.tolerate(split.unlisted)
     if not job.only_check:

@@ -109,7 +109,7 @@ def fit_speaker_codebooks(
     applied = digest_of([normaliser.key(name) for name in sorted(normaliser.speakers or [""])])
     chosen = {"format": form.name, "apply": normaliser.apply, "statistics": applied}
     settings = request.facts() | input_settings(split.shards()) | chosen
-    task = Task(output.parent, output.name, settings, input_files(split.shards()))
+    task = Task(output.parent, output.name, settings, input_files(split.shards()), hash_limit=job.hash_limit())
     receipt = job.ensure(task, write)
     job.tolerate(split.unlisted)
     if not job.only_check:

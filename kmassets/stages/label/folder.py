@@ -11,7 +11,7 @@ from kmassets.store.receipt import Facts, Receipt, read_receipt, receipts_in
 from kmassets.store.task import Draft, Task
 
 
-def claim_folder(folder: Path, codebook: LabelCodebook, job: Job, *, replace: bool) -> Receipt:
+def claim_folder(folder: Path, codebook: LabelCodebook, job: Job, *, replace: bool, dictionary: bool) -> Receipt:
     """Write the dictionary, whose receipt names the folder's codebook. Labels of another are refused or removed."""
 
     def write(draft: Draft) -> Facts:
@@ -26,10 +26,11 @@ def claim_folder(folder: Path, codebook: LabelCodebook, job: Job, *, replace: bo
         for other in sorted(others, key=lambda receipt: "keys" in receipt.facts):  # Merged files first.
             keep(other, other.settings["split"])
             remove(other)
-        draft.path(DICTIONARY_NAME).write_bytes(dictionary_text(codebook.k).encode())
+        if dictionary:
+            draft.path(DICTIONARY_NAME).write_bytes(dictionary_text(codebook.k).encode())
         return {}
 
-    task = Task(folder, DICTIONARY_NAME, {"codebook": codebook.id, "k": codebook.k})
+    task = Task(folder, DICTIONARY_NAME, {"codebook": codebook.id, "k": codebook.k, "written": dictionary})
     return job.ensure(task, write)
 
 

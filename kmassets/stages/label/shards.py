@@ -1,16 +1,15 @@
 """A ``.km`` for each rank."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from kmassets.core.corpus import Utterance
-from kmassets.formats.labels.km import KmWriter
 from kmassets.stages.job import Job, problem_facts
 from kmassets.stages.label.codebook import LabelCodebook, PieceLabeller
 from kmassets.stages.label.folder import claim_folder, require_claim
+from kmassets.stages.label.lines import Lines, write_lines, write_lines_on_nodes
 from kmassets.stages.normalise import Normaliser
 from kmassets.stages.ranks import RankWork, do_ranks
 from kmassets.stages.shards.base import Shard, input_settings, kind_facts
@@ -33,10 +32,12 @@ def label_ranks(
     *,
     ranks: Sequence[int] | None = None,
     replace: bool = False,
+    dictionary: bool = True,
 ) -> list[Receipt]:
     """Write the ranks that are out of date. An utterance that this codebook has labelled before is copied.
 
     :param replace: remove another codebook's labels from the folder, rather than refuse it.
+    :param dictionary: whether to write ``dict.km.txt``, which users of fairseq's scripts append to themselves.
     """
     model, ranks = codebook.example, range(split.nshard) if ranks is None else ranks
     tasks = {}
@@ -44,25 +45,14 @@ def label_ranks(
         speakers = dict.fromkeys(utterance.speaker for utterance in shard.utterances or ())
         applied = digest_of(list(map(normaliser.key, speakers))) if model.apply == "speaker" else None
         settings = {"labels_of": codebook.id, "split": split.name, "statistics": applied} | input_settings([shard])
-        tasks[rank] = Task(folder, shard.name, settings, shard.files)
+        tasks[rank] = Task(folder, shard.name, settings, shard.files, hash_limit=job.hash_limit())
 
     def check(shards: list[Shard]) -> None:
         codebook.check(shards, job)
-        claim_folder(folder, codebook, job, replace=replace)
+        claim_folder(folder, codebook, job, replace=replace, dictionary=dictionary)
 
     writer = _RankWriter(codebook, normaliser, PieceLabeller(codebook, normaliser, job), folder, job)
     return do_ranks(split, tasks, job, f"Labelling {split.name}", writer.write, check)
-
-
-@dataclass
-class _Lines:
-    """What a file of labels holds."""
-
-    utterances: list[Utterance] = field(default_factory=list)
-    lengths: list[int] = field(default_factory=list)
-    count: int = 0
-    blank: int = 0
-    frames: int = 0
 
 
 @dataclass(frozen=True)
@@ -119,28 +109,17 @@ class _RankWriter:
         how = {speaker: f"{self.codebook.id_for(speaker)} {self.normaliser.key(speaker)}" for speaker in set(speakers)}
         return [digest_of(f"{key} {how[s]}".encode()) for key, s in zip(shard.keys(), speakers, strict=True)]
 
-    def _label(self, shard: Shard, work: RankWork, path: Path) -> _Lines:
-        lines = _Lines()
+    def _label(self, shard: Shard, work: RankWork, path: Path) -> Lines:
         with path.open("wb") as file:
-            writer = KmWriter(file)
-            for piece in shard.pieces(self.job, work.draft.scratch):
-                for rows, ends in piece.blocks(self.job.block_rows(piece.frames.shape[1])):
-                    writer.write(self.labeller(piece, rows), ends)
-                    lines.count += len(ends)
-                    work.advance(rows.stop - rows.start)
-                lines.frames += len(piece.frames)
-                if piece.lengths is not None:
-                    lines.blank += int(np.count_nonzero(piece.lengths == 0))
-                    if piece.utterances is not None:
-                        lines.utterances += piece.utterances
-                        lines.lengths += piece.lengths.tolist()
-        return lines
+            if not self.job.nodes:
+                return write_lines(shard, self.labeller, file, self.job, work.draft.scratch, work.advance)
+            return write_lines_on_nodes(shard, self.codebook, self.normaliser, file, self.job.nodes, work.advance)
 
 
-def _splice(shard: Shard, keys: list[str], new: _Lines, work: RankWork, path: Path) -> _Lines:
+def _splice(shard: Shard, keys: list[str], new: Lines, work: RankWork, path: Path) -> Lines:
     """Interleave earlier lines with the new ones, in the shard's order."""
     labelled = {utterance.id: (utterance, n) for utterance, n in zip(new.utterances, new.lengths, strict=True)}
-    lines = _Lines()
+    lines = Lines()
     with path.open("wb") as file, (work.draft.scratch / "new.km").open("rb") as new_lines:
         for listed, key in zip(shard.utterances or (), keys, strict=True):
             if listed.id in labelled:
@@ -154,7 +133,7 @@ def _splice(shard: Shard, keys: list[str], new: _Lines, work: RankWork, path: Pa
                 continue  # It proved bad as it was decoded.
             lines.utterances.append(utterance)
             lines.lengths.append(length)
-    return _Lines(lines.utterances, lines.lengths, len(lines.lengths), lines.lengths.count(0), sum(lines.lengths))
+    return Lines(lines.utterances, lines.lengths, len(lines.lengths), lines.lengths.count(0), sum(lines.lengths))
 
 
 def _line_offsets(path: Path) -> list[int]:

@@ -11,7 +11,8 @@ from kmassets.core.corpus import Utterance
 from kmassets.core.errors import InputError
 from kmassets.frontends import FrontEnd
 from kmassets.stages.job import Job
-from kmassets.stages.shards.listed import AHEAD, PIECE_BYTES, ListedShard, in_order
+from kmassets.stages.parallel import AHEAD, in_order
+from kmassets.stages.shards.listed import PIECE_BYTES, ListedShard
 from kmassets.store.spool import Spool
 
 _HELD_BYTES = 2 * PIECE_BYTES  # Of one utterance's frames. The rest waits in a file.

@@ -59,6 +59,19 @@ class Shard(ABC):
     def pieces(self, job: Job, scratch: Path) -> Iterator[Piece]:
         """The frames, in order. What does not fit in memory passes through ``scratch``."""
 
+    @property
+    def witness_file(self) -> str | None:
+        """A file that a node of a cluster must have, to count as having the shard."""
+        return self.files[0]
+
+    def travelling(self) -> Self:
+        """The shard as it is sent to another machine: without any frames."""
+        return self
+
+    def arrived(self) -> Self:
+        """The reverse of ``travelling``, on a machine that has the files."""
+        return self
+
 
 def kind_facts(kind: FrameKind) -> Facts:
     """A frame kind as receipts state it."""

@@ -2,13 +2,11 @@
 
 import itertools
 from abc import abstractmethod
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import Self
 
 import numpy as np
 
@@ -17,32 +15,13 @@ from kmassets.core.corpus import MatrixReader, Utterance
 from kmassets.core.errors import InputError
 from kmassets.core.model import FrameKind
 from kmassets.stages.job import Job
+from kmassets.stages.parallel import AHEAD, in_order
 from kmassets.stages.shards.base import Shard, kind_facts
 from kmassets.stages.shards.piece import Piece
 from kmassets.store.stamps import digest_of, hashed, look_at
 
-T = TypeVar("T")
-R = TypeVar("R")
-AHEAD = 4
-"""Results that may wait for each thread."""
 PIECE_BYTES = 2**23
-
-
-def in_order(work: Callable[[T], R], items: Iterable[T], threads: int) -> Iterator[R]:
-    """``map`` on threads, running only a few items ahead of its reader."""
-    if threads == 1:
-        yield from map(work, items)
-        return
-    pool, items = ThreadPoolExecutor(threads), iter(items)
-    running: deque[Future[R]] = deque()
-    try:
-        while True:
-            running.extend(pool.submit(work, item) for item in itertools.islice(items, AHEAD * threads - len(running)))
-            if not running:
-                return
-            yield running.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)
+_WITNESSES = 64
 
 
 @dataclass
@@ -68,6 +47,11 @@ class ListedShard(Shard):
     @property
     def files(self) -> Sequence[str]:
         return list(dict.fromkeys(utterance.path for utterance in self.utterances))
+
+    @property
+    def witness_file(self) -> str | None:
+        paths = (utterance.path for utterance in self.utterances[:_WITNESSES])
+        return next((path for path in paths if Path(path).exists()), None)
 
     @cached_property
     def identity(self) -> object:

@@ -1,11 +1,11 @@
 """Frames that lie in one memory-mapped file."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
-from typing import Self
+from typing import Any, NoReturn, Self
 
 import numpy as np
 
@@ -21,6 +21,20 @@ from kmassets.store.stamps import digest_of
 _VECTORS_A_PART = 64
 
 
+@dataclass(frozen=True)
+class _Absent:
+    """Stands for frames that are on another machine."""
+
+    file: str
+    shape: tuple[int, ...]
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, _rows: object) -> NoReturn:
+        raise InputError(self.file, "is on another machine, and this work reads it here", "Put it in a shared folder")
+
+
 @dataclass
 class StackedShard(Shard):
     """A fairseq shard, ours or anyone's, or a file of plain vectors."""
@@ -33,6 +47,8 @@ class StackedShard(Shard):
     origin: object = None
     """What named the utterances or chose the rows, as a JSON value."""
     known_keys: list[str] | None = None
+    reopen: Callable[[], Stack] | None = None
+    """Maps the file on another machine. None for frames that are only in memory."""
     skipped: list[InputError] = field(default_factory=list)
     chosen: Int64s | None = None
     _edges: Int64s | None = None
@@ -77,6 +93,20 @@ class StackedShard(Shard):
             return self.known_keys
         parts = range(self.size) if self.chosen is None else self.chosen
         return [digest_of(self.stack.frames[self.edges[part] : self.edges[part + 1]].tobytes()) for part in parts]
+
+    @property
+    def witness_file(self) -> str | None:
+        return self.files[0] if self.reopen else None
+
+    def travelling(self) -> Self:
+        absent: Any = _Absent(self.files[0], self.stack.frames.shape)
+        return replace(self, stack=replace(self.stack, frames=absent)) if self.reopen else self
+
+    def arrived(self) -> Self:
+        stack = self.reopen() if self.reopen else self.stack
+        if stack.frames.shape != self.stack.frames.shape:
+            raise InputError(self.files[0], "has changed while it was being read", "Run again")
+        return replace(self, stack=stack)
 
     def pieces(self, job: Job | None = None, scratch: Path | None = None) -> Iterator[Piece]:  # noqa: ARG002
         """Views of the file: one for each run of neighbouring parts."""

@@ -4,15 +4,18 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain
+from pathlib import Path
 
 import numpy as np
 
 from kmassets.core.corpus import Utterance
 from kmassets.core.errors import InputError
 from kmassets.stages.job import Advance, Job
+from kmassets.stages.parallel import in_order
 from kmassets.stages.shards.audio import AudioShard
 from kmassets.stages.shards.base import Shard
-from kmassets.stages.shards.listed import ListedShard, in_order
+from kmassets.stages.shards.listed import ListedShard
+from kmassets.store.stamps import Stamp, hashed, look_at, remember
 
 Finding = tuple[int, int] | InputError
 _AT_ONCE = 32
@@ -25,7 +28,8 @@ def survey(shards: Sequence[Shard], job: Job, unlisted: Sequence[InputError] = (
     """
     unseen = [shard for shard in shards if isinstance(shard, ListedShard) and shard.shapes is None]
     with job.reporter.progress("Checking inputs", sum(shard.size for shard in unseen), "utterances") as advance:
-        findings = {id(shard): _measure(shard, job, advance) for shard in unseen}
+        found = in_order(lambda shard: _measure(shard, job, advance), unseen, job.width if unseen else 1)
+        findings = dict(zip(map(id, unseen), found, strict=True))
     shapes = [found for found in chain(*findings.values()) if not isinstance(found, InputError)]
     shapes += [shard.shape for shard in shards if id(shard) not in findings]
     dim = next(iter(Counter(dim for frames, dim in shapes if frames).most_common(1)), (0, 0))[0]
@@ -49,7 +53,20 @@ def skipped_in(shards: Sequence[Shard]) -> list[InputError]:
     return [problem for shard in shards for problem in shard.skipped]
 
 
+def _measure_on_node(shards: list[Shard], job: Job, _scratch: Path) -> tuple[list[Finding], list[Stamp]]:
+    """The node also hashes the files, so that the driver never reads them."""
+    listed = [shard for shard in shards if isinstance(shard, ListedShard)]
+    findings = [found for shard in listed for found in _measure(shard, job, lambda _count: None)]
+    return findings, [hashed(look_at(file)) for shard in listed for file in shard.files]
+
+
 def _measure(shard: ListedShard, job: Job, advance: Advance) -> list[Finding]:
+    if job.nodes:
+        findings, stamps = job.nodes.call(_measure_on_node, [shard], counted=False)
+        remember(stamps)
+        advance(shard.size)
+        return findings
+
     def measure(utterance: Utterance) -> Finding:
         try:
             return shard.measure(utterance)
@@ -59,7 +76,7 @@ def _measure(shard: ListedShard, job: Job, advance: Advance) -> list[Finding]:
     batches = [shard.utterances[start : start + _AT_ONCE] for start in range(0, shard.size, _AT_ONCE)]
     # Only audio is checked outside the interpreter, where threads help.
     threads = max(1, min(job.compute.threads, len(batches))) if isinstance(shard, AudioShard) else 1
-    findings: list[Finding] = []
+    findings = []
     for found in in_order(lambda batch: list(map(measure, batch)), batches, threads):
         findings += found
         advance(len(found))
