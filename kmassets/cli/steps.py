@@ -6,11 +6,10 @@ from typing import TYPE_CHECKING
 import click
 
 from kmassets.cli.options import EFFORT, PATH, Input, Machine, a_machine, an_input
-from kmassets.core.errors import InputError
 
 if TYPE_CHECKING:
     from kmassets.core.kmeans.plan import Effort
-    from kmassets.core.model import FrameKind, Normalisation
+    from kmassets.core.model import Normalisation
     from kmassets.stages.fit.request import Engine
 
 _folder = click.option("-o", "--output", type=PATH, required=True, metavar="DIR", help="The folder to write to.")
@@ -175,13 +174,8 @@ def label(
 
     codebook = LabelCodebook.load(model)
 
-    def its_front_end() -> "FrameKind":
-        if codebook.example.kind.front_end is None:
-            raise InputError(model, "names no front end to turn this audio into frames", "Pass --front-end")
-        return codebook.example.kind
-
     with machine.job(most_devices=None if rank is None else 1) as job:
-        split = given.open(its_front_end, job=job)
+        split = given.open(codebook.front_end, job=job)
         if rank is None:
             check_forms(split, forms)
         normaliser = Normaliser.of_model(codebook.example, split, output, job)

@@ -76,7 +76,8 @@ def compute_cmvn(
             "variance": overall.variance.tolist(),
         }
 
-    chosen: Facts = {"files": files, "per_speaker": per_speaker, "kaldi_speakers": kaldi_speakers and per_speaker}
+    scp_folder = str(folder.absolute()) if kaldi_speakers and per_speaker else None  # Its lines name it.
+    chosen: Facts = {"files": files, "per_speaker": per_speaker, "scp_folder": scp_folder}
     chosen |= {"percent": percent, "sample": sample and sample[0]}
     task = Task(
         folder, name, input_settings(split.shards()) | chosen, input_files(split.shards()), hash_limit=job.hash_limit()

@@ -33,6 +33,8 @@ def do_ranks(
     check: Callable[[list[Shard]], None] = lambda _shards: None,
 ) -> list[Receipt]:
     """Ensure each rank's task. ``check`` may refuse the surveyed shards that need work, before any is done."""
+    if not tasks:
+        return []
     stale = [rank for rank, task in tasks.items() if job.stale(task)]
     earlier = Earlier(next(iter(tasks.values())).folder, split.name)
     shards = dict(zip(stale, split.surveyed(job, stale), strict=True))

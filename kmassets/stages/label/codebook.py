@@ -10,7 +10,7 @@ import numpy as np
 from kmassets.core.arrays import Labels
 from kmassets.core.backend import Labeller
 from kmassets.core.errors import InputError
-from kmassets.core.model import Model, SpeakerModels
+from kmassets.core.model import FrameKind, Model, SpeakerModels
 from kmassets.stages.codebooks import load_codebook, require_match
 from kmassets.stages.job import Job
 from kmassets.stages.normalise import Normaliser
@@ -62,6 +62,12 @@ class LabelCodebook:
     def k(self) -> int:
         """The most clusters that any model has."""
         return max(k for _, k in self._summary.values())
+
+    def front_end(self) -> FrameKind:
+        """What turns audio into its frames, where the user names nothing."""
+        if self.example.kind.front_end is None:
+            raise InputError(self.path, "names no front end to turn this audio into frames", "Pass --front-end")
+        return self.example.kind
 
     def id_for(self, speaker: str | None) -> str | None:
         """The id of the model that labels this speaker, if there is one."""
