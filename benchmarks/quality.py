@@ -33,7 +33,7 @@ from kmassets.stages.sweep.results import write_results
 from kmassets.stages.sweep.run import Grid, sweep
 
 ENCODER = "hf:facebook/wav2vec2-base-960h:6"
-COMPARED = ("mfcc", 100, 10), (ENCODER, 100, 5), (ENCODER, 500, 3)
+COMPARED = ("mfcc", 100, 10), (ENCODER, 100, 5)
 """Front end, k and the number of seeds."""
 SWEPT = 100, 200, 500, 1000, 2000
 

@@ -47,7 +47,9 @@ def _phone_map(table: PairCounts, names: Sequence[str], units: Int64s) -> Facts:
     seen = matrix.any(axis=0)
     if not seen.any():
         return {}
-    matrix, units = matrix[:, seen], units[seen]
+    # Phones that are no unit's commonest go last, where they leave no gaps in the stairs.
+    rows = np.argsort(~np.isin(np.arange(len(phones)), matrix[:, seen].argmax(axis=0)), kind="stable")
+    matrix, units, phones = matrix[rows][:, seen], units[seen], phones[rows]
     best, purity = matrix.argmax(axis=0), matrix.max(axis=0) / unit_frames[units]
     order = np.lexsort((-purity, best))
     starts = np.arange(0, len(units), -(-len(units) // _MOST_COLUMNS))

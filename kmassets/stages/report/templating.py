@@ -10,7 +10,7 @@ import jinja2
 def _environment() -> jinja2.Environment:
     loader = jinja2.PackageLoader("kmassets.stages.report")
     environment = jinja2.Environment(
-        loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+        loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, lstrip_blocks=True
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     return environment
