@@ -12,7 +12,7 @@ from kmassets.core.errors import InputError
 
 if TYPE_CHECKING:
     from kmassets.core.kmeans.plan import Effort
-    from kmassets.core.model import FrameKind, Normalisation
+    from kmassets.core.model import Normalisation
 
 _manifest = click.option(
     "--manifest", type=PATH, help="Names the lines. By default, our receipts or the .tsv beside them."
@@ -83,15 +83,9 @@ def evaluate(
         from kmassets.stages.evaluate.label_file import LabelFile
 
         codebook = load_codebook_of(file := LabelFile(labels), model)
-
-        def its_front_end() -> "FrameKind":
-            if codebook.example.kind.front_end is None:
-                raise InputError(model, "names no front end to turn this audio into frames", "Pass --front-end")
-            return codebook.example.kind
-
         with _here(machine).job(most_devices=1) as job:
             figures |= inertia_figures(
-                Input(features, split or file.split, front_end).open(its_front_end), codebook, job
+                Input(features, split or file.split, front_end).open(codebook.front_end), codebook, job
             )
     lines = [f"{name:20} {text}" for name, text in describe(figures)]
     click.echo(json.dumps(figures, indent=2) if as_json else "\n".join(lines))
