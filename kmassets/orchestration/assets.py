@@ -53,6 +53,7 @@ def feature_assets(wiring: Wiring) -> list[dg.AssetsDefinition]:
     def utterances(context: dg.AssetExecutionContext) -> dg.MaterializeResult[None]:
         """What each split lists: recordings, or the utterances of stored features."""
         with wiring.step(context) as (project, _):
+            project.require_writable()
             shown: Metadata = {}
             for name in project.nshards:
                 split = project.input(name)

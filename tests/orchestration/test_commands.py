@@ -4,29 +4,26 @@ import sys
 
 import dagster as dg
 import pytest
+import torch
 
 from benchmarks.kill_harness import outputs
 from benchmarks.toy_project import write_tones
 from kmassets.orchestration.instance import COMMAND_TAG, living_run, open_instance
 from kmassets.stages.project.project import Project
-from tests.stages.project.site import Site
+from tests.reference import nearest
+from tests.stages.project.site import Results, Site
 
 
 def test_the_stock_dagster_command_on_real_speech(tmp_path, kmassets, data):
     speech = data / "speech" / "librispeech_test_other"
     kmassets("init", speech, "--dir", "p", "-k", 100, "--shards", 4, "--speaker-k", 50)
-    site = Site.__new__(Site)
-    site.folder, site.out = tmp_path / "p", tmp_path / "p" / "out"
+    site = Results(tmp_path / "p")
     command = "dagster asset materialize -m kmassets.definitions --select * --partition-range train_0_4...train_3_4"
     environment = {name: value for name, value in os.environ.items() if name != "DAGSTER_HOME"}
     subprocess.run([sys.executable, "-m", *command.split()], cwd=site.folder, env=environment, check=True)
     labels = site.labels("train")
     assert (len(labels), sum(map(len, labels))) == (100, 76_481)
     site.assert_exact("train")
-    import torch
-
-    from tests.reference import nearest
-
     models = torch.load(site.out / "models" / "kmeans_50.pt", weights_only=False)
     assert sorted(models) == sorted(path.name for path in speech.iterdir())
     centroids = [models[name.split("/")[0]]["cluster_centers_"] for name in site.listed("train", "speaker_labels")]

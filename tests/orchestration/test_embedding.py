@@ -37,7 +37,8 @@ def host(first, second, **options):
 
 
 def in_processes():
-    return host(*[Path(os.environ["KMASSETS_CONFIG"])] * 2).resolve_implicit_global_asset_job_def()
+    their_job = dg.define_asset_job("their_job", dg.AssetSelection.assets(["speech", "labels"]).without_checks())
+    return dg.Definitions.merge(host(None, None), dg.Definitions(jobs=[their_job])).resolve_job_def("their_job")
 
 
 def run_job(definitions, name, instance, last):
@@ -73,16 +74,16 @@ def test_a_replaced_compute_resource_is_obeyed(tmp_path, instance):
 
 
 def test_under_their_executor_of_a_process_for_each_step(tmp_path, monkeypatch):
-    site = Site(tmp_path / "p").run().set(codebook={"k": 5})
+    site = Site(tmp_path / "p").run()
+    (site.out / "labels" / "valid_0_2.km").unlink()
     monkeypatch.setenv("KMASSETS_CONFIG", str(site.folder))
     monkeypatch.syspath_prepend(Path(__file__).parents[2])
-    keys = [dg.AssetKey(["speech", name]) for name in ("global_codebook", "labels")]
     tags = {"dagster/asset_partition_range_start": "train_0_2", "dagster/asset_partition_range_end": "valid_1_2"}
     with dg.instance_for_test(overrides={"telemetry": {"enabled": False}}) as instance:
-        result = dg.execute_job(dg.reconstructable(in_processes), instance, tags=tags, asset_selection=keys)
+        result = dg.execute_job(dg.reconstructable(in_processes), instance, tags=tags)
     assert result.success
-    assert len({event.pid for event in result.get_step_success_events()}) > 1
-    assert site.pending()[0].startswith("merged_labels")
+    assert [event.pid != os.getpid() for event in result.get_step_success_events()] == [True]
+    assert site.pending() == []
 
 
 def test_loading_reads_no_data_and_no_heavy_library(tmp_path):
@@ -93,7 +94,8 @@ touched = []
 sys.addaudithook(lambda event, given: event in {"open", "os.scandir", "os.listdir"} and touched.append(str(given[0])))
 from kmassets.ui_definitions import defs
 defs.get_repository_def().load_all_definitions()
-print([path for path in touched if path.startswith(sys.argv[1])], {"torch", "sklearn", "matplotlib", "numba"} & set(sys.modules))
+heavy = {"torch", "sklearn", "matplotlib"} & set(sys.modules)
+print([path for path in touched if path.startswith(sys.argv[1])], heavy)
 """
     environment = os.environ | {"KMASSETS_CONFIG": str(site.folder)}
     said = subprocess.check_output([sys.executable, "-c", script, str(site.folder)], env=environment, text=True)

@@ -1,6 +1,7 @@
 """A project's stages. Each does what is out of date, or with a checking job says what that is."""
 
 import os
+import tempfile
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from pathlib import Path
@@ -33,7 +34,7 @@ from kmassets.stages.project.verified import VerifiedRanks
 from kmassets.stages.reuse import remove
 from kmassets.stages.shards.base import Shard
 from kmassets.stages.splits import Source, Split, check_split_name, open_split, shard_of_receipt
-from kmassets.store.atomic import PRIVATE
+from kmassets.store.atomic import PRIVATE, writing_in
 from kmassets.store.receipt import Receipt, read_receipt
 
 
@@ -68,6 +69,13 @@ class Project:
         """A job under these settings. One that does ``ranks`` takes a single GPU, leaving the rest to other ranks."""
         compute = compute or Compute.choose(**self.settings.compute.model_dump())
         return Job(compute, reporter or Reporter(), self.settings.features.skip_bad, most_devices=1 if ranks else None)
+
+    def require_writable(self) -> None:
+        """Make the output folders, so that one that cannot be written is refused before the long work."""
+        speakers = ["speaker_labels"] if self.settings.speakers else []
+        for name in ("features", "cmvn", "models", "labels", "label_sets", *speakers):
+            with writing_in(self.out / name):
+                tempfile.TemporaryFile(dir=self.out / name).close()
 
     def request(self, **changes: Any) -> FitRequest:  # noqa: ANN401
         """The global fit's settings, with some of the loop's changed."""
@@ -112,7 +120,7 @@ class Project:
         stage = extract_features if self.extracts(split) else check_inputs
 
         def ensure(unknown: list[int]) -> list[Receipt]:
-            if unknown and not job.only_check:  # What was read from these ranks may be about to change.
+            if not job.only_check:  # What was read from these ranks may be about to change.
                 self._frames.pop(split, None)
                 self._labels = VerifiedRanks()
             return stage(self.input(split), self.out / "features", job, unknown)

@@ -13,6 +13,7 @@ def run_rank(project: Project, rank: int, job: Job) -> Iterator[str]:
     splits = [split for split, nshard in project.nshards.items() if rank < nshard]
     if not splits:
         raise InputError(project.file, f"no split has a rank {rank}", "Ranks start at 0; shards sets their number")
+    project.require_writable()
     for split in splits:
         receipts = project.features(job, split, [rank])
         yield from (*summary.skipped(receipts), *summary.files(receipts))

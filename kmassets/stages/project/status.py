@@ -1,7 +1,7 @@
 """What a run of a project would do and why, and what a finished project holds. Neither does any work."""
 
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cache, partial
 
 from kmassets.stages import summary
 from kmassets.stages.job import Job, OutOfDateError
@@ -43,23 +43,21 @@ def pending_work(project: Project, job: Job) -> list[str]:
     statistics = plan.check("cmvn_stats", *after_features, after=(features,))
     before_fits = features, statistics if project.settings.cmvn.apply != "none" else None
 
-    def label(*, per_speaker: bool) -> None:
-        codebook = project.label_codebook(job, per_speaker=per_speaker)
-        for split in splits:
-            project.labels(job, codebook, split)
-        if per_speaker:
-            project.merge(job, codebook)
+    codebook = cache(partial(project.label_codebook, job))
 
-    def merge() -> None:
-        codebook = project.label_codebook(job)
-        project.publish_labels(job, codebook, project.merge(job, codebook))
+    def each_split(stage: Callable[..., object], *, per_speaker: bool = False) -> list[Callable[[], object]]:
+        return [partial(lambda split: stage(job, codebook(per_speaker=per_speaker), split), s) for s in splits]
+
+    def publish() -> None:
+        own = codebook(per_speaker=False)
+        project.publish_labels(job, own, {split: project.merge_split(job, own, split) for split in splits})
 
     fit = plan.check("global_codebook", partial(project.publish_codebook, job), after=before_fits)
-    labels = plan.check("labels", partial(label, per_speaker=False), after=(fit,))
-    plan.check("merged_labels", merge, after=(labels,))
+    labels = plan.check("labels", *each_split(project.labels), after=(fit,))
+    plan.check("merged_labels", *each_split(project.merge_split), publish, after=(labels,))
     if project.settings.speakers:
         fits = plan.check("speaker_codebooks", partial(project.publish_speaker_codebooks, job), after=before_fits)
-        plan.check("speaker_labels", partial(label, per_speaker=True), after=(fits,))
+        plan.check("speaker_labels", *each_split(project.merge_split, per_speaker=True), after=(fits,))
     return plan.lines
 
 

@@ -12,8 +12,8 @@ class VerifiedRanks:
         self._groups: dict[Hashable, dict[int, Receipt]] = {}
 
     def get(self, group: Hashable, ranks: Sequence[int], stage: Callable[[list[int]], list[Receipt]]) -> list[Receipt]:
-        """The ranks' receipts. ``stage`` is given those that are not known, even if there are none."""
+        """The ranks' receipts. ``stage`` is given those that are not known."""
         known = self._groups.setdefault(group, {})
-        unknown = [rank for rank in ranks if rank not in known or known[rank].damage()]
-        known.update(zip(unknown, stage(unknown), strict=True))
+        if unknown := [rank for rank in ranks if rank not in known or known[rank].damage()]:
+            known.update(zip(unknown, stage(unknown), strict=True))
         return [known[rank] for rank in ranks]

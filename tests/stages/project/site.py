@@ -11,29 +11,11 @@ from kmassets.stages.project.status import pending_work
 from tests import reference
 
 
-class Site:
-    """Three speakers in train. Valid has one of them, and a stranger."""
+class Results:
+    """Any project's outputs."""
 
-    def __init__(self, folder, utterances=8, **tables):
+    def __init__(self, folder):
         self.folder, self.out = folder, folder / "out"
-        folder.mkdir(exist_ok=True)
-        if utterances:
-            write_tones(folder / "train", "abc", range(utterances))
-            write_tones(folder / "valid", "az", range(900, 902))
-        self.tables = {
-            "splits": {"train": "train", "valid": "valid"} if utterances else {},
-            "features": {"front_end": "mfcc", "shards": 2} if utterances else {},
-            "codebook": {"k": 12, "effort": "quick"},
-        }
-        self.set(**tables)
-
-    def set(self, **tables):
-        """Change some settings. None removes one."""
-        for name, table in tables.items():
-            self.tables[name] = {k: v for k, v in (self.tables.get(name, {}) | table).items() if v is not None}
-        text = "".join(f"{name} = {_toml(table)}\n" for name, table in self.tables.items())
-        (self.folder / "kmassets.toml").write_text(text)
-        return self
 
     def run(self, **arguments):
         self.project = run_stages(self.folder, **arguments)
@@ -73,6 +55,31 @@ class Site:
         centroids = np.load(self.out / "models" / "centroids.npy") if centroids is None else centroids
         frames = self.frames(split) if frames is None else frames
         assert self.labels(split) == [reference.nearest(own, centroids).tolist() for own in frames]
+
+
+class Site(Results):
+    """Three speakers in train. Valid has one of them, and a stranger."""
+
+    def __init__(self, folder, utterances=8, **tables):
+        super().__init__(folder)
+        folder.mkdir(exist_ok=True)
+        if utterances:
+            write_tones(folder / "train", "abc", range(utterances))
+            write_tones(folder / "valid", "az", range(900, 902))
+        self.tables = {
+            "splits": {"train": "train", "valid": "valid"} if utterances else {},
+            "features": {"front_end": "mfcc", "shards": 2} if utterances else {},
+            "codebook": {"k": 12, "effort": "quick"},
+        }
+        self.set(**tables)
+
+    def set(self, **tables):
+        """Change some settings. None removes one."""
+        for name, table in tables.items():
+            self.tables[name] = {k: v for k, v in (self.tables.get(name, {}) | table).items() if v is not None}
+        text = "".join(f"{name} = {_toml(table)}\n" for name, table in self.tables.items())
+        (self.folder / "kmassets.toml").write_text(text)
+        return self
 
     def as_stored(self, folder, **tables):
         """Another project, of copies of this one's shards and manifests."""
