@@ -99,11 +99,11 @@ def _count_wrong(rows, centroids, answers):
     checked[:: max(1, len(rows) // _CHECKED_ROWS)] = True
     checked, centroids = np.flatnonzero(checked), centroids.astype(np.float64)
     parts = np.array_split(checked, -(-len(checked) // 1000))
-    truth = np.concatenate([_nearest(rows[part].astype(np.float64), centroids) for part in parts])
+    truth = np.concatenate([nearest_in_float64(rows[part].astype(np.float64), centroids) for part in parts])
     return {name: int((labels[checked] != truth).sum()) for name, labels in answers.items()}
 
 
-def _nearest(rows, centroids):
+def nearest_in_float64(rows, centroids):
     """Direct distances decide wherever float64 products leave any doubt."""
     squares = np.square(centroids).sum(axis=1)
     scores = squares - 2 * rows @ centroids.T

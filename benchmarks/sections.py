@@ -37,4 +37,8 @@ SECTIONS = {
     "no-vnni": Section("Labelling without VNNI", "no_vnni", avx2_only=True),
     "fit": Section("Fitting", "fit"),
     "front-ends": Section("Front ends", "features"),
+    "commands": Section("Commands", "commands"),
+    "scale": Section("Scale", "scale"),
+    "formats": Section("Reading and writing", "files"),
+    "ray": Section("Ray", "ray_fit"),
 }

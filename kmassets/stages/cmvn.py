@@ -17,7 +17,7 @@ from kmassets.stages.sampling import choose_fraction
 from kmassets.stages.shards.base import Shard, input_files, input_settings
 from kmassets.stages.shards.survey import skipped_in
 from kmassets.stages.splits import Split
-from kmassets.store.receipt import Facts, Receipt
+from kmassets.store.receipt import Facts, Receipt, read_receipt
 from kmassets.store.task import Draft, Task
 
 DEFAULT_FILES = {"cmvn.json": "funasr", "am.mvn": "am-mvn"}
@@ -51,6 +51,13 @@ def compute_cmvn(
     :param kaldi_speakers: also write the speakers' statistics as a Kaldi archive.
     :param sample: settings that choose a sample of the split, and a way to get it, to be measured in its place.
     """
+
+    # What an earlier call asked for is kept up to date too, rather than deleted or left to mismatch.
+    if last := read_receipt(folder, name):
+        present = {path.name for path in last.paths if path.exists()}
+        files = {**{file: form for file, form in last.settings.get("files", {}).items() if file in present}, **files}
+        per_speaker |= speaker_table_name(split.name) in present
+        kaldi_speakers |= f"{split.name}.cmvn.ark" in present
 
     def write(draft: Draft) -> Facts:
         shards = sample[1]() if sample else choose_fraction(split.surveyed(job), percent, seed=0)

@@ -93,3 +93,10 @@ def test_a_hundred_million_frames_lose_no_precision():
         accumulator.add(block)
     moments = accumulator.result()
     np.testing.assert_allclose([moments.mean, moments.variance], exact(block), 1e-9)
+
+
+def test_files_asked_for_earlier_are_kept_in_step(kmassets):
+    kmassets("cmvn", write_per_file("f", {"a": utterances()}), "-o", "c", "--to", "wenet", "--per-speaker")
+    kmassets("cmvn", write_per_file("f", {"b": utterances()}), "-o", "c", "--to", "espnet")
+    kmassets("cmvn", "f", "-o", "fresh", "--to", "espnet", "--to", "wenet", "--per-speaker")
+    assert visible_files("c") == visible_files("fresh")

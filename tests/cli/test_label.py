@@ -180,3 +180,12 @@ def test_plain_vectors_get_a_line_each(kmassets, data):
     kmassets("label", vectors, "--rows", "80:", "--model", "km.npy", "-o", "l")
     rows = np.fromfile(vectors, np.float32).reshape(100, 129)[80:, 1:]
     assert read_lines("l/train.km") == reference.nearest(rows, np.load("km.npy"))[:, None].tolist()
+
+
+@pytest.mark.usefixtures("centroids")
+def test_forms_asked_for_earlier_are_kept_in_step(kmassets):
+    options = "--model", "km.npy", "-o"
+    kmassets("label", write_per_file("f", {"a": utterances()}), *options, "l", "--form", "units")
+    kmassets("label", write_per_file("f", {"b": utterances()}), *options, "l", "--form", "espnet")
+    kmassets("label", "f", *options, "fresh", "--form", "espnet", "--form", "units")
+    assert visible_files("l") == visible_files("fresh")

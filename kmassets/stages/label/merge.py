@@ -12,7 +12,7 @@ from kmassets.stages.label.folder import require_claim
 from kmassets.stages.manifests import utterances_of, write_manifest
 from kmassets.stages.reuse import forget_earlier
 from kmassets.stages.splits import Split
-from kmassets.store.receipt import Facts, Receipt
+from kmassets.store.receipt import Facts, Receipt, read_receipt
 from kmassets.store.stamps import digest_of
 from kmassets.store.task import Draft, Task
 
@@ -30,6 +30,12 @@ def merge_ranks(
     split: Split, ranks: Sequence[Receipt], codebook: LabelCodebook, job: Job, forms: Sequence[str] = ()
 ) -> Receipt:
     """Write ``{split}.km``, its manifest and any other forms, from the receipts of all ranks in order."""
+
+    # Forms that an earlier call asked for are kept up to date too, rather than deleted or left to mismatch.
+    folder = ranks[0].folder
+    earlier = last.settings.get("forms", []) if (last := read_receipt(folder, f"{split.name}.km")) else []
+    present = (name for name in earlier if (folder / LABEL_FORMS[name].file_names(split.name, codebook.k)[0]).exists())
+    forms = sorted({*forms, *present})
 
     def write(draft: Draft) -> Facts:
         check_forms(split, forms)
@@ -53,10 +59,10 @@ def merge_ranks(
     settings = {
         "labels_of": codebook.id,
         "split": split.name,
-        "forms": sorted(forms),
+        "forms": forms,
         "ranks": digest_of([(receipt.settings, receipt.inputs_digest) for receipt in ranks]),
     }
-    task = Task(ranks[0].folder, f"{split.name}.km", settings, [str(receipt.paths[0]) for receipt in ranks])
+    task = Task(folder, f"{split.name}.km", settings, [str(receipt.paths[0]) for receipt in ranks])
     receipt = job.ensure(task, write)
     if not job.only_check:
         forget_earlier(task.folder, split.name, split.nshard)
