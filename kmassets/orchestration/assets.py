@@ -79,6 +79,8 @@ def feature_assets(wiring: Wiring) -> list[dg.AssetsDefinition]:
     ) -> dg.MaterializeResult[None]:
         """Mean and variance of each column over the train split, and of each speaker in every split."""
         with wiring.step(context) as (project, job):
+            for split in project.nshards if wiring.is_job_backfill(context) else ():
+                project.features(job, split)
             project.finish_features(job, "train")
             train = project.statistics(job)
             for split in dict.fromkeys(handle.split for handle in feature_shards.values() if handle.split != "train"):
@@ -130,6 +132,8 @@ def global_assets(wiring: Wiring) -> list[dg.AssetsDefinition]:
         """What fairseq trains on: each split's .km with its .tsv, and the dictionary. Each set is also kept."""
         with wiring.step(context) as (project, job):
             codebook = global_codebook.open()
+            for split in project.nshards if wiring.is_job_backfill(context) else ():
+                project.labels(job, codebook, split)
             merged = project.merge(job, codebook)
             label_set = project.publish_labels(job, codebook, merged)
             sizes = scan_labels(project, job, "train")["sizes"]

@@ -13,10 +13,8 @@ from kmassets.orchestration.checks import asset_checks
 from kmassets.orchestration.io_managers import JoblibIOManager, NpyIOManager, PtIOManager
 from kmassets.orchestration.resources import ComputeResource
 from kmassets.orchestration.schedules import reclustering_schedule
-from kmassets.orchestration.wiring import Wiring
+from kmassets.orchestration.wiring import JOB, Wiring
 from kmassets.stages.project.project import Project
-
-JOB = "pipeline"
 
 
 def build_definitions(

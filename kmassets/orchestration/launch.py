@@ -8,10 +8,10 @@ from pathlib import Path
 import dagster as dg
 
 from kmassets.core.errors import KmassetsError, SeveralErrors
-from kmassets.orchestration.build import JOB, wire
+from kmassets.orchestration.build import wire
 from kmassets.orchestration.instance import COMMAND_TAG, dagster_home, living_run, open_instance
 from kmassets.orchestration.resources import project_of_run
-from kmassets.orchestration.wiring import Wiring
+from kmassets.orchestration.wiring import JOB, Wiring
 from kmassets.stages.job import Reporter
 from kmassets.stages.project.project import Project
 
@@ -26,14 +26,14 @@ def materialize(
         "loggers": {"console": {"config": {"log_level": "CRITICAL"}}},
     }
     job = wire(wiring).resolve_job_def(JOB)
-    fits = dg.AssetSelection.groups("codebooks").upstream().resolve(job.asset_layer.asset_graph) if fit_only else None
+    fits = dg.AssetSelection.tag("stage", "codebooks").upstream().resolve(job.asset_layer.asset_graph)
     with open_instance(project) as instance, living_run(project) as run_id:
         project_of_run(str(project.file), run_id, project)
         result = job.execute_in_process(
             config,
             instance,
             raise_on_error=False,
-            asset_selection=list(fits) if fits else None,
+            asset_selection=list(fits) if fit_only else None,
             run_id=run_id,
             tags=wiring.all_ranks | COMMAND_TAG,
         )

@@ -12,6 +12,7 @@ from kmassets.orchestration.resources import project_of_run, reported_failures
 from kmassets.stages.job import Job, Reporter
 from kmassets.stages.project.project import Project
 
+JOB = "pipeline"
 Context = dg.AssetExecutionContext | dg.AssetCheckExecutionContext
 
 
@@ -46,13 +47,14 @@ class Wiring:
         return {"dagster/asset_partition_range_start": first, "dagster/asset_partition_range_end": last}
 
     def asset(
-        self, group: str, *, ins: Sequence[str] = (), deps: Sequence[str] = (), ranks: bool = False, io: str = ""
+        self, stage: str, *, ins: Sequence[str] = (), deps: Sequence[str] = (), ranks: bool = False, io: str = ""
     ) -> Callable[[Callable[..., object]], dg.AssetsDefinition]:
         """``dg.asset``, wired. One run builds a range only if every asset in it has a single-run policy."""
         per_rank = ranks and self.run_per_rank
         return dg.asset(
             key_prefix=list(self.prefix) or None,
-            group_name=self.name(group),
+            group_name=self.name("kmassets"),  # The UI would fold up several groups, and so hide the graph.
+            tags={"stage": stage},
             ins={name: dg.AssetIn(self.key(name)) for name in ins},
             deps=[self.key(name) for name in deps],
             partitions_def=self.partitions if ranks else None,
@@ -72,6 +74,10 @@ class Wiring:
             compute = getattr(context.resources, self.name("compute")).compute()
             with project.job(self.reporter or Reporter(context.log.info), compute, ranks=ranks) as job:
                 yield project, job
+
+    def is_job_backfill(self, context: dg.AssetExecutionContext) -> bool:
+        """The job's own page makes a run of every asset for each rank, in which no step waits for other ranks."""
+        return context.run.job_name == self.name(JOB) and "dagster/backfill" in context.run.tags
 
     def ranks(self, context: dg.AssetExecutionContext) -> dict[str, list[int]]:
         """The ranks of each split that a step is asked for, in order."""

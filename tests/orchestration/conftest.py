@@ -16,7 +16,7 @@ def instance():
 def materialize(instance):
     """Runs some assets of a project for a range of ranks, by default all of both."""
 
-    def run(site, *assets, ranks=None, config=None):
+    def run(site, *assets, ranks=None, config=None, more_tags=None):
         tags = Wiring(Project(site.folder), (), run_per_rank=True).all_ranks
         return (
             build_definitions(site.folder)
@@ -26,7 +26,7 @@ def materialize(instance):
                 instance,
                 raise_on_error=False,
                 asset_selection=[dg.AssetKey(name) for name in assets] or None,
-                tags=dict(zip(tags, ranks, strict=True)) if ranks else tags,
+                tags=(dict(zip(tags, ranks, strict=True)) if ranks else tags) | (more_tags or {}),
             )
         )
 

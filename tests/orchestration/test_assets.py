@@ -58,6 +58,15 @@ def test_a_missing_rank_is_named(tmp_path, materialize):
     assert "features/train_1_2 is missing" in failures(result)["cmvn_stats"]
 
 
+def test_a_backfill_of_the_job_does_not_fail_for_want_of_other_ranks(tmp_path, materialize):
+    site = Site(tmp_path, features={"shards": 1})
+    runs = [
+        materialize(site, ranks=[key] * 2, more_tags={"dagster/backfill": "b"}) for key in ("valid_0_1", "train_0_1")
+    ]
+    assert [shown(run, "global_codebook")[None]["work"][:4] for run in runs] == ["done", "none"]
+    assert site.pending() == []
+
+
 def test_a_failed_rank_is_retried_alone(tmp_path, materialize):
     site = Site(tmp_path)
     (site.out / "features" / "train_0_2.len").mkdir(parents=True)
