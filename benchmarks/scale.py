@@ -98,7 +98,7 @@ def _growth(run, scratch):
         wrong, checked = _wrong_labels(folder, count)
         yield _row(
             f"{size:.1f} GB with `--memory 1GB`, k = 500",
-            f"`fit` {fit:.1f} s, `label` {label:.1f} s, {private:.2f} GB private, {wrong} of {checked:,} checked wrong",
+            f"`fit` {fit:.1f} s, `label` {label:.1f} s, {private:.2f} GB private, {wrong} wrong of {checked:,}",
             "1 GB, none wrong",
             private <= 1 and not wrong,
         )

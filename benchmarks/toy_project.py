@@ -6,6 +6,7 @@ import zlib
 import numpy as np
 
 from kmassets.stages.project.project import Project
+from kmassets.stages.report.project import project_report
 
 RATE = 16_000
 _PITCHES = np.array([200, 330, 500, 760, 1100, 1600, 2300, 3200])
@@ -45,4 +46,5 @@ def run_stages(place, *, fresh=False):
                 project.labels(job, codebook, split)
             merged = project.merge(job, codebook)
         project.publish_labels(job, codebook, merged)
+        project_report(project, job)
     return project

@@ -54,9 +54,10 @@ def run(
 ) -> None:
     """Make whatever is out of date, recorded in the project's Dagster instance."""
     from kmassets.cli.terminal import reporter, say
+    from kmassets.stages import summary
     from kmassets.stages.project.project import Project
     from kmassets.stages.project.rank import run_rank
-    from kmassets.stages.project.status import describe_choice, describe_project, pending_work
+    from kmassets.stages.project.status import describe_project, pending_work
 
     project = Project(place)
     if rank is not None:
@@ -73,7 +74,7 @@ def run(
     from kmassets.orchestration.launch import materialize
 
     checks = materialize(project, job.reporter, fresh=fresh, fit_only=fit_only)
-    say(describe_choice(project.choose_codebook(job.checking()).facts) if fit_only else describe_project(project, job))
+    say(summary.choice(project.choose_codebook(job.checking()).facts) if fit_only else describe_project(project, job))
     say(f"Check {check.check_name} failed: {check.description}" for check in checks if not check.passed)
 
 

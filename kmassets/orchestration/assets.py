@@ -10,11 +10,12 @@ from kmassets.core.corpus import shard_name
 from kmassets.core.errors import InputError, KmassetsError, SeveralErrors
 from kmassets.orchestration import plots
 from kmassets.orchestration.io_managers import CodebookHandle, ShardHandle
-from kmassets.orchestration.metadata import Metadata, of_codebook, of_receipt
+from kmassets.orchestration.metadata import Metadata, of_codebook, of_figures, of_receipt
 from kmassets.orchestration.wiring import Wiring
+from kmassets.stages import summary
 from kmassets.stages.job import OutOfDateError
 from kmassets.stages.project.label_scan import scan_labels
-from kmassets.stages.project.status import describe_choice
+from kmassets.stages.report.project import project_report, reference_figures
 from kmassets.store.receipt import Receipt
 
 _LABEL_FACTS = "lines", "frames", "reused_frames", "blank_lines", "rate"
@@ -111,7 +112,7 @@ def global_assets(wiring: Wiring) -> list[dg.AssetsDefinition]:
                 receipt = project.reclustering(job).candidate(project.request(**changes))
             else:
                 receipt = project.choose_codebook(job, fresh=config.fresh)
-        context.log.info(" ".join(describe_choice(receipt.facts)))
+        context.log.info(" ".join(summary.choice(receipt.facts)))
         shown = of_codebook(receipt)
         if changes:
             yield dg.AssetObservation(context.asset_key, metadata={f"candidate/{k}": v for k, v in shown.items()})
@@ -136,15 +137,24 @@ def global_assets(wiring: Wiring) -> list[dg.AssetsDefinition]:
                 project.labels(job, codebook, split)
             merged = project.merge(job, codebook)
             label_set = project.publish_labels(job, codebook, merged)
-            sizes = scan_labels(project, job, "train")["sizes"]
+            sizes, figures = scan_labels(project, job, "train")["sizes"], {}
+            with suppress(InputError):  # A reference that does not fit fails the report, and holds up no labels.
+                figures = of_figures(reference_figures(project, job))
         context.log.info("Train on this copy of the labels, which will never change: %s", label_set.folder)
         shown: Metadata = {"label_set": dg.MetadataValue.path(label_set.folder), "codebook": codebook.id}
         shown["cluster_sizes"] = plots.cluster_sizes(sizes, codebook.k)
         for split, receipt in merged.items():
             shown |= {f"{split}/{name}": value for name, value in of_receipt(receipt, *_LABEL_FACTS).items()}
+        return dg.MaterializeResult(metadata=shown | figures)
+
+    @wiring.asset("labels", deps=["merged_labels"])
+    def report(context: dg.AssetExecutionContext) -> dg.MaterializeResult[None]:
+        """One offline page of the codebook's figures, charts and clips. A split's reference adds PNMI and purities."""
+        with wiring.step(context) as (project, job):
+            shown = of_receipt(project_report(project, job)) | of_figures(reference_figures(project, job))
         return dg.MaterializeResult(metadata=shown)
 
-    return [global_codebook, labels, merged_labels]
+    return [global_codebook, labels, merged_labels, report]
 
 
 def speaker_assets(wiring: Wiring) -> list[dg.AssetsDefinition]:

@@ -30,3 +30,8 @@ def of_codebook(receipt: Receipt) -> Metadata:
         shown |= {"drift": 0.0, "changed_share": 0.0}
     steps = receipt.facts["fit"].get("steps")
     return shown | ({"convergence": plots.convergence(steps)} if steps else {})
+
+
+def of_figures(figures: dict[str, dict[str, float]]) -> Metadata:
+    """Each split's figures against its reference."""
+    return {f"{split}/{name}": value for split, own in figures.items() for name, value in own.items()}

@@ -12,12 +12,13 @@ from kmassets.stages.project.settings import ComputeSettings
 
 
 class ComputeResource(dg.ConfigurableResource["ComputeResource"]):
-    """Threads, memory and devices. They default to ``[compute]``."""
+    """Threads, memory, devices and any Ray cluster. They default to ``[compute]``."""
 
     device: str = "auto"
     threads: int | None = None
     memory: str | None = None
     gpu_kernel: str = "torch"
+    ray_address: str | None = None
 
     @classmethod
     def of(cls, settings: ComputeSettings) -> "ComputeResource":

@@ -51,7 +51,6 @@ def compute_cmvn(
     :param kaldi_speakers: also write the speakers' statistics as a Kaldi archive.
     :param sample: settings that choose a sample of the split, and a way to get it, to be measured in its place.
     """
-
     # What an earlier call asked for is kept up to date too, rather than deleted or left to mismatch.
     if last := read_receipt(folder, name):
         present = {path.name for path in last.paths if path.exists()}

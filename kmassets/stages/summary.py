@@ -101,6 +101,20 @@ def codebook(facts: Facts) -> Iterator[str]:
         yield f"There are too few distinct frames: {fit['unused']:,} of the centroids will never be a label."
 
 
+def choice(facts: Facts) -> Iterator[str]:
+    """A project's codebook, and how re-clustering came to it."""
+    yield from codebook(facts)
+    if facts["decision"] == "fresh" and facts.get("previous") not in {None, facts["codebook"]}:
+        yield f"It is a fresh fit, so its unit ids do not mean what those of {facts['previous']} did."
+    if facts["decision"] in {"kept", "replaced"}:
+        verdict = f"it replaced {facts['previous']}" if facts["decision"] == "replaced" else "the codebook stayed"
+        yield (
+            f"Re-clustering improved held-out inertia by {facts['improvement']:.2%} against a margin of "
+            f"{facts['margin']:.2%}, so {verdict}. Drift {facts['drift']:.3f}; "
+            f"{facts['changed_share']:.1%} of frames changed unit."
+        )
+
+
 def steps(facts: Facts) -> Iterator[str]:
     """Each step of a fit, as it stood before its move."""
     yield f"{'step':>5} {'frames':>13} {'objective':>13} {'imbalance':>10} {'splits':>7}"

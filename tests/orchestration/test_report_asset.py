@@ -6,12 +6,9 @@ import numpy as np
 import pytest
 from sklearn.metrics import homogeneity_score
 
-from kmassets.orchestration.build import wire
-from kmassets.orchestration.report import report_asset
-from kmassets.orchestration.wiring import Wiring
 from kmassets.stages.job import OutOfDateError
 from kmassets.stages.project.project import Project
-from kmassets.stages.report.project import describe_reference, project_report, reference_figures
+from kmassets.stages.report.project import project_report, reference_figures
 
 
 def store(split, phones):
@@ -23,9 +20,11 @@ def store(split, phones):
 
 
 def report_metadata():
-    wiring = Wiring(Project("."), (), run_per_rank=False)
-    result = dg.materialize([report_asset(wiring)], resources=wire(wiring).resources)
-    return {key: entry.value for key, entry in result.asset_materializations_for_node("report")[0].metadata.items()}
+    with dg.DagsterInstance.from_config(".dagster") as instance:
+        latest = [instance.get_latest_materialization_event(dg.AssetKey(name)) for name in ("merged_labels", "report")]
+    merged, report = ({k: v.value for k, v in each.asset_materialization.metadata.items()} for each in latest)
+    assert merged["valid/pnmi"] == report["valid/pnmi"]
+    return report
 
 
 def test_figures_of_a_reclustering_stand_beside_the_previous_ones(kmassets):
@@ -45,15 +44,14 @@ def test_figures_of_a_reclustering_stand_beside_the_previous_ones(kmassets):
 
     store("train", rng.integers(6, size=(60, 50)))
     assert "out of date" in kmassets("report", fails=True)
-    kmassets("run")
+    said = kmassets("run")
     metadata = report_metadata()
     assert (metadata["valid/pnmi"], metadata["valid/previous_pnmi"]) == (pnmi(), before)
     assert "train/previous_pnmi" not in metadata  # Its reference is now that of other utterances.
-    page, project = Path("out/report.html").read_text(encoding="utf-8"), Project(".")
+    page = Path("out/report.html").read_text(encoding="utf-8")
     for text in ("valid, previous codebook", f"{metadata['valid/previous_pnmi']:.4f}", "it replaced", "label_rate=50"):
         assert text in page
-    lines = list(describe_reference(reference_figures(project, project.job().checking())))
-    assert f"(was {metadata['valid/previous_pnmi']:.4f})" in lines[1]
+    assert f"(was {metadata['valid/previous_pnmi']:.4f})" in said
 
 
 def test_the_page_follows_its_reference_and_lists_what_was_skipped(kmassets, data):
@@ -64,7 +62,6 @@ def test_the_page_follows_its_reference_and_lists_what_was_skipped(kmassets, dat
     settings = '[features]\nskip_bad = true\n[codebook]\nk = 5\n[splits.train]\npath = "audio"\n'
     Path("kmassets.toml").write_text(settings)
     kmassets("run")
-    kmassets("report")
     page = Path("out/report.html").read_text(encoding="utf-8")
     assert page.count("&lt;b&gt;.wav</td><td>the file is empty") == 1
     assert "Standard deviation" in page

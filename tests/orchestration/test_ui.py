@@ -1,4 +1,4 @@
-"""The real UI, started by `kmassets ui` and driven in Chromium. The tests share one server, and build on each other."""
+"""The real UI, started by `kmassets ui` and driven in Chromium. The tests share one server and build on each other."""
 
 import os
 import shutil

@@ -30,7 +30,6 @@ def merge_ranks(
     split: Split, ranks: Sequence[Receipt], codebook: LabelCodebook, job: Job, forms: Sequence[str] = ()
 ) -> Receipt:
     """Write ``{split}.km``, its manifest and any other forms, from the receipts of all ranks in order."""
-
     # Forms that an earlier call asked for are kept up to date too, rather than deleted or left to mismatch.
     folder = ranks[0].folder
     earlier = last.settings.get("forms", []) if (last := read_receipt(folder, f"{split.name}.km")) else []

@@ -38,10 +38,11 @@ def label_rate(project: Project, job: Job) -> Verdict:
     faults, figures = [], {}
     for split in project.nshards:
         receipt, timed = read_receipt(project.out / "labels", f"{split}.km"), scan_labels(project, job, split)["timed"]
-        rate, seconds = receipt.facts["rate"] if receipt else "unknown", sum(row[2] for row in timed)
-        if rate == "unknown" or not seconds:
+        rate, seconds = receipt.facts["rate"] if receipt else None, sum(row[2] for row in timed)
+        if not isinstance(rate, int | float) or not seconds:
             continue
-        figures[f"{split}/labels_a_second"] = measured = sum(row[1] for row in timed) / seconds
+        measured = sum(row[1] for row in timed) / seconds
+        figures[f"{split}/labels_a_second"] = measured
         if off := [name for name, count, length in timed if abs(count / rate - length) > _SECONDS_OFF + 1 / rate]:
             faults.append(
                 f"In {split}, {len(off)} of {len(timed)} lines, such as that of {off[0]}, do not last as long as "

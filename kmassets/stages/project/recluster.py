@@ -83,7 +83,7 @@ class Reclustering:
     def _task(self, folder: Path, name: str, request: FitRequest) -> Task:
         shards = self.train.shards()
         settings = request.facts() | {"apply": self.apply} | input_settings(shards)
-        return Task(folder, name, settings, input_files(shards), hash_limit=HASH_LIMIT)
+        return Task(folder, name, settings, input_files(shards), hash_limit=self.job.hash_limit(HASH_LIMIT))
 
     def _finish(self, task: Task, make: Callable[[Draft], Facts], force: str | None) -> Receipt:
         receipt = self.job.ensure(task, make, force=force)

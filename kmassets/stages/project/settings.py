@@ -120,6 +120,7 @@ class ComputeSettings(_Table):
     threads: int | None = Field(default=None, ge=1)
     memory: str | int | None = None
     gpu_kernel: Annotated[Literal["torch", "triton"], Word] = "torch"
+    ray_address: str | None = None
 
 
 class ScheduleSettings(_Table):

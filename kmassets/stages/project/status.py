@@ -6,7 +6,7 @@ from functools import cache, partial
 from kmassets.stages import summary
 from kmassets.stages.job import Job, OutOfDateError
 from kmassets.stages.project.project import Project
-from kmassets.store.receipt import Facts
+from kmassets.stages.report.project import describe_reference, project_report, reference_figures
 
 
 class _Plan:
@@ -54,25 +54,12 @@ def pending_work(project: Project, job: Job) -> list[str]:
 
     fit = plan.check("global_codebook", partial(project.publish_codebook, job), after=before_fits)
     labels = plan.check("labels", *each_split(project.labels), after=(fit,))
-    plan.check("merged_labels", *each_split(project.merge_split), publish, after=(labels,))
+    merged = plan.check("merged_labels", *each_split(project.merge_split), publish, after=(labels,))
+    plan.check("report", partial(project_report, project, job), after=(merged, statistics))
     if project.settings.speakers:
         fits = plan.check("speaker_codebooks", partial(project.publish_speaker_codebooks, job), after=before_fits)
         plan.check("speaker_labels", *each_split(project.merge_split, per_speaker=True), after=(fits,))
     return plan.lines
-
-
-def describe_choice(facts: Facts) -> Iterator[str]:
-    """A project's codebook, and how re-clustering came to it."""
-    yield from summary.codebook(facts)
-    if facts["decision"] == "fresh" and facts.get("previous") not in {None, facts["codebook"]}:
-        yield f"It is a fresh fit, so its unit ids do not mean what those of {facts['previous']} did."
-    if facts["decision"] in {"kept", "replaced"}:
-        verdict = f"it replaced {facts['previous']}" if facts["decision"] == "replaced" else "the codebook stayed"
-        yield (
-            f"Re-clustering improved held-out inertia by {facts['improvement']:.2%} against a margin of "
-            f"{facts['margin']:.2%}, so {verdict}. Drift {facts['drift']:.3f}; "
-            f"{facts['changed_share']:.1%} of frames changed unit."
-        )
 
 
 def describe_project(project: Project, job: Job) -> Iterator[str]:
@@ -84,7 +71,7 @@ def describe_project(project: Project, job: Job) -> Iterator[str]:
             yield from summary.features(ranks)
         yield from summary.skipped(ranks, project.input(split).unlisted)
     yield from summary.statistics(project.statistics(job))
-    yield from describe_choice(project.choose_codebook(job).facts)
+    yield from summary.choice(project.choose_codebook(job).facts)
     codebook = project.label_codebook(job)
     for split in project.nshards:
         yield from summary.labels(project.labels(job, codebook, split))
@@ -94,5 +81,6 @@ def describe_project(project: Project, job: Job) -> Iterator[str]:
         for split in project.nshards:
             yield from summary.left_out(project.labels(job, by_speaker, split))
     label_set = project.publish_labels(job, codebook, project.merge(job, codebook))
-    yield f"Outputs are in {summary.shown(project.out)}"
+    yield from describe_reference(reference_figures(project, job))
+    yield f"Outputs are in {summary.shown(project.out)}. Open report.html there to see and hear the units."
     yield f"Train on this copy of the labels, which will never change: {summary.shown(label_set.folder)}"

@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from kmassets.core.errors import InputError
+from kmassets.stages import summary
 from kmassets.stages.cmvn import moments_of
 from kmassets.stages.evaluate.comparison import reference_files
 from kmassets.stages.evaluate.label_file import LabelFile
@@ -42,13 +43,11 @@ def describe_reference(figures: Mapping[str, Mapping[str, float]]) -> Iterator[s
 
 def project_report(project: Project, job: Job) -> Receipt:
     """Write ``out/report.html``. Raises ``OutOfDateError`` unless the labels of all splits are merged."""
-    from kmassets.stages.project.status import describe_choice  # That module imports this one.
-
     labelled, checking = _Labelled(project, job), job.checking()
     found = {split: labelled.findings(split) for split in project.nshards}
     previous = {split: labelled.previous(split) for split in found}
     skipped = {split: _skipped(project, checking, split, labelled.file(split)) for split in found}
-    statistics, history = project.statistics(checking), list(describe_choice(labelled.choice))
+    statistics, history = project.statistics(checking), list(summary.choice(labelled.choice))
 
     def write(draft: Draft) -> Facts:
         from kmassets.stages.report.page import ShownSplit, write_report
