@@ -1,7 +1,6 @@
 """Times every reader and writer on a large input, against a floor of merely reading or writing the same bytes.
 
-``python -m benchmarks.formats FOLDER [SCALE]``. Files are read from the page cache and written to it. At scale 1 the
-folder needs 3 GB, and each input is removed once it has been timed.
+Files are read from the page cache and written to it. It needs 3 GB, and each input is removed once it has been timed.
 """
 
 import gzip
@@ -10,13 +9,13 @@ import json
 import os
 import shutil
 import struct
-import sys
 import time
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
+from benchmarks.report import seconds, table
 from kmassets.backends.compute import Compute
 from kmassets.core.corpus import Utterance
 from kmassets.core.model import Model
@@ -53,8 +52,8 @@ _LISTS = {
 class _Bench:
     """Collects rows. Each piece of work is done once, in a folder that ``clear`` empties."""
 
-    def __init__(self, folder, scale, clock):
-        self.folder, self.scale, self.clock, self.rows = folder, scale, clock, []
+    def __init__(self, folder, scale):
+        self.folder, self.scale, self.rows = folder, scale, []
         self.random = np.random.default_rng(0)
 
     def count(self, full):
@@ -72,21 +71,21 @@ class _Bench:
         self._add(f"read {work}", size, self._seconds(read), self._seconds(partial(_read_bytes, paths)))
 
     def writing(self, work, size, write, paths):
-        seconds, floor = self._seconds(write), self.folder / "floor"
+        taken, floor = self._seconds(write), self.folder / "floor"
         total = sum(path.stat().st_size for path in paths)
-        self._add(f"write {work}", size, seconds, self._seconds(partial(_write_bytes, floor, total)))
+        self._add(f"write {work}", size, taken, self._seconds(partial(_write_bytes, floor, total)))
         floor.unlink()
 
     def _files(self):
         return [f"{folder}/{name}" for folder, _, names in os.walk(self.folder) for name in names]
 
     def _seconds(self, work):
-        start = self.clock()
+        start = time.perf_counter()
         work()
-        return self.clock() - start
+        return time.perf_counter() - start
 
-    def _add(self, work, size, seconds, floor):
-        self.rows.append({"work": work, "size": size, "seconds": seconds, "floor_s": floor})
+    def _add(self, work, size, taken, floor):
+        self.rows.append({"work": work, "size": size, "seconds": taken, "floor_s": floor})
 
 
 def _read_bytes(paths):
@@ -277,9 +276,9 @@ def _indexes(bench):
         )
 
 
-def time_formats(folder, scale=1.0, clock=time.perf_counter):
+def time_formats(folder, scale):
     """Rows of ``work``, ``size``, ``seconds`` and ``floor_s``. ``scale`` multiplies the size of every input."""
-    bench = _Bench(Path(folder).absolute() / f"kmassets-formats-{os.getpid()}", scale, clock)
+    bench = _Bench(folder / "inputs", scale)
     try:
         for section in (_lists, _archives, _small_files, _stacks, _labels, _models, _indexes):
             section(bench)
@@ -288,6 +287,20 @@ def time_formats(folder, scale=1.0, clock=time.perf_counter):
     return bench.rows
 
 
-if __name__ == "__main__":
-    for row in time_formats(sys.argv[1], *map(float, sys.argv[2:])):
-        print("{work:30} {size:32} {seconds:8.3f} s, floor {floor_s:.3f} s".format(**row))
+def measure(run):
+    with run.scratch() as folder:
+        return time_formats(folder, 0.002 if run.small else 1)
+
+
+def render(rows):
+    return table(
+        [
+            {
+                "Work": row["work"],
+                "Size": row["size"],
+                "Seconds": seconds(row["seconds"]),
+                "The bytes alone": seconds(row["floor_s"]),
+            }
+            for row in rows
+        ]
+    )

@@ -10,11 +10,38 @@ import soundfile
 import torch
 from torch.nn import functional
 
+from benchmarks.report import seconds, table, verdict
+from benchmarks.workloads import HELD_OUT, recordings
 from kmassets.core.corpus import Utterance
 from kmassets.frontends import describe, open_front_end
 
 ENCODER, LAYER = "facebook/wav2vec2-base-960h", 6
 KALDI_RACES = {"mfcc": {}, "wenet": {}, "funasr": {"lfr_m": 7, "lfr_n": 6}}
+
+
+def measure(run):
+    paths = recordings(run, HELD_OUT)
+    kaldi, encoder = (paths[:3], paths[1:2]) if run.small else (paths, paths[::5])
+    for race, files, target in (race_kaldi, kaldi, 3), (race_encoder, encoder, 2):
+        for row in race(files, run.threads):
+            yield {**row, "files": len(files), "target": target}
+
+
+def render(rows):
+    return table([_cells(row) for row in rows])
+
+
+def _cells(row):
+    ratio = row["peer_s"] / row["ours_s"]
+    return {
+        "Work": row["work"],
+        "Utterances": row["files"],
+        "Peer": row["peer"],
+        "Its seconds": seconds(row["peer_s"]),
+        "Ours": seconds(row["ours_s"]),
+        "Ratio": f"{ratio:.2f}x",
+        "Target": verdict(ratio, row["target"]),
+    }
 
 
 def race_kaldi(paths, threads, repeats=3):
@@ -62,7 +89,7 @@ def _race(work, peer_name, ours, peer, inputs, threads, repeats):
     peers = {peer_name: _best(peer, inputs, repeats, workers=1, torch_threads=threads)}
     if threads > 1:
         peers[f"{peer_name}, an utterance a thread"] = _best(peer, inputs, repeats, workers=threads, torch_threads=1)
-    return [{"work": work, "peer": name, "ours_s": ours_s, "peer_s": seconds} for name, seconds in peers.items()]
+    return [{"work": work, "peer": name, "ours_s": ours_s, "peer_s": taken} for name, taken in peers.items()]
 
 
 def _best(function, inputs, repeats, *, workers, torch_threads):

@@ -1,10 +1,5 @@
-"""PNMI of our codebooks beside the fairseq recipe's, and what evaluating and sweeping cost.
+"""What evaluating and sweeping cost."""
 
-``python -m benchmarks.quality DATA`` prints the comparison. DATA holds ``speech`` and ``fairseq/speechlm``.
-"""
-
-import statistics
-import sys
 import tempfile
 import tracemalloc
 from functools import partial
@@ -13,63 +8,32 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import workloads
+from benchmarks.report import table, target_row
 from benchmarks.timing import best_of
 from kmassets.backends.compute import Compute
 from kmassets.core.kmeans.fit import fit_centroids
 from kmassets.core.kmeans.plan import FitSettings
 from kmassets.core.rows import Rows
 from kmassets.formats.labels.km import KmWriter
-from kmassets.frontends import describe
 from kmassets.stages.evaluate import evaluate
-from kmassets.stages.features import extract_features, stored_split
-from kmassets.stages.fit.overall import fit_codebook
-from kmassets.stages.fit.request import FitRequest
 from kmassets.stages.job import Job
-from kmassets.stages.label.codebook import LabelCodebook
-from kmassets.stages.label.shards import label_ranks
-from kmassets.stages.normalise import Normaliser
 from kmassets.stages.splits import Source, open_split
 from kmassets.stages.sweep.results import write_results
 from kmassets.stages.sweep.run import Grid, sweep
 
-ENCODER = "hf:facebook/wav2vec2-base-960h:6"
-COMPARED = ("mfcc", 100, 10), (ENCODER, 100, 5)
-"""Front end, k and the number of seeds."""
 SWEPT = 100, 200, 500, 1000, 2000
 
 
-def write_phones(data, path):
-    """SpeechLM's phone ids as a table by name, which serves any part of its utterances."""
-    stem = data / "fairseq/speechlm/phone_unit/train_sample100"
-    names = [Path(row.split("\t")[0]).stem for row in stem.with_suffix(".tsv").read_text().splitlines()[1:]]
-    lines = stem.with_suffix(".phn").read_text().splitlines()
-    path.write_text("".join(f"{name}\t{','.join(line.split())}\n" for name, line in zip(names, lines, strict=True)))
-    return path
+def measure(run):
+    yield from _time_evaluation(run)
+    yield from _time_sweep(run)
 
 
-def compare_with_recipe(data, compared=COMPARED):
-    """Each engine's PNMI for each seed, fitted and measured on all of ``speech/librispeech_103``."""
-    with tempfile.TemporaryDirectory() as name, Job(Compute.choose(device="cpu", threads=1)) as job:
-        folder = Path(name)
-        phones = write_phones(data, folder / "phones.tsv")
-        for front_end, k, seeds in compared:
-            audio = open_split(Source(data / "speech/librispeech_103", front_end=describe(front_end)))
-            extract_features(audio, folder / "features", job)
-            split, row = stored_split(audio, folder / "features", job), {"front_end": front_end, "k": k}
-            for engine in ("native", "sklearn"):
-                requests = [FitRequest(FitSettings(k, seed=seed), engine) for seed in range(seeds)]
-                row[engine] = [_pnmi(split, request, phones, folder, job) for request in requests]
-            yield row
+render = table
 
 
-def _pnmi(split, request, phones, folder, job):
-    codebook = LabelCodebook.load(fit_codebook(split, request, folder / "codebook.npz", job).paths[0])
-    (rank,) = label_ranks(split, codebook, Normaliser(), folder / "labels", job, replace=True)
-    return evaluate(rank.paths[0], reference=phones, upsample=None).figures["pnmi"]
-
-
-def time_evaluation(run):
-    """100 million labels of 500 units, alone and against 40 phones. ``peak_bytes`` is all that Python allocates."""
+def _time_evaluation(run):
+    """100 million labels of 500 units, alone and against 40 phones. The memory is all that Python allocates."""
     count = 10**6 if run.small else 10**8
     with tempfile.TemporaryDirectory() as name:
         labels, phones = (_random_labels(Path(name) / f"{k}.km", count, k) for k in (500, 40))
@@ -79,8 +43,9 @@ def time_evaluation(run):
             work()
             peak = tracemalloc.get_traced_memory()[1]
             tracemalloc.stop()
-            work_name = f"Evaluate {count:,} labels {how}"
-            yield {"work": work_name, "seconds": best_of(work, run)[0], "target": 10.0, "peak_bytes": peak}
+            taken, _ = best_of(work, run)
+            measured = f"{taken:.1f} s, {peak / 1e6:.0f} MB"
+            yield target_row(f"Evaluate {count:,} labels {how}", measured, "10 s", taken < 10)
 
 
 def _random_labels(path, count, k):
@@ -92,7 +57,7 @@ def _random_labels(path, count, k):
     return path
 
 
-def time_sweep(run):
+def _time_sweep(run):
     """From the shard's file to five codebooks and their page, against five bare fits of the same rows in memory."""
     for name in ("narrow", "wide"):
         rows, ks = workloads.frames(run, name), sorted({workloads.clusters(run, k) for k in SWEPT})
@@ -105,7 +70,8 @@ def time_sweep(run):
             _sweep(source, [10], folder, job)
             fits, _ = best_of(partial(_fits, rows, ks, job), run)
             swept, _ = best_of(partial(_sweep, source, ks, folder, job), run)
-        yield {"work": f"Sweep {name}, k = {ks}", "seconds": swept, "target": 1.5 * fits, "fits_seconds": fits}
+        measured = f"{swept:.2f} s, {swept / fits:.2f}x the bare fits in memory"
+        yield target_row(f"Sweep {name}, k = {', '.join(map(str, ks))}", measured, "1.5x", swept < 1.5 * fits)
 
 
 def _fits(rows, ks, job):
@@ -115,11 +81,3 @@ def _fits(rows, ks, job):
 
 def _sweep(source, ks, folder, job):
     write_results(sweep(open_split(source), Grid(ks), Path(tempfile.mkdtemp(dir=folder)), job), job)
-
-
-if __name__ == "__main__":
-    print("| Front end | k | Seeds | kmassets | fairseq's recipe |\n|---|---|---|---|---|")
-    for found in compare_with_recipe(Path(sys.argv[1])):
-        both = found["native"], found["sklearn"]
-        cells = [f"{statistics.mean(each):.4f} ± {statistics.stdev(each):.4f}" for each in both]
-        print(f"| `{found['front_end']}` | {found['k']} | {len(both[0])} | {' | '.join(cells)} |", flush=True)

@@ -24,6 +24,10 @@ def verdict(ratio, target):
     return "" if target is None else f"{target}x, {'met' if ratio >= target else '**missed**'}"
 
 
+def target_row(work, measured, target, met):
+    return {"Work": work, "Measured": measured, "Target": target and f"{target}, {'met' if met else '**missed**'}"}
+
+
 def store(results, name, setting, rows):
     results.mkdir(parents=True, exist_ok=True)
     (results / f"{name}.json").write_text(json.dumps({"setting": setting, "rows": rows}, indent=1), "utf-8")

@@ -2,16 +2,13 @@
 
 import os
 import shutil
-import tempfile
 import time
-from pathlib import Path
 
 import numpy as np
 
 from benchmarks.label import nearest_in_float64
 from benchmarks.processes import KMASSETS, seconds_of, usage_of
-from benchmarks.report import table
-from benchmarks.sections import CACHE
+from benchmarks.report import table, target_row
 from benchmarks.workloads import frames
 
 _UTTERANCE = 500
@@ -20,13 +17,9 @@ _CHECKED_LINES = 20
 
 
 def measure(run):
-    with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
-        yield from _speakers(run, Path(scratch))
-        yield from _growth(run, Path(scratch))
-
-
-def _row(work, measured, target, met):
-    return {"Work": work, "Measured": measured, "Target": f"{target}, {'met' if met else '**missed**'}"}
+    with run.scratch() as scratch:
+        yield from _speakers(run, scratch)
+        yield from _growth(run, scratch)
 
 
 def _speakers(run, folder):
@@ -40,7 +33,7 @@ def _speakers(run, folder):
     for name, work, k in ("many", f"{count:,} speakers of narrow", 50), ("one", "wide as one speaker", 4000):
         used = usage_of(KMASSETS, "fit", folder / name, "--per-speaker", "-k", k, "-o", folder / f"{name}.npz")
         busy = used.cpu_seconds / used.seconds / run.threads
-        yield _row(f"{work}, k = {k:,}", f"{used.seconds:.1f} s, cores {busy:.0%} busy", "80% busy", busy >= 0.8)
+        yield target_row(f"{work}, k = {k:,}", f"{used.seconds:.1f} s, cores {busy:.0%} busy", "80% busy", busy >= 0.8)
         shutil.rmtree(folder / name)
 
 
@@ -96,7 +89,7 @@ def _growth(run, scratch):
         size = _write_shards(run, folder := scratch / str(count), count)
         fit, label, private = results[count] = _fit_and_label(folder)
         wrong, checked = _wrong_labels(folder, count)
-        yield _row(
+        yield target_row(
             f"{size:.1f} GB with `--memory 1GB`, k = 500",
             f"`fit` {fit:.1f} s, `label` {label:.1f} s, {private:.2f} GB private, {wrong} wrong of {checked:,}",
             "1 GB, none wrong",
@@ -104,7 +97,7 @@ def _growth(run, scratch):
         )
         if count == 10:
             ratio = (fit + label) / sum(results[1][:2])
-            yield _row("Ten times the frames", f"{ratio:.1f}x the time", "11x", ratio <= 11)
+            yield target_row("Ten times the frames", f"{ratio:.1f}x the time", "11x", ratio <= 11)
             yield _cold(folder, size)
         shutil.rmtree(folder)
 
@@ -119,7 +112,7 @@ def _cold(folder, size):
     reading, warm, cold = np.min(times, axis=0)
     ratio = cold / max(reading, warm)
     measured = f"{cold:.1f} s, {ratio:.2f}x the longer of reading ({reading:.1f} s) and a cached run ({warm:.1f} s)"
-    return _row(f"`label`, {size:.1f} GB not in the page cache", measured, "1.25x", ratio <= 1.25)
+    return target_row(f"`label`, {size:.1f} GB not in the page cache", measured, "1.25x", ratio <= 1.25)
 
 
 render = table

@@ -5,6 +5,8 @@ Markdown. It may also have ``plot(rows, images)``, which saves pictures in that 
 """
 
 import importlib
+import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,6 +24,13 @@ class Run(NamedTuple):
     def results(self):
         return CACHE / ("small-results" if self.small else "results")
 
+    @contextmanager
+    def scratch(self):
+        """A folder on the cache's disk, since the temporary folder may be in memory."""
+        CACHE.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=CACHE) as folder:
+            yield Path(folder)
+
 
 class Section(NamedTuple):
     title: str
@@ -36,9 +45,13 @@ SECTIONS = {
     "label": Section("Labelling", "label"),
     "no-vnni": Section("Labelling without VNNI", "no_vnni", avx2_only=True),
     "fit": Section("Fitting", "fit"),
-    "front-ends": Section("Front ends", "features"),
+    "vectors": Section("Vectors", "vectors"),
+    "front-ends": Section("Front ends", "front_ends"),
     "commands": Section("Commands", "commands"),
     "scale": Section("Scale", "scale"),
-    "formats": Section("Reading and writing", "files"),
+    "formats": Section("Reading and writing", "formats"),
+    "quality": Section("Evaluating and sweeping", "quality"),
+    "interfaces": Section("Every feature", "interfaces"),
+    "projects": Section("Projects", "projects"),
     "ray": Section("Ray", "ray_fit"),
 }

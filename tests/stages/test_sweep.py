@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import homogeneity_score
 
-from benchmarks.quality import write_phones
+from benchmarks.pnmi import write_phones
 from kmassets import Codebook
 from kmassets.stages.codebooks import load_model
 

@@ -1,0 +1,51 @@
+"""Plain Lloyd passes over a .bvecs file larger than the memory budget, against faiss at equal rows and passes."""
+
+import time
+
+import faiss
+import numpy as np
+
+from benchmarks.fit import inertia
+from benchmarks.processes import KMASSETS, usage_of
+from benchmarks.report import seconds, table
+from benchmarks.workloads import clusters, frames
+
+_DIM, _PASSES = 128, 2
+
+
+def _byte_vectors(run):
+    """The first two runs of 128 columns of wide, on a scale of bytes, as SIFT vectors are."""
+    wide = frames(run, "wide")
+    rows = np.concatenate([wide[:, :_DIM], wide[:, _DIM : 2 * _DIM]])
+    return np.clip(np.rint(128 + 32 * rows / rows.std()), 0, 255).astype(np.uint8)
+
+
+def measure(run):
+    rows = _byte_vectors(run)
+    with run.scratch() as folder:
+        header = np.broadcast_to(np.array([_DIM], "<i4").view(np.uint8), (len(rows), 4))
+        np.hstack([header, rows]).tofile(folder / "base.bvecs")
+        for k, memory in (clusters(run, 4096), "140MB"), (clusters(run, 65_536), "1GB"):
+            for name, options in (f"{_PASSES} passes", ["--passes", _PASSES]), ("quick", ["--effort", "quick"]):
+                model = folder / f"{k}{name}.npy"
+                used = usage_of(
+                    KMASSETS, "fit", folder / "base.bvecs", "-k", k, *options, "--memory", memory, "-o", model
+                )
+                yield _row(run, rows, f"`kmassets fit`, {name}, `--memory {memory}`", used.seconds, np.load(model))
+            peer = faiss.Kmeans(_DIM, k, niter=_PASSES, min_points_per_centroid=1, max_points_per_centroid=len(rows))
+            floats, start = rows.astype(np.float32), time.perf_counter()
+            peer.train(floats)
+            yield _row(run, rows, f"faiss, {_PASSES} passes, in memory", time.perf_counter() - start, peer.centroids)
+
+
+def _row(run, rows, work, taken, centroids):
+    return {
+        "Vectors": f"{len(rows):,} x {_DIM}",
+        "k": f"{len(centroids):,}",
+        "Work": work,
+        "Seconds": seconds(taken),
+        "Inertia": f"{inertia(run, rows, centroids):.5g}",
+    }
+
+
+render = table
