@@ -25,8 +25,8 @@ def convert(source: Path, output: Path, *, to: str | None = None, speaker: str |
     """
     is_statistics = statistics.is_statistics(source)
     form = (statistics if is_statistics else codebooks).choose_format(output, to)
-    if output.is_dir() or (output.exists() and output.samefile(source)):
-        raise InputError(output, "is a folder" if output.is_dir() else "is the file to convert", "Name a new file")
+    if output.is_dir():
+        raise InputError(output, "is a folder", "Name a new file")
 
     def write(draft: Draft) -> Facts:
         if isinstance(form, statistics.StatisticsFormat):

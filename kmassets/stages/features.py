@@ -14,7 +14,7 @@ from kmassets.formats.inputs.fairseq_shards import ShardWriter, open_stack
 from kmassets.stages.job import Job, problem_facts
 from kmassets.stages.manifests import write_manifest
 from kmassets.stages.ranks import RankWork, do_ranks
-from kmassets.stages.reuse import Earlier, forget_earlier
+from kmassets.stages.reuse import Earlier, Series
 from kmassets.stages.shards.audio import AudioShard
 from kmassets.stages.shards.base import Shard, input_settings
 from kmassets.stages.splits import Split, shard_of_receipt
@@ -64,7 +64,7 @@ def finish_features(split: Split, receipts: Sequence[Receipt], job: Job) -> Rece
     task = Task(folder, f"{split.name}.tsv", {"ranks": ranks})
     receipt = job.ensure(task, write)
     if not job.only_check:
-        forget_earlier(folder, split.name, split.nshard)
+        Series.of(receipts[0]).forget_earlier(split.nshard)
     return receipt
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from kmassets.core.errors import KmassetsError, SeveralErrors
 from kmassets.stages.job import Advance, Job
 from kmassets.stages.parallel import in_order
-from kmassets.stages.reuse import Earlier, keep
+from kmassets.stages.reuse import Earlier, Series, keep
 from kmassets.stages.shards.base import Shard
 from kmassets.stages.shards.survey import survey
 from kmassets.stages.splits import Split
@@ -36,7 +36,7 @@ def do_ranks(
     if not tasks:
         return []
     stale = [rank for rank, task in tasks.items() if job.stale(task)]
-    earlier = Earlier(next(iter(tasks.values())).folder, split.name)
+    earlier = Earlier(Series.of(next(iter(tasks.values()))))
     shards = dict(zip(stale, split.surveyed(job, stale), strict=True))
     check(list(shards.values()))
     with job.reporter.progress(work, sum(shard.shape[0] for shard in shards.values()), "frames") as advance:
@@ -45,7 +45,7 @@ def do_ranks(
             def make_rank(draft: Draft) -> Facts:
                 shard = shards.get(rank) or survey(split.shards([rank]), job)[0]  # It may have gone stale since.
                 facts = make(RankWork(shard, draft, earlier, advance))
-                keep(tasks[rank].last, split.name)
+                keep(tasks[rank].last)
                 return facts
 
             try:

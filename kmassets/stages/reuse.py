@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import string
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, lru_cache
@@ -14,8 +15,7 @@ from numpy.typing import NDArray
 from kmassets.store.atomic import PRIVATE, writing_in
 from kmassets.store.receipt import Receipt, read_receipt, receipt_path, receipts_in
 from kmassets.store.stamps import Stamp, look_at, same_content
-
-_RANK = re.compile(r"(.+)_\d+_(\d+)")
+from kmassets.store.task import Task
 
 
 class Found(NamedTuple):
@@ -26,21 +26,43 @@ class Found(NamedTuple):
     samples: int | None
 
 
-def rank_receipts(folder: Path, split: str, *, except_nshard: int | None = None) -> list[Receipt]:
-    """The receipts of a split's ranks."""
-    matches = filter(None, map(_RANK.fullmatch, receipts_in(folder)))
-    names = [match[0] for match in matches if match[1] == split and int(match[2]) != except_nshard]
-    return [receipt for name in names if (receipt := read_receipt(folder, name))]
+class Series(NamedTuple):
+    """The ranks that one stage writes for one split. Their receipts' suffix lets stages share a folder."""
+
+    folder: Path
+    split: str
+    suffix: str
+
+    @classmethod
+    def of(cls, rank: Receipt | Task) -> "Series":
+        """The series that a rank belongs to."""
+        split, _rank, rest = rank.name.rsplit("_", 2)
+        return cls(rank.folder, split, rest.lstrip(string.digits))
+
+    @property
+    def kept(self) -> Path:
+        """Where its replaced outputs wait."""
+        return self.folder / PRIVATE / "previous" / f"{self.split}{self.suffix}"
+
+    def receipts(self, *, except_nshard: int | None = None) -> list[Receipt]:
+        """Those of its ranks, of any shard count."""
+        rank = re.compile(rf"{re.escape(self.split)}_\d+_(\d+){re.escape(self.suffix)}")
+        matches = filter(None, map(rank.fullmatch, receipts_in(self.folder)))
+        found = (read_receipt(self.folder, match[0]) for match in matches if int(match[1]) != except_nshard)
+        # The merged labels of a split such as train_100_360 are named like a rank of train.
+        return [receipt for receipt in found if receipt and receipt.settings.get("split", self.split) == self.split]
+
+    def forget_earlier(self, nshard: int) -> None:
+        """Once every rank is done: remove what was kept, and our shards of another count."""
+        for receipt in self.receipts(except_nshard=nshard):
+            remove(receipt)
+        shutil.rmtree(self.kept, ignore_errors=True)
 
 
-def _kept_folder(folder: Path, split: str) -> Path:
-    return folder / PRIVATE / "previous" / split
-
-
-def keep(receipt: Receipt | None, split: str) -> None:
+def keep(receipt: Receipt | None) -> None:
     """Hold on to a rank's output that is about to be replaced, since later ranks may need its utterances."""
     if receipt and receipt.facts.get("keys") and not receipt.damage():
-        folder, stamp = _kept_folder(receipt.folder, split), receipt.outputs[0]
+        folder, stamp = Series.of(receipt).kept, receipt.outputs[0]
         name = f"{stamp.digest}{receipt.facts['keys'][0]}"
         with writing_in(folder), suppress(OSError):  # Without hard links, there is only less to reuse.
             (folder / name).hardlink_to(stamp.path)
@@ -56,29 +78,22 @@ def remove(receipt: Receipt) -> None:
         receipt_path(receipt.folder, receipt.name).unlink(missing_ok=True)
 
 
-def forget_earlier(folder: Path, split: str, nshard: int) -> None:
-    """Once every rank is done: remove what was kept, and our shards of another count."""
-    for receipt in rank_receipts(folder, split, except_nshard=nshard):
-        remove(receipt)
-    shutil.rmtree(_kept_folder(folder, split), ignore_errors=True)
-
-
 class Earlier:
     """The utterances of a split's earlier outputs, by key. Reading their receipts also spares hashing the inputs."""
 
-    def __init__(self, folder: Path, split: str) -> None:
-        self._folder, self._split, self._kept = folder, split, _kept_folder(folder, split)
+    def __init__(self, series: Series) -> None:
+        self._series, self._kept = series, series.kept
         self._map = lru_cache(16)(self._open)
 
-    def __reduce__(self) -> tuple[type["Earlier"], tuple[Path, str]]:
-        return Earlier, (self._folder, self._split)  # A node reads the receipts itself.
+    def __reduce__(self) -> tuple[type["Earlier"], tuple[Series]]:
+        return Earlier, (self._series,)  # A node reads the receipts itself.
 
     @cached_property
     def _places(self) -> dict[str, tuple[Receipt, int]]:
         kept = (read_receipt(self._kept, name) for name in receipts_in(self._kept))
         return {
             key: (receipt, index)
-            for receipt in filter(None, [*rank_receipts(self._folder, self._split), *kept])
+            for receipt in filter(None, [*self._series.receipts(), *kept])
             for index, key in enumerate(receipt.facts.get("keys") or [])
         }
 

@@ -4,7 +4,7 @@ import json
 import os
 import shutil
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -81,12 +81,24 @@ class Task:
             reason = self.why_stale() or force
             if not reason and self.last:
                 return self.last
-            with self._drafting() as draft, self._hashing_inputs() as inputs:
+            stamps = [look_at(path) for path in self.inputs]
+            self._refuse_to_overwrite(stamps, [self.name])  # Most tasks are named for their file, so this is early.
+            with self._drafting() as draft, self._hashing(stamps) as inputs:
                 facts = json.loads(json.dumps(make(draft)))
+                self._refuse_to_overwrite(stamps, draft.files)
                 receipt = Receipt(self.folder, self.name, self.settings, inputs.result(), self._commit(draft), facts)
             receipt.write()
             self.last, self._finished = receipt, True
             return replace(receipt, redone=reason)
+
+    def _refuse_to_overwrite(self, inputs: list[Stamp], names: Iterable[str]) -> None:
+        """An input may go by another path than the output's, but its size and time are the same."""
+        for output in (self.folder / name for name in names):
+            size_and_time = look_at(str(output))[1:3]
+            if any(
+                stamp.size >= 0 and stamp[1:3] == size_and_time and output.samefile(stamp.path) for stamp in inputs
+            ):
+                raise InputError(output, "is an input, and would be overwritten", "Name a new file")
 
     @contextmanager
     def _drafting(self) -> Iterator[Draft]:
@@ -99,9 +111,9 @@ class Task:
             shutil.rmtree(scratch, ignore_errors=True)
 
     @contextmanager
-    def _hashing_inputs(self) -> Iterator[Future[list[Stamp]]]:
-        """Stamp the inputs before the work and hash them beside it, which also reads them ahead of it."""
-        stamps, failed = [look_at(path) for path in self.inputs], threading.Event()
+    def _hashing(self, stamps: list[Stamp]) -> Iterator[Future[list[Stamp]]]:
+        """Hash the inputs, as they were stamped before the work, beside it, which also reads them ahead of it."""
+        failed = threading.Event()
         wanted = self._hash_limit is None or sum(stamp.size for stamp in stamps) <= self._hash_limit
         with ThreadPoolExecutor(1) as pool:
             try:

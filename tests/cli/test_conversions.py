@@ -67,7 +67,7 @@ def test_one_speakers_statistics(kmassets, data):
     [
         ("am.mvn cmvn.json", "needs a frame count"),
         ("am.mvn km.bin", "which statistics format"),
-        ("am.mvn am.mvn", "is the file to convert"),
+        ("am.mvn am.mvn", "is an input, and would be overwritten"),
         ("c.npy .  --to npz", "is a folder"),
         ("c.npy x --to wenet", "not a codebook format"),
         ("c.npy kmeans.pt", "Name it with --speaker"),

@@ -26,7 +26,7 @@ class LabelFile:
     def receipt(self) -> Receipt | None:
         """That of the work which wrote the file."""
         path = self.path.absolute()
-        for name in (path.name, path.stem, "set"):
+        for name in (path.name, "set"):
             receipt = read_receipt(path.parent, name)
             stamps = receipt.outputs if receipt and "rate" in receipt.facts else []
             if any(stamp.path == str(path) and same_content(stamp, look_at(str(path))) for stamp in stamps):
@@ -40,7 +40,7 @@ class LabelFile:
             return [self.receipt] if self.receipt else []
         ranks = []
         for merged in self.receipt.inputs:
-            rank = read_receipt(self.receipt.folder, Path(merged.path).stem)
+            rank = read_receipt(self.receipt.folder, Path(merged.path).name)
             if rank is None or rank.outputs[0].digest != merged.digest:
                 return []
             ranks.append(rank)

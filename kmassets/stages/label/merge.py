@@ -10,7 +10,7 @@ from kmassets.stages.job import Job
 from kmassets.stages.label.codebook import LabelCodebook
 from kmassets.stages.label.folder import require_claim
 from kmassets.stages.manifests import utterances_of, write_manifest
-from kmassets.stages.reuse import forget_earlier
+from kmassets.stages.reuse import Series
 from kmassets.stages.splits import Split
 from kmassets.store.receipt import Facts, Receipt, read_receipt
 from kmassets.store.stamps import digest_of
@@ -64,5 +64,5 @@ def merge_ranks(
     task = Task(folder, f"{split.name}.km", settings, [str(receipt.paths[0]) for receipt in ranks])
     receipt = job.ensure(task, write)
     if not job.only_check:
-        forget_earlier(task.folder, split.name, split.nshard)
+        Series.of(ranks[0]).forget_earlier(split.nshard)
     return receipt

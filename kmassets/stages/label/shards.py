@@ -36,7 +36,7 @@ def label_ranks(
 ) -> list[Receipt]:
     """Write the ranks that are out of date. An utterance that this codebook has labelled before is copied.
 
-    :param replace: remove another codebook's labels from the folder, rather than refuse it.
+    :param replace: take a folder that holds other labels, rather than refuse it.
     :param dictionary: whether to write ``dict.km.txt``, which users of fairseq's scripts append to themselves.
     """
     model, ranks = codebook.example, range(split.nshard) if ranks is None else ranks
@@ -45,7 +45,7 @@ def label_ranks(
         speakers = dict.fromkeys(utterance.speaker for utterance in shard.utterances or ())
         applied = digest_of(list(map(normaliser.key, speakers))) if model.apply == "speaker" else None
         settings = {"labels_of": codebook.id, "split": split.name, "statistics": applied} | input_settings([shard])
-        tasks[rank] = Task(folder, shard.name, settings, shard.files, hash_limit=job.hash_limit())
+        tasks[rank] = Task(folder, f"{shard.name}.km", settings, shard.files, hash_limit=job.hash_limit())
 
     def check(shards: list[Shard]) -> None:
         codebook.check(shards, job)

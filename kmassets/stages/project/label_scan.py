@@ -48,7 +48,7 @@ def _timed(project: Project, split: str, lengths: Int64s) -> list[tuple[str, int
     nshard, start, timed = project.nshards[split], 0, []
     chosen = Batch(len(lengths), min(len(lengths), _TIMED_UTTERANCES)).positions() if len(lengths) else lengths
     for rank in range(nshard):
-        receipt = read_receipt(project.out / "labels", shard_name(split, rank, nshard))
+        receipt = read_receipt(project.out / "labels", f"{shard_name(split, rank, nshard)}.km")
         if receipt is None or not receipt.facts["root"]:
             break
         rows = receipt.facts["utterances"]

@@ -1,0 +1,74 @@
+"""Commands that write where other files already lie."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests import reference
+from tests.corpora import read_lines, read_shards, utterances, visible_files, write_audio, write_shards, write_voices
+
+
+@pytest.fixture
+def stored(kmassets):  # noqa: ARG001  It makes the working folder.
+    np.save("km.npy", utterances()[0][:4])
+    return write_shards("f", utterances())
+
+
+def test_features_and_their_labels_share_a_folder(kmassets):
+    write_voices("audio")
+    kmassets("features", "audio", "-o", "d", "--shards", 2)
+    kmassets("fit", "d", "-k", 4, "-o", "km.npy")
+    features = visible_files("d")
+    kmassets("label", "d", "--model", "km.npy", "-o", "d")
+    assert features.items() < visible_files("d").items()
+
+    write_audio("audio/ann/new.wav", seed=99)
+    assert "copied" in kmassets("features", "audio", "-o", "d", "--shards", 3)
+    assert "copied" in kmassets("label", "d", "--model", "km.npy", "-o", "d")
+    expected = [reference.nearest(frames, np.load("km.npy")).tolist() for frames in read_shards("d", 3)]
+    assert read_lines("d/train.km") == expected
+    assert len(expected) == len(Path("d/train.tsv").read_text().splitlines()) - 1 == 10
+    assert not list(Path("d").glob("train_?_2.*"))
+
+
+def test_a_split_named_like_a_rank_keeps_its_labels(kmassets, stored):
+    write_shards(stored, utterances(3), split="train_100_360")
+    for split in ("train_100_360", "train"):
+        kmassets("label", stored, "--split", split, "--model", "km.npy", "-o", "l")
+    assert len(read_lines("l/train_100_360.km")) == 3
+
+
+@pytest.mark.parametrize("name", ["train.km", "train_0_1.km", "valid.km"])
+def test_labels_of_another_tool_are_overwritten_only_on_request(kmassets, stored, name):
+    Path("l").mkdir()
+    Path("l", name).write_bytes(b"7 7\n")
+    command = "label", stored, "--model", "km.npy", "-o", "l"
+    assert f"kmassets did not write, such as {name}" in kmassets(*command, fails=True)
+    assert visible_files("l") == {name: b"7 7\n"}
+    kmassets(*command, "--replace")
+    assert len(read_lines(Path("l", name))) == (1 if name == "valid.km" else 12)
+
+
+def test_a_drop_in_leaves_the_dictionary_of_its_codebook(kmassets, stored):
+    write_shards(stored, utterances(3), split="valid")
+    kmassets("label", stored, "--model", "km.npy", "-o", "l")
+    kmassets("drop-in", "dump_km_label", stored, "valid", "km.npy", 1, 0, "l")
+    assert len(read_lines("l/dict.km.txt")) == 4
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "fit base.npy -k 2 -o base.npy",
+        "fit base.npy -k 2 -o f/../base.npy",
+        "fit f -k 2 -o f/train_0_1.npy",
+        "drop-in distributed_kmeans --indata base.npy --k 2 --out base",
+    ],
+)
+@pytest.mark.usefixtures("stored")
+def test_an_output_never_replaces_an_input(kmassets, command):
+    np.save("base.npy", utterances()[0])
+    before = visible_files(".")
+    assert "is an input, and would be overwritten" in kmassets(*command.split(), fails=True)
+    assert visible_files(".") == before
