@@ -1,6 +1,6 @@
 """The rows that a fit may read, and the batches that it draws from them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -92,6 +92,8 @@ class Rows:
         self.count = int(self.starts[-1]) if sample is None else sample.size
         self.dim: int = parts[0].shape[1]
         self.dtype = working_type(np.result_type(*{part.dtype for part in parts}))
+        self.on_compared: Callable[[int], None] | None = None
+        """A slow backend tells it of the pairs of a row and a centroid that it has just compared."""
 
     def in_arrays(self, positions: Int64s) -> Int64s:
         """Where rows lie when all rows of the arrays are counted."""

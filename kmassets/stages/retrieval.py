@@ -10,6 +10,7 @@ import numpy as np
 from kmassets.core.arrays import Labels, Matrix
 from kmassets.core.errors import InputError
 from kmassets.core.kmeans.fit import FitResult, fit_centroids
+from kmassets.core.kmeans.meter import rows_of
 from kmassets.core.kmeans.plan import Effort, FitSettings, plan_fit
 from kmassets.core.rows import Batch, Rows
 from kmassets.formats import retrieval
@@ -17,6 +18,7 @@ from kmassets.formats.inputs import rvc, sovits
 from kmassets.stages.fit.model import Fitter
 from kmassets.stages.fit.request import FitRequest, fit_bytes
 from kmassets.stages.job import Job, problem_facts
+from kmassets.stages.label.codebook import rows_at_once
 from kmassets.stages.sampling import by_speaker, extract_sample
 from kmassets.stages.shards.base import Shard, input_files, input_settings
 from kmassets.stages.shards.survey import skipped_in
@@ -99,13 +101,20 @@ class _Indexer:
     ) -> Iterator[tuple[int, Matrix]]:
         """The rows of each speaker that the config numbers, one speaker at a time."""
         groups = {name or "(none)": own for name, own in by_speaker(shards).items() if any(s.shape[0] for s in own)}
-        remedy = "Give the folder of speaker folders that the config was made from, such as dataset/44k"
-        absent = [InputError(source, f"has no frames of {name!r}", remedy) for name in numbers if name not in groups]
-        if len(absent) == len(numbers):
+        if not numbers.keys() & groups.keys():
+            remedy = "Give the folder of speaker folders that the config was made from, such as dataset/44k"
             raise InputError(source, f"has none of the config's speakers ({named(list(numbers))})", remedy)
+        others = sorted(groups.keys() - numbers.keys())
+        remedy = "Put the folder back, under the name that the model was trained with"
+        remedy += f" (the config has no {named(others)})" if others else ""
+        absent = [
+            InputError(source, f"has no frames of {name!r}, a speaker of the config", remedy)
+            for name in numbers
+            if name not in groups
+        ]
         self.fitter.job.tolerate(absent)
         self.skipped += absent
-        if others := sorted(groups.keys() - numbers.keys()):
+        if others:
             self.summary.append(f"Left out, since the config does not number them: {named(others)}.")
         for name in sorted(numbers.keys() & groups.keys(), key=numbers.__getitem__):
             yield numbers[name], self.rows(name, groups[name])
@@ -133,20 +142,23 @@ class _Indexer:
     def fit(self, rows: Matrix, k: int) -> Matrix:
         """The centroids of the lists."""
         job, settings = self.fitter.job, replace(self.request.settings, k=k)
-        total = sum(step.rows for step in plan_fit(settings, *rows.shape).steps)
+        sample, steps = plan_fit(settings, *rows.shape)
+        total = rows_of(settings, sample.size, steps, seeded=True)
         with job.reporter.progress("Dividing into lists", total, "frames") as advance:
             result = fit_centroids(
-                job.backend,
-                lambda sample: Rows([rows], sample),
-                rows.shape,
-                settings,
-                on_step=lambda _progress, record: advance(record.rows),
+                job.backend, lambda sample: Rows([rows], sample), rows.shape, settings, advance=advance
             )
         return _used(result)
 
     def assign(self, rows: Matrix, centroids: Matrix) -> Labels:
         """Each row's list."""
-        return self.fitter.job.backend.labeller(centroids)(rows)
+        job, labels = self.fitter.job, np.empty(len(rows), np.int32)
+        labeller, size = job.backend.labeller(centroids), rows_at_once(*centroids.shape, job)
+        with job.reporter.progress("Filling the lists", len(rows), "frames") as advance:
+            for start in range(0, len(rows), size):
+                labels[start : start + size] = found = labeller(rows[start : start + size])
+                advance(len(found))
+        return labels
 
 
 def _used(result: FitResult) -> Matrix:

@@ -121,6 +121,8 @@ class CpuDataset:
             else:
                 addresses = row_addresses(copy)
             labels = self._label(screen, positions, addresses, copy, exact=exact)
+            if self._rows.on_compared:
+                self._rows.on_compared(len(positions) * len(centroids))
             yield self._sum(centroids, positions, addresses, labels, tally)
 
     def _label(

@@ -7,9 +7,10 @@ import numpy as np
 
 from kmassets.core.arrays import Int64s, Matrix
 from kmassets.core.backend import Backend, Dataset, Tally
+from kmassets.core.kmeans.meter import Meter
 from kmassets.core.kmeans.plan import FitSettings, Step
 from kmassets.core.kmeans.relocation import employ_unused, merge, split
-from kmassets.core.kmeans.seeding import seed_centroids
+from kmassets.core.kmeans.seeding import seed_centroids, seeding_rows
 from kmassets.core.kmeans.state import FitState, Progress, StepRecord
 from kmassets.core.rows import Batch
 
@@ -35,6 +36,7 @@ class Loop:
     steps: list[Step]
     start: Matrix | None
     progress: Progress
+    meter: Meter
 
     def run(self, on_step: Callable[[Progress, StepRecord], None]) -> tuple[FitState, Int64s]:
         """Take the steps that remain; return the best restart and the centroids that no row uses."""
@@ -42,7 +44,9 @@ class Loop:
         while progress.best is None or progress.restart < self.settings.restarts:
             state = progress.state = progress.state or self._first_state()
             while len(state.history) < len(self.steps) and not self._converged(state):
-                on_step(progress, self._step(state))
+                with self.meter.part(self.steps[len(state.history)].rows):
+                    record = self._step(state)
+                on_step(progress, record)
             objective = self._objective(state.centroids) if self.settings.restarts > 1 else 0.0
             if progress.best is None or objective < progress.best_objective:
                 progress.best, progress.best_objective = state, objective
@@ -64,7 +68,8 @@ class Loop:
 
     def _first_state(self) -> FitState:
         if self.start is None:
-            centroids = seed_centroids(self.dataset, self.settings.k + self._spare(0), self._rng(0))
+            with self.meter.part(seeding_rows(self.settings.k, self.dataset.count)):
+                centroids = seed_centroids(self.dataset, self.settings.k + self._spare(0), self._rng(0))
         else:
             centroids = self.start.astype(self.dataset.take(np.zeros(1, np.int64)).dtype, order="C")
         return FitState.starting_at(self._project(centroids))

@@ -14,9 +14,14 @@ def draw(chances: Float64s, count: int, rng: np.random.Generator) -> Int64s:
     return np.sort(np.argsort(waits, kind="stable")[:count])
 
 
+def seeding_rows(k: int, count: int) -> int:
+    """How many of ``count`` rows the first centroids are chosen from."""
+    return min(count, max(4 * k, 2048))
+
+
 def seed_centroids(dataset: Dataset, k: int, rng: np.random.Generator) -> Matrix:
     """``k`` rows that lie apart. Each round adds half as many again, so all rounds cost one pass over a sample."""
-    batch = Batch(dataset.count, min(dataset.count, max(4 * k, 2048)), int(rng.integers(2**62)))
+    batch = Batch(dataset.count, seeding_rows(k, dataset.count), int(rng.integers(2**62)))
     positions = batch.positions()
     rounds = [dataset.take(positions[rng.integers(batch.size, size=1)])]
     gaps, chosen = np.full(batch.size, np.inf), 1

@@ -11,8 +11,8 @@ from kmassets.core.backend import Dataset
 from kmassets.core.errors import InputError
 from kmassets.core.exact import squared_distances
 from kmassets.core.kmeans.fit import FitResult, fit_centroids
+from kmassets.core.kmeans.meter import rows_of
 from kmassets.core.kmeans.plan import plan_fit
-from kmassets.core.kmeans.state import Progress, StepRecord
 from kmassets.core.model import FrameKind, Model
 from kmassets.core.rows import Batch, Rows
 from kmassets.stages.fit.checkpoint import Checkpoint
@@ -61,19 +61,15 @@ class Fitter:
             return spread_sample(job.nodes, shards, sample, settings.k, self.normaliser, weights)
 
         progress = checkpoint.load() if checkpoint else None
-        steps = plan_fit(settings, max(count, settings.k), dim, population).steps
-        total = sum(step.rows for step in steps) * settings.restarts
-        with job.reporter.progress("Fitting", total, "frames") as advance, frames.naming_bad_rows():
-            if progress:
-                taken = progress.state.records if progress.state else []
-                job.reporter.note(f"Resuming after step {len(taken)} of {len(steps)}.")
-                advance(total // settings.restarts * progress.restart + sum(record.rows for record in taken))
-
-            def on_step(progress: Progress, record: StepRecord) -> None:
-                advance(record.rows)
-                if checkpoint:
-                    checkpoint.offer(progress)
-
+        sample, steps = plan_fit(settings, max(count, settings.k), dim, population)
+        each = rows_of(settings, sample.size, steps, seeded=start is None)
+        left = each * settings.restarts
+        if progress:
+            taken = len(progress.state.history) if progress.state else 0
+            job.reporter.note(f"Resuming after step {taken} of {len(steps)}.")
+            # The bar holds only what is left, or work done before would pass for speed in its time left.
+            left -= each * progress.restart + rows_of(settings, sample.size, steps[:taken], seeded=start is None)
+        with job.reporter.progress("Fitting", left, "frames") as advance, frames.naming_bad_rows():
             return fit_centroids(
                 job.backend,
                 gather,
@@ -82,7 +78,8 @@ class Fitter:
                 start=start,
                 population=population,
                 progress=progress,
-                on_step=on_step,
+                on_step=lambda progress, _record: checkpoint.offer(progress) if checkpoint else None,
+                advance=advance,
             )
 
     def frames(self, shards: Sequence[Shard], weights: Float64s | None = None) -> FitFrames:

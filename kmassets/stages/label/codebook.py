@@ -20,6 +20,16 @@ from kmassets.stages.shards.piece import Piece
 from kmassets.store.receipt import read_receipt
 from kmassets.store.stamps import digest_of
 
+_BLOCK_MULTIPLICATIONS = 2**35  # For each thread: under a second.
+
+
+def rows_at_once(k: int, dim: int, job: Job) -> int:
+    """How many rows to label between two reports of progress."""
+    rows = job.block_rows(dim)
+    if job.devices != ["cpu"]:
+        return rows
+    return min(rows, job.compute.threads * max(48, _BLOCK_MULTIPLICATIONS // (k * max(dim, 32))))
+
 
 @dataclass(frozen=True)
 class LabelCodebook:
@@ -99,6 +109,7 @@ class PieceLabeller:
     def __init__(self, codebook: LabelCodebook, normaliser: Normaliser, job: Job) -> None:
         self._content, self._normaliser, self._job = codebook.content, normaliser, job
         self._labeller = lru_cache(max(1, job.compute.memory // 2 // codebook.prepared_bytes))(self._prepare)
+        self.k = codebook.k
 
     def __call__(self, piece: Piece, rows: slice) -> Labels:
         """Exact labels."""

@@ -13,7 +13,7 @@ from kmassets.core.errors import InputError
 from kmassets.core.model import Model
 from kmassets.formats.labels.km import KmWriter
 from kmassets.stages.job import Advance, Job
-from kmassets.stages.label.codebook import LabelCodebook, PieceLabeller
+from kmassets.stages.label.codebook import LabelCodebook, PieceLabeller, rows_at_once
 from kmassets.stages.normalise import Normaliser
 from kmassets.stages.shards.base import Shard
 
@@ -38,7 +38,7 @@ def write_lines(
     """Label a shard, a block at a time."""
     lines, writer = Lines(), KmWriter(file)
     for piece in shard.pieces(job, scratch):
-        for rows, ends in piece.blocks(job.block_rows(piece.frames.shape[1])):
+        for rows, ends in piece.blocks(rows_at_once(labeller.k, piece.frames.shape[1], job)):
             writer.write(labeller(piece, rows), ends)
             lines.count += len(ends)
             advance(rows.stop - rows.start)
