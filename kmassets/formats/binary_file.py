@@ -13,6 +13,7 @@ from numpy.typing import DTypeLike
 from kmassets.core.arrays import Matrix
 from kmassets.core.errors import InputError
 
+_QUOTES = frozenset('"“”')
 _CHUNK_BYTES = 2**24
 
 
@@ -30,7 +31,10 @@ def open_binary(path: str | os.PathLike[str]) -> Iterator[BufferedReader]:
 
 def unreadable(path: str | os.PathLike[str], error: OSError) -> InputError:
     """Our error for a file or folder that the system refuses."""
-    return InputError(path, f"cannot be read ({error.strerror or error})", "Check the path and its permissions")
+    remedy = "Check the path and its permissions"
+    if not isinstance(error, PermissionError) and not _QUOTES.isdisjoint(os.fspath(path)):
+        remedy = 'A quotation mark became part of the path. Write plain " marks, with no \\ before the closing one'
+    return InputError(path, f"cannot be read ({error.strerror or error})", remedy)
 
 
 def read_head(path: str | os.PathLike[str], size: int) -> bytes:

@@ -41,6 +41,8 @@ def read_npy_files(tree: Tree, files: list[str]) -> Listing:
     if stacked := next((file for file in files if without_suffix(file) in lengths), None):
         cause = f"{stacked} has a .len beside it, so it holds many utterances"
         raise InputError(tree.root, cause, "Give that file, or the folder that holds a set of shards")
+    if experiment := next(filter(None, (file.rpartition(f"/{_AUDIO_FOLDER}/")[0] for file in tree.files)), None):
+        raise InputError(tree.root, "holds RVC's experiments", f"Give one of them, such as {tree.root / experiment}")
     rate = 50 if tree.root.name in _FEATURE_FOLDERS else None
     return collect(tree.root, _entries(tree, files), root=tree.root, reader=NpyReader(), rate=rate)
 

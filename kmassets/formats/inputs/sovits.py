@@ -59,7 +59,12 @@ def _entries(tree: Tree) -> Iterator[Entry]:
     files = tree.ending_in(SUFFIX)
     audio = [file[: -len(SUFFIX)] for file in files]
     names = [without_suffix(name) if name.lower().endswith(AUDIO_SUFFIXES) else name for name in audio]
-    yield from tree.entries(zip(names, files, strict=True))
+    for entry in tree.entries(zip(names, files, strict=True)):
+        # The speaker is the folder that holds the file, so that `dataset` means what `dataset/44k` does.
+        if isinstance(entry, Utterance) and entry.speaker:
+            yield entry._replace(speaker=entry.id.split("/")[-2])
+        else:
+            yield entry
     covered = set(audio)
     for file in tree.ending_in(*AUDIO_SUFFIXES):
         if file not in covered and without_suffix(file) not in covered:

@@ -7,9 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from kmassets.core.errors import KmassetsError, SeveralErrors
+from kmassets.core.errors import InputError, KmassetsError, SeveralErrors
 from kmassets.core.model import Model, Normalisation
 from kmassets.formats.codebooks import CODEBOOK_FORMATS, choose_format, read_codebook
+from kmassets.frontends import is_encoder
 from kmassets.stages.codebooks import load_model
 from kmassets.stages.fit.batches import SpeakerFit, fit_speakers
 from kmassets.stages.fit.model import Fitter
@@ -20,6 +21,7 @@ from kmassets.stages.sampling import by_speaker
 from kmassets.stages.shards.base import Shard, input_files, input_settings, kind_facts
 from kmassets.stages.shards.survey import skipped_in
 from kmassets.stages.splits import Split
+from kmassets.stages.summary import named
 from kmassets.store.atomic import PRIVATE, replacing
 from kmassets.store.receipt import Facts, Receipt
 from kmassets.store.stamps import digest_of
@@ -46,7 +48,11 @@ def fit_speakers_to(
     split: Split, request: FitRequest, output: Path, job: Job, *, to: str | None = None, apply: Normalisation = "none"
 ) -> Receipt:
     """``fit_speaker_codebooks`` where there are no statistics yet."""
-    choose_format(output, to).check(output, per_speaker=True, normalised=apply != "none")
+    form = choose_format(output, to)
+    form.check(output, per_speaker=True, normalised=apply != "none")
+    if form.name == "so-vits-svc" and split.is_audio and not is_encoder(split.shards([0])[0].kind):
+        cause = "holds audio and no features, and so-vits-svc can use only clusters of its own encoder's frames"
+        raise InputError(split.source, cause, "Run its preprocess_hubert_f0.py, and then give dataset/44k")
     normaliser = Normaliser.measured(apply, split, output.parent / PRIVATE / "cmvn" / output.name, job)
     return fit_speaker_codebooks(split, request, output, job, to=to, normaliser=normaliser)
 
@@ -89,6 +95,8 @@ def fit_speaker_codebooks(
         names = [name for name in speakers if name in kept or paths[name].exists()]
         if not names:
             raise split.no_frames()
+        if gone := sorted(before.keys() - speakers.keys()):
+            job.reporter.note(f"No longer in the input, and so left out of {output.name}: {named(gone)}.")
         facts = {name: before[name] for name in kept}
 
         def load(name: str) -> Model:
