@@ -38,10 +38,9 @@ class _Several(click.ParamType):  # type: ignore[type-arg,unused-ignore]
         return [self._each.convert(word, param, ctx) for word in words]
 
 
-def _here(machine: Machine) -> Machine:
+def _refuse_ray(machine: Machine) -> None:
     if machine.ray_address:
         raise InputError("--ray-address", "this command works on one machine", "Leave it out")
-    return machine
 
 
 @click.command()
@@ -77,13 +76,16 @@ def evaluate(
 
     if bool(features) != bool(model):
         raise click.UsageError("--features and --model go together.")
+    if not features and (split or front_end):
+        raise click.UsageError("--split and --front-end describe --features.")
+    _refuse_ray(machine)
     figures = evaluate(labels, reference=reference, manifest=manifest, upsample=upsample, pad=pad, rate=rate).figures
     if features and model:
         from kmassets.stages.evaluate.inertia import inertia_figures, load_codebook_of
         from kmassets.stages.evaluate.label_file import LabelFile
 
         codebook = load_codebook_of(file := LabelFile(labels), model)
-        with _here(machine).job(most_devices=1) as job:
+        with machine.job(most_devices=1) as job:
             figures |= inertia_figures(
                 Input(features, split or file.split, front_end).open(codebook.front_end), codebook, job
             )
@@ -139,7 +141,8 @@ def sweep(
     if layers and given.front_end and given.front_end.count(":") == 1:
         given = replace(given, front_end=f"{given.front_end}:{max(layers)}")
     grid = Grid(ks, apply, layers or (), effort, seed, judged_frames)
-    with _here(machine).job() as job:
+    _refuse_ray(machine)
+    with machine.job() as job:
         train, judged = open_splits(given.source(), valid, grid.layers)
         rows = sweep(train, grid, output, job, valid=judged, reference=reference)
         page = write_results(rows, job)

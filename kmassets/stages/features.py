@@ -69,11 +69,12 @@ def finish_features(split: Split, receipts: Sequence[Receipt], job: Job) -> Rece
 
 
 def stored_split(split: Split, folder: Path, job: Job) -> Split:
-    """The split as its extracted shards. Opening a rank that is out of date raises ``OutOfDateError``."""
+    """The split as shards in ``folder``, extracted now if need be. Their ``skipped`` is the audio left out."""
+    receipts = extract_features(split, folder, job)
 
     def open_rank(rank: int) -> Shard:
-        (receipt,) = extract_features(split, folder, job.checking(), [rank])
-        return shard_of_receipt(receipt, open_stack(*receipt.paths))
+        shard = shard_of_receipt(receipts[rank], open_stack(*receipts[rank].paths))
+        return replace(shard, skipped=[InputError(*problem) for problem in receipts[rank].facts["skipped"]])
 
     return Split(split.name, split.source, split.nshard, open_rank)
 

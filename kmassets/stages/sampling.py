@@ -13,7 +13,7 @@ from kmassets.core.corpus import shard_name, shard_slice
 from kmassets.core.errors import InputError
 from kmassets.core.kmeans.plan import plan_fit
 from kmassets.core.rows import Batch
-from kmassets.stages.features import extract_features, stored_split
+from kmassets.stages.features import stored_split
 from kmassets.stages.fit.request import FitRequest
 from kmassets.stages.job import Job
 from kmassets.stages.shards.audio import AudioShard
@@ -83,8 +83,7 @@ def extract_sample(shards: Sequence[Shard], request: FitRequest, folder: Path, j
         return replace(part, name=shard_name("sample", rank, nshard))
 
     split = Split("sample", folder, nshard := job.width, open_rank, is_audio=True)
-    undecodable = [InputError(*row) for rank in extract_features(split, folder, job) for row in rank.facts["skipped"]]
     stored = stored_split(split, folder, job).shards()
-    stored[0].skipped = [*skipped_in(shards), *undecodable]
+    stored[0].skipped = [*skipped_in(shards), *stored[0].skipped]
     extracted = sum(shard.shape[0] for shard in stored)
     return stored, extracted if sample.size == whole.size or not extracted else frames

@@ -1,10 +1,11 @@
 """From what a user names as an input to its shards."""
 
+import math
 import os
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 
 from kmassets.core.corpus import MAX_SHARDS, Listing, Stack, Stacks, Utterance, shard_name, shard_slice
@@ -14,6 +15,7 @@ from kmassets.formats.inputs import read_corpus
 from kmassets.formats.inputs.fairseq_shards import open_stack
 from kmassets.frontends import describe
 from kmassets.stages.job import Job
+from kmassets.stages.names import ShardNames, with_speakers
 from kmassets.stages.shards.audio import AudioShard
 from kmassets.stages.shards.base import Shard, kind_from_facts
 from kmassets.stages.shards.listed import MatrixShard
@@ -22,7 +24,6 @@ from kmassets.stages.shards.survey import survey
 from kmassets.store.receipt import Receipt, read_receipt
 from kmassets.store.stamps import digest_of
 
-_SAME_MANIFEST = "Give the manifest that the features were made from"
 _SPLIT_NAME = re.compile(r"\w+([.-]\w+)*")
 
 
@@ -103,15 +104,18 @@ def open_split(source: Source, unnamed_front_end: Callable[[], FrameKind] | None
         nshard=source.nshard,
     )
     if isinstance(corpus, Stacks):
-        names = _Names(source, source.manifest, corpus) if source.manifest else None
+        if source.nshard not in {None, corpus.nshard}:
+            raise InputError(source.path, "is one file, which is never cut into ranks", "Leave out --shards")
+        names = ShardNames(source.manifest, corpus, source.root, source.speaker_pattern) if source.manifest else None
         return Split(source.split, corpus.source, corpus.nshard, partial(_open_stacked, source, corpus, names))
     if source.manifest:
         raise InputError(source.path, "names its own utterances", "Give a manifest only with stored shards")
-    listing, nshard = _with_speakers(corpus, source.speaker_pattern), source.nshard or 1
+    listing, nshard = with_speakers(corpus, source.speaker_pattern), source.nshard or 1
     if listing.reader:
         kind = FrameKind(rate=source.rate or listing.rate)
     else:
         kind = source.front_end or (unnamed_front_end() if unnamed_front_end else describe("mfcc"))
+        _require_rate(source, kind)
 
     def open_rank(rank: int) -> Shard:
         name = shard_name(source.split, rank, nshard)
@@ -126,17 +130,18 @@ def open_split(source: Source, unnamed_front_end: Callable[[], FrameKind] | None
 def shard_of_receipt(receipt: Receipt, stack: Stack, speaker_pattern: str | None = None) -> StackedShard:
     """Features that we extracted, with all that is known of them."""
     root, utterances = Path(receipt.facts["root"]), [Utterance(*row) for row in receipt.facts["utterances"]]
-    utterances = list(_with_speakers(Listing(root, root, utterances), speaker_pattern).utterances)
+    utterances = list(with_speakers(Listing(root, root, utterances), speaker_pattern).utterances)
     origin = [receipt.settings["utterances"], len(utterances), speaker_pattern]
     kind, reopen = kind_from_facts(receipt.settings), partial(open_stack, *receipt.paths)
     return StackedShard(receipt.name, kind, stack, utterances, root, origin, receipt.facts["keys"], reopen)
 
 
-def _open_stacked(source: Source, stacks: Stacks, names: "_Names | None", rank: int) -> Shard:
+def _open_stacked(source: Source, stacks: Stacks, names: ShardNames | None, rank: int) -> Shard:
     stack, name = stacks.open(rank), shard_name(source.split, rank, stacks.nshard)
     receipt = read_receipt(stack.files[0].parent, stack.files[0].stem) if stack.lengths is not None else None
     if receipt and receipt.paths == list(stack.files) and not receipt.damage():
         shard = replace(shard_of_receipt(receipt, stack, source.speaker_pattern), name=name)
+        _require_rate(source, shard.kind)
     else:
         shard = StackedShard(
             name, FrameKind(rate=source.rate), stack, origin=source.rows, reopen=partial(stacks.open, rank)
@@ -149,60 +154,11 @@ def _open_stacked(source: Source, stacks: Stacks, names: "_Names | None", rank: 
     )
 
 
-class _Names:
-    """A manifest that names the utterances of stored shards."""
-
-    def __init__(self, source: Source, manifest: Path, stacks: Stacks) -> None:
-        listing = read_corpus(manifest, split=source.split, audio=True, root=source.root)
-        if isinstance(listing, Stacks):
-            raise InputError(manifest, "lists no audio", _SAME_MANIFEST)
-        if listing.problems:  # Leaving out a line would shift every name after it.
-            raise listing.problems[0]
-        self.listing, self._stacks = _with_speakers(listing, source.speaker_pattern), stacks
-
-    @cached_property
-    def _counts(self) -> list[int] | None:
-        """None where other ranks' files are on other machines."""
-        try:
-            return [_count(self._stacks.open(rank)) for rank in range(self._stacks.nshard)]
-        except InputError:
-            return None
-
-    def of_rank(self, rank: int, stack: Stack) -> Sequence[Utterance]:
-        """Lines are counted off if every rank is here, and otherwise dealt by fairseq's rule."""
-        listed, counts = self.listing.utterances, self._counts
-        if counts is None:
-            lines = listed[shard_slice(len(listed), rank, self._stacks.nshard)]
-            where, named, held = stack.files[0], len(lines), _count(stack)
-        else:
-            lines = listed[sum(counts[:rank]) : sum(counts[: rank + 1])]
-            where, named, held = self._stacks.source, len(listed), sum(counts)
-        if named != held:
-            raise InputError(
-                self.listing.source, f"lists {named:,} utterances for the {held:,} in {where}", _SAME_MANIFEST
-            )
-        return lines
-
-
-def _count(stack: Stack) -> int:
-    return len(stack.frames if stack.lengths is None else stack.lengths)
-
-
-def _with_speakers(listing: Listing, pattern: str | None) -> Listing:
-    """Speakers from a regular expression on the path from the root: its first group, or else all that it matches."""
-    if pattern is None:
-        return listing
-    try:
-        search = re.compile(pattern).search
-    except re.error as error:
-        raise InputError(f"speaker pattern {pattern!r}", str(error), "Write a regular expression") from None
-    prefix = os.path.join(listing.root, "")  # noqa: PTH118
-
-    def speaker_of(utterance: Utterance) -> str | None:
-        match = search(utterance.path.removeprefix(prefix).replace(os.sep, "/"))
-        return match and (match[min(1, match.re.groups)] or None)
-
-    return replace(listing, utterances=[u._replace(speaker=speaker_of(u)) for u in listing.utterances])
+def _require_rate(source: Source, kind: FrameKind) -> None:
+    """A stated rate cannot change that of frames which we make."""
+    if source.rate and kind.rate and not math.isclose(source.rate, kind.rate, rel_tol=1e-3):
+        cause = f"its {kind.front_end} frames come at {kind.rate:g} a second, not {source.rate:g}"
+        raise InputError(source.path, cause, "Leave out the rate, which is for features that other tools stored")
 
 
 def _allow_open_files(shards: int) -> None:

@@ -16,7 +16,7 @@ from kmassets.core.quality import UnitCounts, usage_figures
 from kmassets.core.rows import Batch
 from kmassets.stages.evaluate.comparison import Comparison, open_comparison
 from kmassets.stages.evaluate.evaluation import speaker_figures
-from kmassets.stages.features import extract_features, stored_split
+from kmassets.stages.features import stored_split
 from kmassets.stages.job import Job
 from kmassets.stages.sampling import choose
 from kmassets.stages.shards.audio import AudioShard
@@ -35,10 +35,7 @@ def stored_sample(held: Sequence[Shard], most_frames: int, folder: Path, job: Jo
     if not (audio := [shard for shard in held if isinstance(shard, AudioShard)]):
         return [shard for shard in held if shard.size]
     split = Split("judged", folder, 1, lambda _rank: AudioShard.joined("judged_0_1", audio), is_audio=True)
-    (receipt,) = extract_features(split, folder, job)
-    (stored,) = stored_split(split, folder, job).shards()
-    stored.skipped = [InputError(*problem) for problem in receipt.facts["skipped"]]
-    return [stored]
+    return stored_split(split, folder, job).shards()
 
 
 def utterance_lengths(shards: Sequence[Shard]) -> Int64s | None:
