@@ -72,3 +72,8 @@ def test_an_output_never_replaces_an_input(kmassets, command):
     before = visible_files(".")
     assert "is an input, and would be overwritten" in kmassets(*command.split(), fails=True)
     assert visible_files(".") == before
+
+
+def test_a_folder_is_refused_as_a_model_before_the_fit(kmassets, stored, monkeypatch):
+    monkeypatch.setattr("kmassets.stages.fit.model.Fitter.fit", None)
+    assert "f: is a folder" in kmassets("drop-in", "learn_kmeans", stored, "train", 1, stored, 2, fails=True)

@@ -23,6 +23,8 @@ class CodebookFormat:
 
     def check(self, path: Path | str, *, per_speaker: bool, normalised: bool) -> None:
         """Refuse a codebook that this format cannot hold. It can be asked before the fit."""
+        if isinstance(path, Path) and path.is_dir():
+            raise InputError(path, "is a folder", "Name a file in it")
         if normalised and not self.keeps_transform:
             raise InputError(
                 path,
