@@ -85,6 +85,9 @@ def import_extra(module: str, *, extra: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
-        raise MissingExtraError(
-            f"This needs {module}, which is not installed. In the kmassets checkout, run: pip install '.[{extra}]'"
-        ) from error
+        from importlib.metadata import requires
+
+        # The extra's libraries are named, since a user of a wheel or a git URL has no checkout to install it from.
+        listed = (requirement.partition(";") for requirement in requires("kmassets") or ())
+        wanted = " ".join(f'"{library}"' for library, _, marker in listed if marker.strip() == f"extra == '{extra}'")
+        raise MissingExtraError(f"This needs the {extra} extra ({error}). Run: pip install {wanted}") from error
