@@ -12,6 +12,7 @@ from kmassets.core.errors import InputError, import_extra
 
 PRIVATE_CLUSTER = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # On every system, this keeps Ray's ports on loopback.
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # Under `uv run`, Ray would copy the current folder, corpus and all.
     "RAY_USAGE_STATS_ENABLED": "0",
     # Even then Ray asks the clouds' metadata services where it runs. Through a proxy with no host, nothing is sent.
     "http_proxy": "none://",
