@@ -1,4 +1,4 @@
-"""Plain Lloyd passes over a .bvecs file larger than the memory budget, against faiss at equal rows and passes."""
+"""The whole ``fit`` command on a .bvecs file, against faiss's training alone at equal rows and passes."""
 
 import time
 
@@ -6,7 +6,7 @@ import faiss
 import numpy as np
 
 from benchmarks.fit import inertia
-from benchmarks.processes import KMASSETS, usage_of
+from benchmarks.processes import KMASSETS, seconds_of
 from benchmarks.report import seconds, table
 from benchmarks.workloads import clusters, frames
 
@@ -25,13 +25,11 @@ def measure(run):
     with run.scratch() as folder:
         header = np.broadcast_to(np.array([_DIM], "<i4").view(np.uint8), (len(rows), 4))
         np.hstack([header, rows]).tofile(folder / "base.bvecs")
-        for k, memory in (clusters(run, 4096), "140MB"), (clusters(run, 65_536), "1GB"):
+        for k in sorted({clusters(run, 4096), clusters(run, 65_536)}):
             for name, options in (f"{_PASSES} passes", ["--passes", _PASSES]), ("quick", ["--effort", "quick"]):
                 model = folder / f"{k}{name}.npy"
-                used = usage_of(
-                    KMASSETS, "fit", folder / "base.bvecs", "-k", k, *options, "--memory", memory, "-o", model
-                )
-                yield _row(run, rows, f"`kmassets fit`, {name}, `--memory {memory}`", used.seconds, np.load(model))
+                taken = seconds_of(KMASSETS, "fit", folder / "base.bvecs", "-k", k, *options, "-o", model)
+                yield _row(run, rows, f"`kmassets fit`, {name}", taken, np.load(model))
             peer = faiss.Kmeans(_DIM, k, niter=_PASSES, min_points_per_centroid=1, max_points_per_centroid=len(rows))
             floats, start = rows.astype(np.float32), time.perf_counter()
             peer.train(floats)
