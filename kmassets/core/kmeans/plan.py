@@ -90,6 +90,8 @@ def plan_fit(settings: FitSettings, count: int, dim: int, population: int | None
     if settings.passes is not None:
         return Plan(Batch(count, count), [Step(count, "lloyd")] * settings.passes)
     budget = _BUDGETS[settings.effort]
+    if count == k:  # Every row is its own centroid, so there is nothing to explore.
+        return Plan(Batch(count, count), [Step(count, "lloyd")] * budget.most_passes)
     visits = max(
         budget.visits * k * math.sqrt(min((population or count) / k, _MOST_ROWS_A_CLUSTER)),
         min(budget.work / (k * dim + _ROW_OVERHEAD), 4 * budget.most_passes * count),
