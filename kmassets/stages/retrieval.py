@@ -130,7 +130,8 @@ class _Indexer:
         if not frames:
             raise InputError(name, "has no frames that can be read", "Add audio, or leave the speaker out")
         if frames > retrieval.MAX_INDEX_ROWS:
-            rows = _used(self.fitter.fit(stored, self.request, population=frames))
+            fitter = replace(self.fitter, title=f"Clustering {name}")
+            rows = _used(fitter.fit(stored, self.request, population=frames))
             self.summary.append(f"Index of {name}: {len(rows):,} cluster centres of its {frames:,} frames.")
             return rows
         source = self.fitter.frames(stored)

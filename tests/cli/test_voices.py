@@ -1,5 +1,6 @@
 """The mistakes of people who convert voices, and the progress that long fits show."""
 
+import re
 import shutil
 from contextlib import contextmanager
 from pathlib import Path
@@ -95,3 +96,30 @@ def test_a_resumed_fit_counts_only_what_is_left(kmassets, bars, monkeypatch):
     assert "Resuming after step 1 of 3" in kmassets(*command)
     total, amounts = bars["Fitting"]
     assert sum(amounts) == total == 6000
+
+
+def test_as_many_clusters_as_frames_are_the_frames_at_once(kmassets):
+    np.save("x.npy", frames := blobs(300, 6))
+    assert "in 2 steps" in kmassets("fit", "x.npy", "-k", 300, "-o", "c.npy")
+    np.testing.assert_array_equal(np.unique(np.load("c.npy"), axis=0), np.unique(frames, axis=0))
+
+
+def least_megabytes(kmassets, *command):
+    return int(re.search(r"Pass --memory (\d+)MB", kmassets(*command, "--memory", "1kB", fails=True))[1])
+
+
+@pytest.mark.parametrize(("dtype", "measured"), [("f4", 144), ("f8", 312)])
+def test_the_least_budget_covers_the_measured_peak(kmassets, dtype, measured):
+    """The peaks are tracemalloc's, in MB, of the costliest options at this shape."""
+    np.lib.format.open_memmap("x.npy", "w+", dtype, (1600, 8192))
+    assert least_megabytes(kmassets, "fit", "x.npy", "-k", 400, "--threads", 1, "-o", "c.npy") > measured
+
+
+@pytest.mark.usefixtures("project")
+def test_a_cluster_model_that_is_read_whole_counts_against_the_budget(kmassets, monkeypatch):
+    kmassets("fit", "dataset/44k", *FIT, "a.pt")
+    for module in ("fit.speakers", "label.codebook"):
+        monkeypatch.setattr(f"kmassets.stages.{module}.COPIES_WHEN_READ", 10**7)
+    assert least_megabytes(kmassets, "label", "dataset/44k", "--model", "a.pt", "-o", "lab") > 10 * 2 * 4 * 6 * 4
+    shutil.rmtree("dataset/44k/钟离")
+    assert least_megabytes(kmassets, "fit", "dataset/44k", *FIT, "a.pt") == 10 * Path("a.pt").stat().st_size

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from kmassets.core.arrays import Float64s, Int64s, Matrix
 from kmassets.core.backend import Backend, Dataset, Tally
-from kmassets.core.exact import squared_distances
+from kmassets.core.exact import distances_to_labels, squared_distances
 from kmassets.core.kmeans.seeding import draw
 from kmassets.core.rows import Batch
 
@@ -82,7 +82,7 @@ def employ_unused(
         unused = np.flatnonzero(np.bincount(labels, minlength=len(centroids)) == 0)
         if not len(unused):
             return unused
-        targets = _worst_served(rows, centroids[labels], len(unused), tried, project)
+        targets = _worst_served(rows, distances_to_labels(rows, centroids, labels), len(unused), tried, project)
         if targets:
             centroids[unused[: len(targets)]], refreshed = targets, False
         elif refreshed:
@@ -93,10 +93,10 @@ def employ_unused(
 
 
 def _worst_served(
-    rows: Matrix, nearest: Matrix, count: int, tried: set[bytes], project: Callable[[Matrix], Matrix]
+    rows: Matrix, distances: Float64s, count: int, tried: set[bytes], project: Callable[[Matrix], Matrix]
 ) -> list[Matrix]:
     """New places for centroids: rows that are far from theirs. None is offered twice, so the search ends."""
-    distances, targets = squared_distances(rows, nearest), []
+    targets = []
     for row in np.argsort(-distances, kind="stable")[: np.count_nonzero(distances)]:
         target = project(rows[row : row + 1])[0]
         if target.tobytes() not in tried:

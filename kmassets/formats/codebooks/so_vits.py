@@ -11,6 +11,9 @@ from kmassets.formats.inert_pickle import Record
 from kmassets.formats.portable_pickle import Items, dump
 from kmassets.formats.raw_arrays import create_member
 
+COPIES_WHEN_READ = 2
+"""The file is read whole, and every centroid is held as the pickle's bytes and as an array."""
+
 
 def to_speakers(value: object) -> SpeakerModels | None:
     """The speakers in an inert pickle, or None if it is something else."""

@@ -58,9 +58,11 @@ def fit_speakers(
         finally:
             job.reporter = reporter
         rest = [name for name in speakers if name not in small]
-        for outcome in in_order(
-            lambda name: (name, _fit_one(speakers[name], request, fitter, folder)), rest, job.width
-        ):
+
+        def fit(name: str) -> tuple[str, Outcome]:
+            return name, _fit_one(speakers[name], request, replace(fitter, title=f"Fitting {name}"), folder)
+
+        for outcome in in_order(fit, rest, job.width):
             yield outcome
             advance(1)
 

@@ -29,6 +29,12 @@ class FitFrames:
         self._weights = weights
         self._in_place: tuple[Rows, list[Piece]] | None = None
 
+    @property
+    def itemsize(self) -> int:
+        """Of the type that the fit works in, as far as the files mapped here tell."""
+        stacks = (shard.stack.frames for shard in self._shards if isinstance(shard, StackedShard))
+        return max((working_type(rows.dtype).itemsize for rows in stacks if isinstance(rows, np.ndarray)), default=4)
+
     def gather(self, sample: Batch, room: int) -> Rows:
         """The sample's rows. A copy stays in memory if it takes at most ``room`` bytes."""
         if self._normaliser.apply == "none" and all(isinstance(shard, StackedShard) for shard in self._shards):

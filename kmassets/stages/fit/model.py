@@ -32,6 +32,8 @@ class Fitter:
     job: Job
     scratch: Path
     normaliser: Normaliser = field(default_factory=Normaliser)
+    title: str = "Fitting"
+    """What its progress is shown under."""
 
     def fit(
         self,
@@ -50,7 +52,7 @@ class Fitter:
             if weights is not None:
                 raise InputError(f"engine {request.engine}", "it takes no weights here", "Use the native engine")
             return self._fit_with_library(frames.copy(Batch(count, count), job.compute.memory), request, start)
-        needed = fit_bytes(settings.k, dim, job.compute.threads)
+        needed = fit_bytes(settings.k, dim, job.compute.threads, frames.itemsize)
         job.compute.require(needed, f"Fitting {settings.k:,} centroids of {dim:,} columns")
 
         def gather(sample: Batch) -> Rows | Dataset:
@@ -69,7 +71,7 @@ class Fitter:
             job.reporter.note(f"Resuming after step {taken} of {len(steps)}.")
             # The bar holds only what is left, or work done before would pass for speed in its time left.
             left -= each * progress.restart + rows_of(settings, sample.size, steps[:taken], seeded=start is None)
-        with job.reporter.progress("Fitting", left, "frames") as advance, frames.naming_bad_rows():
+        with job.reporter.progress(self.title, left, "frames") as advance, frames.naming_bad_rows():
             return fit_centroids(
                 job.backend,
                 gather,

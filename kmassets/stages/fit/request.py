@@ -26,8 +26,9 @@ class FitRequest:
         return asdict(self.settings) | engine | {"percent": self.percent}
 
 
-def fit_bytes(k: int, dim: int, threads: int) -> int:
-    """The private memory of a fit, besides any copy of its sample."""
-    centroids = 64 * k * (dim + 16)  # Centroids, velocities, sums, packed copies, and the differences of a merge.
-    each_thread = 48 * 4 * (k + 2 * dim) + 2**23
+def fit_bytes(k: int, dim: int, threads: int, itemsize: int = 4) -> int:
+    """The private memory of a fit, besides any copy of its sample. ``itemsize`` is that of the working type."""
+    centroids = 16 * itemsize * k * (dim + 16)  # Also velocities, sums, packed copies, and a merge's differences.
+    converted = 3 * itemsize * 1024 * dim  # Rows that cannot be read in place, a chunk at a time.
+    each_thread = 48 * 4 * (k + 2 * dim) + converted + 2**23
     return centroids + threads * each_thread + 2**26

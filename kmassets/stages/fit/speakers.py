@@ -10,6 +10,7 @@ import numpy as np
 from kmassets.core.errors import InputError, KmassetsError, SeveralErrors
 from kmassets.core.model import Model, Normalisation
 from kmassets.formats.codebooks import CODEBOOK_FORMATS, choose_format, read_codebook
+from kmassets.formats.codebooks.so_vits import COPIES_WHEN_READ
 from kmassets.frontends import is_encoder
 from kmassets.stages.codebooks import load_model
 from kmassets.stages.fit.batches import SpeakerFit, fit_speakers
@@ -80,8 +81,10 @@ def fit_speaker_codebooks(
             name: digest_of([request.facts(), kind_facts(own[0].kind), normaliser.key(name), _keys(own)])
             for name, own in speakers.items()
         }
-        before, old_models = _earlier(task.last, output)
+        before = _earlier(task.last)
         kept = {name for name in speakers if before.get(name, {}).get("key") == keys[name]}
+        if kept and form.name == "so-vits-svc":
+            job.compute.require(COPIES_WHEN_READ * output.stat().st_size, f"Keeping the speakers of {output.name}")
         paths = {name: finished / f"{keys[name]}.npz" for name in speakers}
         waiting = {name: own for name, own in speakers.items() if name not in kept and not paths[name].exists()}
         fitter, failures = Fitter(job, draft.scratch, normaliser), []
@@ -98,6 +101,8 @@ def fit_speaker_codebooks(
         if gone := sorted(before.keys() - speakers.keys()):
             job.reporter.note(f"No longer in the input, and so left out of {output.name}: {named(gone)}.")
         facts = {name: before[name] for name in kept}
+        old_models = read_codebook(output) if kept else {}  # Only now, since a .pt is read whole.
+        assert not isinstance(old_models, Model)  # noqa: S101
 
         def load(name: str) -> Model:
             model = old_models[name] if name in kept else load_model(paths[name])
@@ -129,13 +134,10 @@ def _keys(shards: list[Shard]) -> list[str]:
     return [key for shard in shards for key in shard.keys()]  # noqa: SIM118
 
 
-def _earlier(last: Receipt | None, output: Path) -> tuple[Facts, Mapping[str, Model]]:
-    """What the last run knew of each speaker, and its models, if its file is as it left it."""
-    if last and "speakers" in last.facts and not last.damage():
-        models = read_codebook(output)
-        if not isinstance(models, Model):
-            return last.facts["speakers"], models
-    return {}, {}
+def _earlier(last: Receipt | None) -> Facts:
+    """What the last run knew of each speaker, if its file is as it left it."""
+    speakers: Facts = last.facts["speakers"] if last and "speakers" in last.facts and not last.damage() else {}
+    return speakers
 
 
 def _model(fit: SpeakerFit, request: FitRequest, fitter: Fitter, shard: Shard) -> Model:

@@ -7,10 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from kmassets.core.arrays import Labels
+from kmassets.core.arrays import Labels, working_type
 from kmassets.core.backend import Labeller
 from kmassets.core.errors import InputError
 from kmassets.core.model import FrameKind, Model, SpeakerModels
+from kmassets.formats.codebooks.so_vits import COPIES_WHEN_READ
 from kmassets.stages.codebooks import load_codebook, require_match
 from kmassets.stages.job import Job
 from kmassets.stages.normalise import Normaliser
@@ -94,13 +95,20 @@ class LabelCodebook:
             dim = job.front_end(shard.kind).dim if isinstance(shard, AudioShard) else None
             require_match(self.example, self.path, [shard], dim)
         if shards:
-            needed = self.prepared_bytes + job.compute.threads * (48 * 4 * self.k + 2**23) + 2**25
+            needed = self.held_bytes + self.prepared_bytes + job.compute.threads * (48 * 4 * self.k + 2**23) + 2**25
             job.compute.require(needed, f"Labelling with {self.k:,} centroids")
+
+    @property
+    def held_bytes(self) -> int:
+        """The memory of speakers' models that were read all at once, rather than when asked for."""
+        models = self.content.values() if isinstance(self.content, dict) else ()
+        return COPIES_WHEN_READ * sum(model.centroids.nbytes for model in models)
 
     @property
     def prepared_bytes(self) -> int:
         """The memory of one model that is ready to label."""
-        return 16 * self.k * (len(self.example.centroids[0]) + 16)
+        centroid = self.example.centroids[0]
+        return 4 * working_type(centroid.dtype).itemsize * self.k * (len(centroid) + 16)
 
 
 class PieceLabeller:
@@ -108,7 +116,8 @@ class PieceLabeller:
 
     def __init__(self, codebook: LabelCodebook, normaliser: Normaliser, job: Job) -> None:
         self._content, self._normaliser, self._job = codebook.content, normaliser, job
-        self._labeller = lru_cache(max(1, job.compute.memory // 2 // codebook.prepared_bytes))(self._prepare)
+        room = (job.compute.memory - codebook.held_bytes) // 2
+        self._labeller = lru_cache(max(1, room // codebook.prepared_bytes))(self._prepare)
         self.k = codebook.k
 
     def __call__(self, piece: Piece, rows: slice) -> Labels:
