@@ -1,10 +1,9 @@
 """Mean and variance of each column, over a split and for each of its speakers."""
 
-from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,11 +13,16 @@ from kmassets.formats.statistics import STATISTICS_FORMATS, choose_format, scp_t
 from kmassets.formats.statistics.speaker_table import write_speaker_table
 from kmassets.stages.job import Job, problem_facts
 from kmassets.stages.sampling import choose_fraction
+from kmassets.stages.shards.audio import AudioShard
 from kmassets.stages.shards.base import Shard, input_files, input_settings
 from kmassets.stages.shards.survey import skipped_in
 from kmassets.stages.splits import Split
+from kmassets.store.atomic import PRIVATE
 from kmassets.store.receipt import Facts, Receipt, read_receipt
 from kmassets.store.task import Draft, Task
+
+if TYPE_CHECKING:
+    from kmassets.stages.running_totals import Totals
 
 DEFAULT_FILES = {"cmvn.json": "funasr", "am.mvn": "am-mvn"}
 
@@ -60,7 +64,8 @@ def compute_cmvn(
 
     def write(draft: Draft) -> Facts:
         shards = sample[1]() if sample else choose_fraction(split.surveyed(job), percent, seed=0)
-        totals = _accumulate_anywhere(shards, job, draft.scratch, per_speaker=per_speaker)
+        kept = folder / PRIVATE / "sums" / f"{name}.npz"
+        totals = _totals(shards, job, draft.scratch, kept, per_speaker=per_speaker)
         overall, speakers = totals.moments.get(None), {name: own for name, own in totals.moments.items() if name}
         if overall is None:
             raise split.no_frames()
@@ -73,6 +78,7 @@ def compute_cmvn(
             _write_speakers(draft, task.folder, split, speakers, kaldi=kaldi_speakers)
         return {
             "frames": int(overall.count or 0),
+            "reused_frames": totals.reused_frames,
             "utterances": totals.utterances,
             "speakers": len(speakers),
             "sampled": sample is not None or percent is not None,
@@ -98,44 +104,21 @@ def moments_of(receipt: Receipt) -> Moments:
     return Moments(receipt.facts["frames"], np.array(receipt.facts["mean"]), np.array(receipt.facts["variance"]))
 
 
-class _Totals(NamedTuple):
-    moments: dict[str | None, Moments]
-    """By speaker, and under None of all frames."""
-    utterances: int
-    skipped: list[InputError]
+def _totals(shards: list[Shard], job: Job, scratch: Path, kept: Path, *, per_speaker: bool) -> "Totals":
+    from kmassets.stages.running_totals import Totals, accumulate, accumulate_audio  # It loads numba.
 
-
-def _accumulate(shards: list[Shard], job: Job, scratch: Path, *, per_speaker: bool) -> _Totals:
-    from kmassets.backends.cpu.moments import Accumulator
-
-    utterances = dim = 0
-    accumulators: dict[str | None, Accumulator] = defaultdict(lambda: Accumulator(dim))
-    with job.reporter.progress("Statistics", sum(shard.shape[0] for shard in shards), "frames") as advance:
-        for piece in (piece for shard in shards for piece in shard.pieces(job, scratch)):
-            dim = piece.frames.shape[1]
-            utterances += len(piece.frames if piece.lengths is None else piece.lengths)
-            for rows, _ in piece.blocks(2**15) if len(piece.frames) else ():
-                with piece.naming_bad_rows(rows):
-                    accumulators[None].add(piece.frames[rows])
-                for speaker, run in piece.runs(rows) if per_speaker else ():
-                    if speaker is not None:
-                        accumulators[speaker].add(piece.frames[run])
-                advance(rows.stop - rows.start)
-    results = {speaker: accumulator.result() for speaker, accumulator in accumulators.items()}
-    return _Totals({speaker: found for speaker, found in results.items() if found}, utterances, skipped_in(shards))
-
-
-def _accumulate_anywhere(shards: list[Shard], job: Job, scratch: Path, *, per_speaker: bool) -> _Totals:
     if not job.nodes:
-        return _accumulate(shards, job, scratch, per_speaker=per_speaker)
+        if audio := [shard for shard in shards if isinstance(shard, AudioShard)]:
+            return accumulate_audio(audio, job, scratch, kept, per_speaker=per_speaker)
+        return accumulate(shards, job, scratch, per_speaker=per_speaker)
     merged, utterances, skipped = dict[str | None, Moments](), 0, skipped_in(shards)
     with job.reporter.progress("Statistics", sum(shard.shape[0] for shard in shards), "frames") as advance:
-        for part in job.nodes.map_parts(partial(_accumulate, per_speaker=per_speaker), shards):
+        for part in job.nodes.map_parts(partial(accumulate, per_speaker=per_speaker), shards):
             for speaker, moments in part.moments.items():
                 merged[speaker] = merged[speaker].merge(moments) if speaker in merged else moments
             utterances, skipped = utterances + part.utterances, skipped + part.skipped
             advance(int(part.moments[None].count or 0) if part.moments else 0)
-    return _Totals(merged, utterances, skipped)
+    return Totals(merged, utterances, skipped)
 
 
 def _write_speakers(draft: Draft, folder: Path, split: Split, speakers: dict[str, Moments], *, kaldi: bool) -> None:

@@ -51,9 +51,9 @@ def _total(receipts: Sequence[Receipt], key: str) -> int:
     return sum(receipt.facts[key] for receipt in receipts)
 
 
-def _reused(receipts: Sequence[Receipt]) -> str:
+def _reused(receipts: Sequence[Receipt], how: str = "copied") -> str:
     reused = _total([receipt for receipt in receipts if receipt.redone], "reused_frames")
-    return f" ({reused:,} copied from the last run)" if reused else ""
+    return f" ({reused:,} {how} from the last run)" if reused else ""
 
 
 def _too_short(number: int) -> str:
@@ -80,8 +80,10 @@ def statistics(receipt: Receipt) -> Iterator[str]:
     facts = receipt.facts
     speakers = f" and {count(facts['speakers'], 'speaker')}" if facts["speakers"] else ""
     source = "a sample of " * facts["sampled"] + count(facts["frames"], "frame")
-    source += f", {count(facts['utterances'], 'utterance')}"
-    yield f"Statistics: {len(facts['mean'])} columns over {source}{speakers}."
+    source += f"{_reused([receipt], 'carried over')}, {count(facts['utterances'], 'utterance')}"
+    front_end = receipt.settings["front_end"]
+    title = "Statistics" if front_end == "unknown" else f"Statistics of {front_end}"
+    yield f"{title}: {len(facts['mean'])} columns over {source}{speakers}."
     if facts["floored_columns"]:
         yield f"Constant columns, whose variance was floored: {named(list(map(str, facts['floored_columns'])))}."
 

@@ -7,7 +7,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kmassets.backends.cpu.moments import Accumulator
-from tests.corpora import read_shards, utterances, visible_files, write_per_file, write_shards, write_voices
+from kmassets.core.errors import InputError
+from kmassets.stages.job import Job
+from kmassets.stages.shards import audio
+from tests.corpora import (
+    read_shards,
+    utterances,
+    visible_files,
+    write_audio,
+    write_per_file,
+    write_shards,
+    write_voices,
+)
 
 
 def exact(frames):
@@ -99,4 +110,71 @@ def test_files_asked_for_earlier_are_kept_in_step(kmassets):
     kmassets("cmvn", write_per_file("f", {"a": utterances()}), "-o", "c", "--to", "wenet", "--per-speaker")
     kmassets("cmvn", write_per_file("f", {"b": utterances()}), "-o", "c", "--to", "espnet")
     kmassets("cmvn", "f", "-o", "fresh", "--to", "espnet", "--to", "wenet", "--per-speaker")
+    assert visible_files("c") == visible_files("fresh")
+
+
+@pytest.fixture
+def decoded(monkeypatch):
+    """The ids of the audio decoded so far. The id ``stop`` acts as Ctrl-C, and ``bad`` proves damaged."""
+    ids, extract = [], audio._extract  # noqa: SLF001
+
+    def spy(front_end, utterance, scratch):
+        ids.append(utterance.id)
+        if "stop" in utterance.id and ids.count(utterance.id) == 1:
+            raise KeyboardInterrupt
+        if "bad" in utterance.id:
+            raise InputError(utterance.path, "is damaged", "Remove it")
+        return extract(front_end, utterance, scratch)
+
+    monkeypatch.setattr(audio, "_extract", spy)
+    return ids
+
+
+def test_only_audio_added_at_the_end_is_decoded(kmassets, decoded):
+    write_voices("audio", ("ann", "bad", "bo"))
+    write_audio("audio/bo/long.wav", 90)  # More than a segment of the accumulator.
+    options = "--per-speaker", "--skip-bad"
+    kmassets("cmvn", "audio", "-o", "c", *options)
+    write_audio("audio/bo/new.wav")
+    write_audio("audio/cy/new.wav", seed=1)
+    decoded.clear()
+    said = kmassets("cmvn", "audio", "-o", "c", "--shards", 3, *options)
+    assert "of mfcc: 39 columns over 9,382 frames (9,286 carried over from the last run), 9 utterances" in said
+    assert "Skipped 3 bad inputs" in said
+    assert "bad/0.wav" in kmassets("cmvn", "audio", "-o", "c", "--to", "wenet", fails=True)
+    kmassets("cmvn", "audio", "-o", "c", "--to", "wenet", *options)
+    assert sorted(decoded) == ["bo/new", "cy/new"]
+    kmassets("features", "audio", "-o", "f", "--skip-bad")
+    kmassets("cmvn", "f", "-o", "fresh", "--to", "wenet", *options)
+    assert visible_files("c") == visible_files("fresh")
+
+
+@pytest.mark.parametrize(
+    ("change", "options"),
+    [
+        (lambda: write_audio("audio/ann/0.wav", seed=99), ()),
+        (lambda: write_audio("audio/ann/00.wav"), ()),
+        (lambda: Path("audio/bo/1.wav").unlink(), ()),
+        (lambda: Path("c/.kmassets/sums/cmvn.npz").write_bytes(b"PK\3\4"), ("--to", "wenet")),
+        (lambda: None, ("--option", "n_mels=30")),
+        (lambda: None, ("--speaker-pattern", r"\d")),
+    ],
+)
+def test_sums_are_not_carried_over_any_other_change(kmassets, change, options):
+    kmassets("cmvn", write_voices("audio"), "-o", "c", "--per-speaker")
+    change()
+    for folder in ("c", "fresh"):
+        assert "carried over" not in kmassets("cmvn", "audio", "-o", folder, "--per-speaker", *options)
+    assert visible_files("c") == visible_files("fresh")
+
+
+def test_an_interrupted_pass_over_audio_goes_on(kmassets, decoded, monkeypatch):
+    monkeypatch.setattr(Job, "__enter__", lambda job: setattr(job, "checkpoint_seconds", 0) or job)
+    write_voices("audio", ("bad", "bo"))
+    write_audio("audio/stop.wav")
+    kmassets("cmvn", "audio", "-o", "c", "--skip-bad", fails=True)
+    before = len(decoded)
+    assert "Skipped 3 bad inputs" in kmassets("cmvn", "audio", "-o", "c", "--skip-bad")
+    assert decoded[before:] == ["stop"]
+    kmassets("cmvn", "audio", "-o", "fresh", "--skip-bad")
     assert visible_files("c") == visible_files("fresh")

@@ -1,6 +1,7 @@
 """Running statistics of a stream of rows, to the same bits however the stream is cut into blocks."""
 
 from dataclasses import replace
+from typing import Self
 
 import numpy as np
 
@@ -29,6 +30,24 @@ class Accumulator:
         self._pending = 0
         self._merged: Moments | None = None
         """Its mean is taken from ``_origin``, so that a large mean does not round away a tiny spread."""
+
+    @classmethod
+    def restored(cls, state: Float64s) -> Self:
+        """One that goes on, to the same bits, from where ``state`` was taken."""
+        (pending, count), rows = state[:2], state[2:].reshape(6, -1).copy()
+        accumulator = cls(rows.shape[1])
+        accumulator._shift, accumulator._sums, accumulator._squares, accumulator._origin, mean, variance = rows
+        accumulator._pending, accumulator._merged = (
+            int(pending),
+            Moments(int(count), mean, variance) if count else None,
+        )
+        return accumulator
+
+    def state(self) -> Float64s:
+        """All that it holds, as one vector."""
+        merged = self._merged or Moments(0, *np.zeros((2, len(self._sums))))
+        rows = self._shift, self._sums, self._squares, self._origin, merged.mean, merged.variance
+        return np.concatenate([[self._pending, merged.count or 0], *rows])
 
     def add(self, rows: Matrix) -> None:
         """Raises ``NonFiniteError`` for a row with NaN or infinity."""
