@@ -27,7 +27,7 @@ class Input:
     """INPUT, and the options that describe it."""
 
     path: Path
-    split: str = "train"
+    split: str | None = None
     front_end: str | None = None
     option: tuple[str, ...] = ()
     shards: int | None = None
@@ -47,7 +47,7 @@ class Input:
         rows = self.rows and _row_range(self.rows)
         return Source(
             self.path,
-            self.split,
+            self.split or "train",
             kind,
             self.shards,
             self.root,
@@ -141,7 +141,7 @@ an_input = _gathered(
     Input,
     *_DESCRIBING,
     click.option("--option", multiple=True, metavar="KEY=VALUE", help="An option of the front end. May be repeated."),
-    click.option("--split", default="train", show_default=True, help="The name in the files read and written."),
+    click.option("--split", metavar="NAME", help="The name in the files read and written. By default, train."),
     click.option("--rows", metavar="FIRST:END", help="Only these rows of a file of vectors."),
 )
 a_machine = _gathered(

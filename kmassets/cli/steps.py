@@ -31,9 +31,12 @@ def features(given: Input, machine: Machine, output: Path, rank: int | None) -> 
     from kmassets.cli.terminal import say
     from kmassets.stages import summary
     from kmassets.stages.features import extract_features, finish_features
+    from kmassets.stages.split_guard import refuse_other_corpus
 
     with machine.job(most_devices=1) as job:
         split = given.open(job=job)
+        if given.split is None:
+            refuse_other_corpus(split, output, "", rank)
         ranks = extract_features(split, output, job, None if rank is None else [rank])
         manifest = [finish_features(split, ranks, job)] if rank is None else []
     say(summary.features(ranks), summary.skipped(ranks, split.unlisted), summary.files([*ranks, *manifest]))
@@ -171,11 +174,14 @@ def label(
     from kmassets.stages.label.merge import check_forms, merge_ranks
     from kmassets.stages.label.shards import label_ranks
     from kmassets.stages.normalise import Normaliser
+    from kmassets.stages.split_guard import refuse_other_corpus
 
     codebook = LabelCodebook.load(model)
 
     with machine.job(most_devices=None if rank is None else 1) as job:
         split = given.open(codebook.front_end, job=job)
+        if given.split is None:
+            refuse_other_corpus(split, output, ".km", rank)
         if rank is None:
             check_forms(split, forms)
         normaliser = Normaliser.of_model(codebook.example, split, output, job)

@@ -189,3 +189,17 @@ def test_forms_asked_for_earlier_are_kept_in_step(kmassets):
     kmassets("label", write_per_file("f", {"b": utterances()}), *options, "l", "--form", "espnet")
     kmassets("label", "f", *options, "fresh", "--form", "espnet", "--form", "units")
     assert visible_files("l") == visible_files("fresh")
+
+
+@pytest.mark.parametrize("command", [("features",), ("label", "--model", "km.npz")])
+def test_a_forgotten_split_name_does_not_replace_train(kmassets, command):
+    kmassets("fit", write_voices("train"), "-k", 4, "-o", "km.npz")
+    kmassets(*command, "train", "-o", "out")
+    before = visible_files("out")
+    write_voices("valid", each=1)
+    for ranks in ((), ("--shards", 2, "--rank", 1)):
+        assert "--split valid" in kmassets(*command, "valid", "-o", "out", *ranks, fails=True)
+    assert visible_files("out") == before
+    kmassets(*command, Path("train").rename("moved"), "-o", "out")
+    kmassets(*command, "valid", "-o", "out", "--split", "train")
+    assert len(Path("out/train.tsv").read_text().splitlines()) == 4
