@@ -56,3 +56,12 @@ def test_inertia_is_that_of_brute_force(kmassets, apply):
 def test_the_commands_are_listed_without_numpy():
     code = "import sys, kmassets.cli.quality; sys.exit('numpy' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+@pytest.mark.parametrize(("theirs", "same"), [("0 2 2\n10 0\n", 5), ("0 2 0\n10 0\n", 4), ("2 0 0\n10 2\n", 1)])
+def test_labels_equal_to_another_tools_are_counted(kmassets, theirs, same):
+    Path("ours.km").write_text("0 2 2\n10 0\n")
+    for name in ("theirs.km", "theirs.phn"):
+        Path(name).write_text(theirs)
+    assert f"{same} of the 5 frames" in kmassets("evaluate", "ours.km", "--reference", "theirs.km")
+    assert "Same label" not in kmassets("evaluate", "ours.km", "--reference", "theirs.phn")

@@ -40,8 +40,14 @@ class Comparison:
             "frames_compared": table.total,
             "frames_cut": int(np.abs(self.reference.lengths - self.stretch.lengths(self.lengths))[present].sum()),
             "utterances_without_reference": int(np.count_nonzero(~present)),
+            "frames_same": self._same(table) if ".km" in self.reference.source.suffixes else None,
         }
         return table, {key: value for key, value in figures.items() if value is not None}
+
+    def _same(self, table: PairCounts) -> int:
+        """The frames whose label is the reference's own. The other figures would not notice renumbered units."""
+        numbers = np.array([float(name) if name.isdecimal() else MISSING for name in self.reference.names])
+        return sum(int(counts[numbers[rows] == units].sum()) for rows, units, counts in table.cells())
 
 
 @contextmanager

@@ -17,6 +17,7 @@ _ROWS = (
     ("phone_purity", "Phone purity", "{phone_purity:.4f} (frames that are of their unit's commonest phone)"),
     ("cluster_purity", "Cluster purity", "{cluster_purity:.4f} (frames that have their phone's commonest unit)"),
     ("frames_compared", "Compared", "{frames_compared:,} frames of {phones:,} phones; {frames_cut:,} cut from ends"),
+    ("frames_same", "Same label", "{frames_same:,} of the {frames_compared:,} frames"),
 )
 
 
