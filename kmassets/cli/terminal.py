@@ -1,6 +1,7 @@
 """What the user sees: progress on standard error, and results on standard output."""
 
 import logging
+import signal
 import sys
 import threading
 from collections.abc import Iterable, Iterator
@@ -24,6 +25,20 @@ class _Bars(Reporter):
         super().__init__(_note)
         self._bars: Progress | None = None
         self._lock = threading.Lock()
+        self._stopping = False
+        if signal.getsignal(signal.SIGINT) is signal.default_int_handler:  # A script's background jobs ignore it.
+            signal.signal(signal.SIGINT, self._interrupt)
+
+    def _interrupt(self, *_: object) -> None:
+        """Threads finish the utterance in hand, which can take an encoder minutes. A kill harms no output."""
+        if self._stopping:
+            if self._bars:
+                self._bars.console.show_cursor()
+            signal.signal(signal.SIGINT, signal.SIG_DFL)
+            signal.raise_signal(signal.SIGINT)
+        self._stopping = True
+        _note("Stopping; the same command goes on from the finished work. Ctrl-C again stops at once.")
+        raise KeyboardInterrupt
 
     @contextmanager
     def progress(self, work: str, total: int, unit: str) -> Iterator[Advance]:

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
+from datetime import timedelta
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -34,14 +35,19 @@ class Reporter:
     def progress(self, work: str, total: int, unit: str) -> Iterator[Advance]:
         """Yield a function to call with each amount done."""
         started = told = time.monotonic()
-        done = 0
+        done = first = 0
 
         def advance(amount: int) -> None:
-            nonlocal done, told
-            done += amount
-            if done and (now := time.monotonic()) - told > 10:
-                told, left = now, (now - started) * max(0, total - done) / done
-                self.note(f"{work}: {done:,} of {total:,} {unit}, about {left:,.0f} s left")
+            nonlocal done, told, started, first
+            done, now = done + amount, time.monotonic()
+            if not first:  # The first amount also waited for a model to load or kernels to compile.
+                started, first = now, done
+            if done and now - told > 10:
+                told, line = now, f"{work}: {done:,} of {total:,} {unit}"
+                if first < done < total and now - started > 5:
+                    left = (now - started) * (total - done) / (done - first)
+                    line += f", about {timedelta(seconds=round(left))} left"
+                self.note(line)
 
         yield advance
 
@@ -124,7 +130,10 @@ class Job(AbstractContextManager["Job"]):
     def front_end(self, kind: FrameKind) -> FrontEnd:
         """Opened once, since an encoder takes seconds to load."""
         if self._front_end is None or self._front_end[0] != kind:
-            device = self.devices[0] if is_encoder(kind) else "cpu"
+            device = "cpu"
+            if is_encoder(kind):
+                device = self.devices[0]
+                self.reporter.note(f"Loading {kind.front_end}.")
             self._front_end = kind, open_front_end(kind, device=device, threads=self.compute.threads)
         return self._front_end[1]
 
