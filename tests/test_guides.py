@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 import soundfile
 import torch
+from sklearn.cluster import MiniBatchKMeans
 
 from tests import reference, user_files
 from tests.formats.consumers import loaders
@@ -69,10 +70,19 @@ def test_hubert(follow, speech):
         hidden_size=32, intermediate_size=32, num_hidden_layers=9, num_attention_heads=2, conv_dim=[16] * 7
     )
     transformers.HubertModel(config).save_pretrained("facebook/hubert-base-ls960")  # A folder wins over the hub.
+    theirs, centres = blobs(80, 8), blobs(5, 8, 1)
+    user_files.fairseq_shards("feat", theirs, 2)
+    published = MiniBatchKMeans(5)
+    published.cluster_centers_ = centres
+    joblib.dump(published, "published.bin")
+    write("lab/train.km", (" ".join(map(str, line)) for line in reference.nearest(theirs, centres).reshape(4, 20)))
     follow("guides/hubert.md")
+    assert Path("checked/train.km").read_bytes() == Path("lab/train.km").read_bytes()
+    assert Path("project/out/labels/valid.km").read_bytes() == Path("mfcc/labels/valid.km").read_bytes()
     for folder, split, hop, k in (
         ("mfcc", "train", 160, 100),
         ("mfcc", "valid", 160, 100),
+        ("layer9", "valid", 320, 500),
         ("layer9", "train", 320, 500),
     ):
         manifest, labels = (
