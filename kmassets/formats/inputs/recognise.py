@@ -132,6 +132,8 @@ def _read_file(source: Path, root: Path | None, rows: Rows | None) -> Corpus:
         return replace(_read_tree(Tree(source.parent, [source.name], []), audio=False), source=source)
     if source.suffix.lower() in VECTOR_SUFFIXES:
         return read_vectors(source, rows)
+    if name.removesuffix(".gz").endswith(VECTOR_SUFFIXES):
+        raise InputError(source, "is compressed, and vectors are read where they lie", "Unpack it with gunzip")
     if name.endswith((".ark", ".ark.txt")):
         return read_ark(source)
     if ".scp" in name:

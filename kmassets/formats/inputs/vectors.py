@@ -1,4 +1,4 @@
-"""One file of vectors: ``.npy``, faiss's ``.fvecs``, ``.bvecs`` and ``.ivecs``, or DiskANN's ``.fbin``."""
+"""One file of vectors: ``.npy``, faiss's ``.fvecs``, ``.bvecs`` and ``.ivecs``, or DiskANN's ``.fbin`` and kin."""
 
 from functools import partial
 from pathlib import Path
@@ -16,7 +16,8 @@ Rows = tuple[int, int | None]
 """The first row, and the one after the last; None is the end of the file."""
 
 _RECORD_TYPES = {".fvecs": "<f4", ".bvecs": "u1", ".ivecs": "<i4"}
-VECTOR_SUFFIXES = (".npy", ".fbin", *_RECORD_TYPES)
+_BIN_TYPES = {".fbin": "<f4", ".u8bin": "u1", ".i8bin": "i1"}
+VECTOR_SUFFIXES = (".npy", *_BIN_TYPES, *_RECORD_TYPES)
 
 
 def read_vectors(source: Path, rows: Rows | None) -> Stacks:
@@ -30,7 +31,7 @@ def _open(source: Path, rows: Rows | None, rank: int) -> Stack:
     suffix = source.suffix.lower()
     if suffix == ".npy" and rows is None and source.with_suffix(".len").exists():
         return open_stack(source, source.with_suffix(".len"))
-    frames = {".npy": map_npy, ".fbin": _map_fbin}.get(suffix, _map_records)(source)
+    frames = (map_npy if suffix == ".npy" else _map_bin if suffix in _BIN_TYPES else _map_records)(source)
     if rows is not None:
         first, stop = rows
         if not 0 <= first < min(len(frames), len(frames) if stop is None else stop):
@@ -59,9 +60,10 @@ def _map_records(path: Path) -> Matrix:
     return np.ndarray((count, columns), dtype, mapped, 4, (record, dtype.itemsize))
 
 
-def _map_fbin(path: Path) -> Matrix:
+def _map_bin(path: Path) -> Matrix:
+    dtype = np.dtype(_BIN_TYPES[path.suffix.lower()])
     with open_binary(path) as file:
         count, columns = read_values(file, "<u4", 2).tolist()
         check_width(path, columns)
-        require_bytes(file, 4 * count * columns, f"{count:,} rows of {columns:,} columns")
-        return np.ndarray((count, columns), "<f4", map_file(file), 8)
+        require_bytes(file, dtype.itemsize * count * columns, f"{count:,} rows of {columns:,} columns")
+        return np.ndarray((count, columns), dtype, map_file(file), 8)

@@ -158,3 +158,16 @@ def test_the_writer_makes_what_numpy_would(tmp_path, utterances):
 def test_the_writer_refuses_misuse(tmp_path, width, message):
     with pytest.raises(ValueError, match=message), ShardWriter(tmp_path / "a.npy", tmp_path / "a.len", 3) as writer:
         writer.append(np.zeros((1, width)))
+
+
+@pytest.mark.parametrize(("suffix", "dtype"), [(".u8bin", "u1"), (".i8bin", "i1")])
+def test_vectors_of_bytes_after_a_header(tmp_path, suffix, dtype):
+    rows = np.arange(120, 135).reshape(5, 3).astype(dtype)
+    (path := tmp_path / f"base{suffix}").write_bytes(np.array(rows.shape, "<u4").tobytes() + rows.tobytes())
+    np.testing.assert_array_equal(read_corpus(path, rows=(1, None)).open(0).frames, rows[1:], strict=True)
+
+
+def test_compressed_vectors_are_to_be_unpacked(tmp_path):
+    (tmp_path / "base.bvecs.gz").touch()
+    with pytest.raises(InputError, match="gunzip"):
+        read_corpus(tmp_path / "base.bvecs.gz")
