@@ -154,7 +154,7 @@ class _Indexer:
     def assign(self, rows: Matrix, centroids: Matrix) -> Labels:
         """Each row's list."""
         job, labels = self.fitter.job, np.empty(len(rows), np.int32)
-        labeller, size = job.backend.labeller(centroids), rows_at_once(*centroids.shape, job)
+        labeller, size = job.backend.labeller(centroids), rows_at_once(len(centroids), rows.shape[1], job)
         with job.reporter.progress("Filling the lists", len(rows), "frames") as advance:
             for start in range(0, len(rows), size):
                 labels[start : start + size] = found = labeller(rows[start : start + size])
