@@ -5,7 +5,7 @@ telemetry:
 nux:
   enabled: false
 
-# How many ranks of a backfill run at once. Each takes the threads and memory that [compute] allows.
+# How many ranks of a backfill run at once. They divide the default threads and memory between them.
 concurrency:
   runs:
     max_concurrent_runs: 2

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 import dagster as dg
 
@@ -26,9 +27,20 @@ class ComputeResource(dg.ConfigurableResource["ComputeResource"]):
         values = settings.model_dump(exclude_none=True)
         return cls(**{name: str(value) if name == "memory" else value for name, value in values.items()})  # type: ignore[arg-type]
 
-    def compute(self) -> Compute:
-        """The choice for this machine."""
-        return Compute.choose(**{name: getattr(self, name) for name in ComputeSettings.model_fields})
+    def compute(self, runs: int = 1) -> Compute:
+        """The choice for one of ``runs`` at once on this machine. Only what was left unset is divided."""
+        whole = Compute.choose(**{name: getattr(self, name) for name in ComputeSettings.model_fields})
+        threads = self.threads or max(1, whole.threads // runs)
+        return replace(whole, threads=threads, memory=whole.memory if self.memory else whole.memory // runs)
+
+
+def runs_at_once(instance: dg.DagsterInstance, queued: int) -> int:
+    """How many of some queued runs share this machine. Other launchers than the default give each a container."""
+    launcher = None if instance.is_ephemeral else instance.get_ref().run_launcher_data
+    if launcher is None or launcher.class_name != dg.DefaultRunLauncher.__name__:
+        return 1
+    queue = instance.get_concurrency_config().run_queue_config
+    return min(queued, queue.max_concurrent_runs) if queue and queue.max_concurrent_runs > 0 else queued
 
 
 _latest: dict[str, tuple[str, Project]] = {}

@@ -8,11 +8,12 @@ from functools import cached_property
 import dagster as dg
 
 from kmassets.core.errors import InputError
-from kmassets.orchestration.resources import project_of_run, reported_failures
+from kmassets.orchestration.resources import project_of_run, reported_failures, runs_at_once
 from kmassets.stages.job import Job, Reporter
 from kmassets.stages.project.project import Project
 
 JOB = "pipeline"
+_BACKFILL = "dagster/backfill"
 Context = dg.AssetExecutionContext | dg.AssetCheckExecutionContext
 
 
@@ -71,13 +72,15 @@ class Wiring:
             project = project_of_run(str(self.project.file), context.run.run_id)
             if project.partitions != self.project.partitions:
                 raise InputError(project.file, "its splits or shards have changed", "Reload the definitions")
-            compute = getattr(context.resources, self.name("compute")).compute()
+            shared = ranks and self.run_per_rank and _BACKFILL in context.run.tags
+            runs = runs_at_once(context.instance, len(project.partitions)) if shared else 1
+            compute = getattr(context.resources, self.name("compute")).compute(runs)
             with project.job(self.reporter or Reporter(context.log.info), compute, ranks=ranks) as job:
                 yield project, job
 
     def is_job_backfill(self, context: dg.AssetExecutionContext) -> bool:
         """The job's own page makes a run of every asset for each rank, in which no step waits for other ranks."""
-        return context.run.job_name == self.name(JOB) and "dagster/backfill" in context.run.tags
+        return context.run.job_name == self.name(JOB) and _BACKFILL in context.run.tags
 
     def ranks(self, context: dg.AssetExecutionContext) -> dict[str, list[int]]:
         """The ranks of each split that a step is asked for, in order."""
