@@ -103,7 +103,10 @@ def global_assets(wiring: Wiring) -> list[dg.AssetsDefinition]:
     def global_codebook(
         context: dg.AssetExecutionContext, config: CodebookConfig
     ) -> Iterator[dg.Output[Receipt] | dg.AssetObservation]:
-        """The k centroids that label every split. New train data replaces them only if that is clearly better."""
+        """The k centroids that label every split. New train data replaces them only if that is clearly better.
+
+        To try a candidate beside them, add `k`, `effort` or `seed` to its config in the launchpad.
+        """
         changes = config.model_dump(exclude={"fresh"}, exclude_none=True)
         with wiring.step(context) as (project, job):
             if changes and config.fresh:
