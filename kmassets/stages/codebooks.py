@@ -1,4 +1,4 @@
-"""Codebook files: loading them with all that is known of them, exporting them, and matching them to frames."""
+"""Codebook files: loading them with all that is known of them, and matching them to frames."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -6,11 +6,9 @@ from pathlib import Path
 
 from kmassets.core.errors import InputError
 from kmassets.core.model import FrameKind, Model, SpeakerModels
-from kmassets.formats.codebooks import choose_format, read_codebook
-from kmassets.stages.job import Job
+from kmassets.formats.codebooks import read_codebook
 from kmassets.stages.shards.base import Shard, kind_facts, kind_from_facts
-from kmassets.store.receipt import Facts, Receipt, read_receipt
-from kmassets.store.task import Draft, Task
+from kmassets.store.receipt import Facts, read_receipt
 
 
 def load_codebook(path: Path) -> Model | SpeakerModels:
@@ -37,20 +35,6 @@ def model_facts(model: Model) -> Facts:
     """What a receipt says of a codebook."""
     k, dim = model.centroids.shape
     return kind_facts(model.kind) | {"codebook": model.id, "k": k, "dim": dim, "apply": model.apply, "fit": model.fit}
-
-
-def export_codebook(source: Path, output: Path, job: Job, to: str | None = None) -> Receipt:
-    """Write a codebook file in another format."""
-    form = choose_format(output, to)
-
-    def write(draft: Draft) -> Facts:
-        codebook = load_codebook(source)
-        model = codebook if isinstance(codebook, Model) else next(iter(codebook.values()))
-        form.check(output, per_speaker=model is not codebook, normalised=model.apply != "none")
-        form.write(draft.path(output.name), codebook)
-        return model_facts(model) if model is codebook else {}
-
-    return job.ensure(Task(output.parent, output.name, {"format": form.name}, [str(source.absolute())]), write)
 
 
 def require_match(model: Model, path: Path | str, shards: Sequence[Shard], dim: int | None = None) -> None:

@@ -11,6 +11,7 @@ from kmassets.core.model import Model
 from kmassets.core.moments import Moments
 from kmassets.formats import codebooks, statistics
 from kmassets.stages.codebooks import load_codebook, model_facts
+from kmassets.stages.job import Job
 from kmassets.stages.summary import count, named
 from kmassets.store.receipt import Facts, Receipt
 from kmassets.store.task import Draft, Task
@@ -18,7 +19,9 @@ from kmassets.store.task import Draft, Task
 T = TypeVar("T", Model, Moments)
 
 
-def convert(source: Path, output: Path, *, to: str | None = None, speaker: str | None = None) -> Receipt:
+def convert(
+    source: Path, output: Path, *, to: str | None = None, speaker: str | None = None, job: Job | None = None
+) -> Receipt:
     """Write ``output`` unless it is up to date. The receipt's ``summary`` says what it holds.
 
     :param speaker: the one to take from a file of several, or the name to give to a single codebook or statistics.
@@ -34,7 +37,8 @@ def convert(source: Path, output: Path, *, to: str | None = None, speaker: str |
         return _write_codebook(source, output, draft.path(output.name), form, speaker)
 
     settings = {"format": form.name, "speaker": speaker}
-    return Task(output.parent, output.name, settings, [str(source.absolute())]).ensure(write)
+    task = Task(output.parent, output.name, settings, [str(source.absolute())])
+    return job.ensure(task, write) if job else task.ensure(write)
 
 
 def _write_statistics(

@@ -18,15 +18,24 @@ from kmassets.stages.reuse import Earlier, Series
 from kmassets.stages.shards.audio import AudioShard
 from kmassets.stages.shards.base import Shard, input_settings
 from kmassets.stages.splits import Split, shard_of_receipt
-from kmassets.store.receipt import Facts, Receipt
+from kmassets.store.receipt import Facts, Receipt, receipt_path
 from kmassets.store.stamps import digest_of
 from kmassets.store.task import Draft, Task
 
 
-def extract_features(split: Split, folder: Path, job: Job, ranks: Sequence[int] | None = None) -> list[Receipt]:
-    """Write the ranks that are out of date. An utterance that an earlier shard holds is copied, not extracted."""
+def extract_features(
+    split: Split, folder: Path, job: Job, ranks: Sequence[int] | None = None, *, overwrite: bool = False
+) -> list[Receipt]:
+    """Write the ranks that are out of date. An utterance that an earlier shard holds is copied, not extracted.
+
+    :param overwrite: the folder is all ours, so a shard without a receipt is not someone else's days of work.
+    """
     if not split.is_audio:
         raise InputError(split.source, "holds stored features already", "Use them as they are, or give --front-end")
+    for shard in () if overwrite else split.shards(ranks):
+        if (path := folder / f"{shard.name}.npy").exists() and not receipt_path(folder, shard.name).exists():
+            remedy = "Choose another folder, or delete it to extract it again"
+            raise InputError(path, "is there already, and kmassets has no record of writing it", remedy)
     return do_ranks(
         split, _tasks(split, folder, job, ranks), job, f"Extracting {split.name}", partial(_write_shard, job=job)
     )
@@ -69,8 +78,8 @@ def finish_features(split: Split, receipts: Sequence[Receipt], job: Job) -> Rece
 
 
 def stored_split(split: Split, folder: Path, job: Job) -> Split:
-    """The split as shards in ``folder``, extracted now if need be. Their ``skipped`` is the audio left out."""
-    receipts = extract_features(split, folder, job)
+    """The split as shards in a ``folder`` of ours, extracted if need be. Each notes the audio it skipped."""
+    receipts = extract_features(split, folder, job, overwrite=True)
 
     def open_rank(rank: int) -> Shard:
         shard = shard_of_receipt(receipts[rank], open_stack(*receipts[rank].paths))

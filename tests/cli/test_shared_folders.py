@@ -77,3 +77,9 @@ def test_an_output_never_replaces_an_input(kmassets, command):
 def test_a_folder_is_refused_as_a_model_before_the_fit(kmassets, stored, monkeypatch):
     monkeypatch.setattr("kmassets.stages.fit.model.Fitter.fit", None)
     assert "f: is a folder" in kmassets("drop-in", "learn_kmeans", stored, "train", 1, stored, 2, fails=True)
+
+
+def test_shards_of_another_tool_are_never_overwritten(kmassets, stored):
+    before = visible_files(stored)
+    assert "train_0_1.npy: is there already" in kmassets("features", write_voices("audio"), "-o", stored, fails=True)
+    assert visible_files(stored) == before

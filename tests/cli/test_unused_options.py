@@ -14,6 +14,7 @@ from tests.corpora import utterances, write_voices
         ("label audio --model km.npz --rate 50 -o out", "mfcc frames come at 100 a second, not 50"),
         ("label features --model km.npz --rate 50 -o out", "mfcc frames come at 100 a second, not 50"),
         ("fit base.npy -k 2 --shards 4 -o out/km.npz", "never cut into ranks"),
+        ("init audio --dir out --speaker-pattern a", "Add --speaker-k"),
         ("evaluate train.km --front-end mfcc", "describe --features"),
         ("evaluate train.km --split valid", "describe --features"),
     ],

@@ -16,7 +16,7 @@ from kmassets.formats.inputs import count_stored_shards
 from kmassets.formats.inputs.fairseq_shards import open_stack
 from kmassets.frontends import describe, is_encoder
 from kmassets.stages.cmvn import compute_cmvn, statistics_files
-from kmassets.stages.codebooks import export_codebook
+from kmassets.stages.convert import convert
 from kmassets.stages.features import check_inputs, extract_features, finish_features
 from kmassets.stages.fit.overall import training_shards
 from kmassets.stages.fit.request import FitRequest
@@ -117,7 +117,7 @@ class Project:
 
     def features(self, job: Job, split: str, ranks: Sequence[int] | None = None) -> list[Receipt]:
         """Extract ranks of audio. Those that are stored already, or never to be, are only checked."""
-        stage = extract_features if self.extracts(split) else check_inputs
+        stage = partial(extract_features, overwrite=True) if self.extracts(split) else check_inputs
 
         def ensure(unknown: list[int]) -> list[Receipt]:
             if not job.only_check:  # What was read from these ranks may be about to change.
@@ -182,7 +182,7 @@ class Project:
         fitted = self.speaker_codebooks(job.checking())
         output = fitted.folder / f"kmeans_{fitted.settings['k']}.pt"
         if self.settings.cmvn.apply == "none":
-            return export_codebook(fitted.paths[0], output, job)
+            return convert(fitted.paths[0], output, job=job)
         if not job.only_check and (outdated := read_receipt(output.parent, output.name)):
             remove(outdated)
         return None

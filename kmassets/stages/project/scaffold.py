@@ -20,6 +20,10 @@ def write_project(folder: Path, sources: list[Source], *, k: int, speaker_k: int
     file = folder / FILE_NAME
     if file.exists():
         raise InputError(file, "exists already", "Edit it, or choose another folder")
+    if sources[0].speaker_pattern and not speaker_k:
+        raise InputError(
+            "--speaker-pattern", "this project has no use for speakers", "Add --speaker-k, or leave it out"
+        )
     splits = [open_split(source) for source in sources]
     first = splits[0].shards([0])[0]
     if speaker_k:
