@@ -72,13 +72,13 @@ class Wiring:
             project = project_of_run(str(self.project.file), context.run.run_id)
             if project.partitions != self.project.partitions:
                 raise InputError(project.file, "its splits or shards have changed", "Reload the definitions")
-            shared = ranks and self.run_per_rank and _BACKFILL in context.run.tags
+            shared = self.run_per_rank and (self.is_job_backfill(context) or (ranks and _BACKFILL in context.run.tags))
             runs = runs_at_once(context.instance, len(project.partitions)) if shared else 1
             compute = getattr(context.resources, self.name("compute")).compute(runs)
             with project.job(self.reporter or Reporter(context.log.info), compute, ranks=ranks) as job:
                 yield project, job
 
-    def is_job_backfill(self, context: dg.AssetExecutionContext) -> bool:
+    def is_job_backfill(self, context: Context) -> bool:
         """The job's own page makes a run of every asset for each rank, in which no step waits for other ranks."""
         return context.run.job_name == self.name(JOB) and _BACKFILL in context.run.tags
 

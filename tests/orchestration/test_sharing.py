@@ -21,20 +21,28 @@ def machine(monkeypatch):
     monkeypatch.setattr(compute, "available_memory", lambda: 16 * 10**9)
 
 
-def test_only_the_ranks_of_a_backfill_share(tmp_path, monkeypatch):
-    job, given, real = build_definitions(Site(tmp_path, 1).folder).resolve_job_def("pipeline"), [], Project.features
+def test_only_steps_that_run_side_by_side_share(tmp_path, monkeypatch):
+    definitions, given, real = build_definitions(Site(tmp_path, 1).folder), [], Project.job
 
-    def features(self, job, *ranks):
-        given.append((job.compute.threads, job.compute.memory))
-        return real(self, job, *ranks)
+    def spy(self, reporter=None, compute=None, **options):
+        given.append((compute.threads, compute.memory))
+        return real(self, reporter, compute, **options)
 
-    monkeypatch.setattr(Project, "features", features)
+    def budgets(job, tags):
+        """Of a step without ranks, and of one with."""
+        given.clear()
+        selection = [dg.AssetKey("utterances"), dg.AssetKey("feature_shards")]
+        job.execute_in_process(None, instance, "train_0_2", asset_selection=selection, tags=tags)
+        return given
+
+    monkeypatch.setattr(Project, "job", spy)
+    assets, pipeline = definitions.resolve_implicit_global_asset_job_def(), definitions.resolve_job_def("pipeline")
+    whole, half = (8, 8 * 10**9), (4, 4 * 10**9)
     with queue_of(2) as instance:
-        for tags in ({}, {"dagster/backfill": "b"}):
-            selection = [dg.AssetKey("feature_shards")]
-            job.execute_in_process(None, instance, "train_0_2", asset_selection=selection, tags=tags)
+        assert budgets(pipeline, {}) == [whole, whole]
+        assert budgets(assets, {"dagster/backfill": "b"}) == [whole, half]
+        assert budgets(pipeline, {"dagster/backfill": "b"}) == [half, half]
         assert runs_at_once(instance, 1) == 1
-    assert given == [(8, 8 * 10**9), (4, 4 * 10**9)]
 
 
 def test_what_is_set_holds_for_each_run():
