@@ -52,6 +52,25 @@ def living_run(project: Project) -> Iterator[str]:
     (dagster_home(project) / PRIVATE / "locks" / run_id).unlink(missing_ok=True)
 
 
+def fail_abandoned_runs(instance: dg.DagsterInstance) -> None:
+    """Free the places in the queue of runs that died with an earlier UI, as when its machine went down."""
+    statuses = [dg.DagsterRunStatus.STARTING, dg.DagsterRunStatus.STARTED, dg.DagsterRunStatus.CANCELING]
+    for run in instance.get_runs(dg.RunsFilter(statuses=statuses)):
+        starts = instance.all_logs(run.run_id, dg.DagsterEventType.RUN_START)
+        by_command = COMMAND_TAG.items() <= run.tags.items()  # It may be on another machine, and has a lock.
+        if not by_command and not any(map(_writer_lives, starts)):
+            instance.report_run_failed(run, "Its process was killed.")
+
+
+def _writer_lives(entry: dg.EventLogEntry) -> bool:
+    import psutil
+
+    try:  # A process that is younger than the entry has only been given the same number.
+        return bool(psutil.Process(entry.get_dagster_event().pid).create_time() <= entry.timestamp)
+    except psutil.NoSuchProcess:
+        return False
+
+
 def _load(home: Path, settings: Path) -> dg.DagsterInstance:
     from yaml import YAMLError
 

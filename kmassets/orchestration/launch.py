@@ -9,7 +9,7 @@ import dagster as dg
 
 from kmassets.core.errors import KmassetsError, SeveralErrors
 from kmassets.orchestration.build import wire
-from kmassets.orchestration.instance import COMMAND_TAG, dagster_home, living_run, open_instance
+from kmassets.orchestration.instance import COMMAND_TAG, dagster_home, fail_abandoned_runs, living_run, open_instance
 from kmassets.orchestration.resources import project_of_run
 from kmassets.orchestration.wiring import JOB, Wiring
 from kmassets.stages.job import Reporter
@@ -52,8 +52,8 @@ def _message(failure: dg.DagsterEvent) -> str | None:
 def serve(project: Project, port: int) -> int:
     """Run the UI and the daemon on loopback until they are stopped; return their exit status."""
     wire(Wiring(project, (), run_per_rank=True))  # A fault in the settings is better told here than in the browser.
-    with open_instance(project):
-        pass
+    with open_instance(project) as instance:
+        fail_abandoned_runs(instance)
     environment = os.environ | {
         "DAGSTER_HOME": str(dagster_home(project)),
         "KMASSETS_CONFIG": str(project.file),
@@ -61,7 +61,8 @@ def serve(project: Project, port: int) -> int:
         "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")]),
     }
     workspace = str(project.file.parent / "workspace.yaml")
-    command = [sys.executable, "-m", "dagster", "dev", "--host", "127.0.0.1", "--port", str(port), "-w", workspace]
+    python = [sys.executable, "-W", "ignore:Function `dev_command` is superseded"]  # By a tool that pins Dagster.
+    command = [*python, "-m", "dagster", "dev", "--host", "127.0.0.1", "--port", str(port), "-w", workspace]
     if os.name == "posix":  # Signals then reach Dagster itself.
         os.chdir(environment["DAGSTER_HOME"])
         os.execve(sys.executable, command, environment)  # noqa: S606

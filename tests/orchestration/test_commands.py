@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+import time
 
 import dagster as dg
 import pytest
@@ -8,7 +9,7 @@ import torch
 
 from benchmarks.kill_harness import outputs
 from benchmarks.toy_project import write_tones
-from kmassets.orchestration.instance import COMMAND_TAG, living_run, open_instance
+from kmassets.orchestration.instance import COMMAND_TAG, fail_abandoned_runs, living_run, open_instance
 from kmassets.stages.project.project import Project
 from tests.reference import nearest
 from tests.stages.project.site import Results, Site
@@ -71,6 +72,19 @@ def test_a_killed_run_gives_up_its_place_and_a_living_one_does_not(tmp_path):
         with open_instance(project):
             statuses = {run.run_id: run.status for run in instance.get_runs()}
     assert statuses == {living: started, killed: dg.DagsterRunStatus.FAILURE}
+
+
+@pytest.mark.parametrize(
+    ("pid", "age", "tags", "lives"),
+    [(None, 0, {}, True), (None, 10**6, {}, False), (2**22 + 1, 0, {}, False), (2**22 + 1, 0, COMMAND_TAG, True)],
+    ids=["running", "its number was used again", "gone", "a command on another machine"],
+)
+def test_runs_that_died_with_the_ui_give_up_their_places(instance, pid, age, tags, lives):
+    run = instance.add_run(dg.DagsterRun("pipeline", tags=tags))
+    start = dg.DagsterEvent(dg.DagsterEventType.RUN_START.value, "pipeline", pid=pid or os.getpid())
+    instance.report_dagster_event(start, run.run_id, timestamp=time.time() - age)
+    fail_abandoned_runs(instance)
+    assert instance.get_run_by_id(run.run_id).status.value == ("STARTED" if lives else "FAILURE")
 
 
 def test_an_output_folder_that_cannot_be_made_is_refused_before_the_work(tmp_path, kmassets):
