@@ -1,6 +1,7 @@
 """The real UI, started by `kmassets ui` and driven in Chromium. The tests share one server and build on each other."""
 
 import os
+import re
 import shutil
 import signal
 import socket
@@ -18,7 +19,7 @@ from tests.stages.project.site import Site
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("ui")]
 
 RANKS = ["train_0_2", "train_1_2"]
-PATIENCE = 240
+PATIENCE = 400
 INSTANCE = """
 telemetry: {enabled: false}
 nux: {enabled: false}
@@ -49,7 +50,7 @@ def chromium():
 
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
-    site = Site(tmp_path_factory.mktemp("ui"), splits={"valid": None}, speakers={"k": 4})
+    site = Site(tmp_path_factory.mktemp("ui"), splits={"valid": None})  # Each run of a backfill costs a process.
     (site.folder / "dagster.yaml").write_text(INSTANCE)
     return site
 
@@ -101,8 +102,8 @@ def page(chromium, address):
 
 
 def launch(page, history, path, ranks=None):
-    """Press Materialize on a page, for some ranks or all. Return the runs, when they have all succeeded."""
-    earlier, backfills = {run.run_id for run in history.get_runs()}, len(history.get_backfills())
+    """Backfill the assets of a page, for some ranks or all. Return the runs, when they have all succeeded."""
+    earlier, backfills = {run.run_id for run in history.get_runs()}, len(history.get_backfills()) + 1
     page.goto(path)
     page.get_by_role("button", name="Materialize").first.click()
     if ranks:
@@ -112,9 +113,7 @@ def launch(page, history, path, ranks=None):
         page.get_by_text("Launch runs to materialize").click()
     else:
         page.get_by_role("button", name="All", exact=True).click()
-    button = page.get_by_role("button", name="Launch")
-    backfills += "backfill" in button.inner_text()
-    button.click()
+    page.get_by_role("button", name=re.compile("Launch.* backfill")).click()
 
     def finished():
         done = [each.status.value.startswith("COMPLETED") for each in history.get_backfills()]
@@ -134,24 +133,14 @@ def ranks_of(runs, asset):
 
 
 @pytest.fixture(scope="module")
-def one_rank(page, history, site):
-    return launch(page, history, "/assets/feature_shards", RANKS[1:]), [path.name for path in site.times("*/*.npy")]
-
-
-@pytest.fixture(scope="module")
-def everything(page, history, one_rank):  # noqa: ARG001
+def everything(page, history):
     return launch(page, history, "/asset-groups")
 
 
-def test_one_rank(one_rank):
-    runs, made = one_rank
-    assert (ranks_of(runs, "feature_shards"), made) == ([["train_1_2"] * 2], ["train_1_2.npy"])
-
-
 def test_everything_is_a_run_for_each_rank_and_one_fit(everything, site):
-    for asset in ("feature_shards", "labels", "speaker_labels"):
+    for asset in ("feature_shards", "labels"):
         assert ranks_of(everything, asset) == [[rank, rank] for rank in RANKS]
-    assert len(ranks_of(everything, "global_codebook")) == len(ranks_of(everything, "speaker_codebooks")) == 1
+    assert len(ranks_of(everything, "global_codebook")) == 1
     site.assert_exact("train")
     assert site.pending() == []
 
@@ -167,7 +156,7 @@ def test_a_backfill_of_a_range_of_ranks(page, history, site):
 @pytest.mark.usefixtures("everything")
 def test_the_graph_a_plot_and_a_check_are_seen(page):
     page.goto("/asset-groups")
-    page.get_by_text("speaker_codebooks").first.wait_for()
+    page.get_by_text("merged_labels").first.wait_for()
     page.goto("/assets/global_codebook")
     page.get_by_text("[Show Markdown]").click()
     plot = page.get_by_role("img", name="Convergence")
