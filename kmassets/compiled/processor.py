@@ -10,3 +10,4 @@ LANES = 16 if "avx512bw" in FEATURES else 8 if "avx2" in FEATURES else 4
 REGISTERS = 32 if LANES == 16 or "neon" in FEATURES else 16
 HAS_VNNI = ("avx512vnni" if LANES == 16 else "avxvnni") in FEATURES
 HAS_WORD_PRODUCTS = "sse2" in FEATURES
+HAS_BYTE_PRODUCTS = "ssse3" in FEATURES or LANES > 4

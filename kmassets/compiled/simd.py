@@ -143,6 +143,25 @@ def absolute(builder: Any, vector: Any) -> Any:
     return call(builder, f"llvm.fabs.v{LANES}f32", FLOATS, [vector])
 
 
+@instruction(VECTOR, VECTOR)
+def add_pairs(builder: Any, vector: Any) -> Any:
+    """Lanes 0 and 1 both get their sum, and so on."""
+    return _add_partners(builder, vector, 1)
+
+
+@instruction(VECTOR, VECTOR)
+def add_fours(builder: Any, vector: Any) -> Any:
+    """Every four lanes get the lane-wise sum of all fours."""
+    for distance in range(4, min(LANES, 9), 4):
+        vector = _add_partners(builder, vector, distance)
+    return vector
+
+
+def _add_partners(builder: Any, vector: Any, distance: int) -> Any:
+    partners = ir.Constant(INTS, [lane ^ distance for lane in range(LANES)])
+    return builder.fadd(vector, builder.shuffle_vector(vector, vector, partners))
+
+
 @instruction(types.float32, VECTOR)
 def total(builder: Any, vector: Any) -> Any:
     """Sum of the lanes."""

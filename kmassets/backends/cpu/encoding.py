@@ -7,10 +7,10 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 
-from kmassets.backends.cpu.products import BIAS, PANEL, SCALE, SIZE, START, WIDTH
+from kmassets.backends.cpu.products import BIAS, PANEL, RUN_WORDS, SCALE, SIZE, START, WIDTH
 from kmassets.compiled import simd
 from kmassets.compiled.jit import inlined, kernel
-from kmassets.compiled.processor import LANES
+from kmassets.compiled.processor import HAS_VNNI, LANES
 from kmassets.core.arrays import Float32s, Int64s, Matrix
 
 UNIT = 2.0**-24
@@ -38,7 +38,7 @@ class Packed(NamedTuple):
     panels: Matrix
     """(panels, words, PANEL) int32"""
     terms: Float32s
-    """(panels, CENTROID_TERMS, PANEL)"""
+    """(panels, START + runs, PANEL)"""
 
 
 @inlined
@@ -53,6 +53,24 @@ def _store_low_bits(builder: Any, codes: Any, index: Any, vector: Any) -> None:
         narrow = ir.VectorType(codes.type.pointee, LANES)
         low = builder.trunc(builder.bitcast(vector, simd.INTS), narrow)
         builder.store(low, simd.pointer_to(builder, codes, index, narrow), align=1)
+
+
+@inlined
+def _scale_for_halves(centred: Float32s, row: int) -> np.float32:
+    """The least scale at which bytes can be summed in 16 bits, with room for their rounding.
+
+    A pair of at most 128 in all cannot saturate against bytes of 255. A half's 64 values in a run have a norm of at
+    most 181, so their dot product with another's is under 2^15.
+    """
+    width, pairs, runs = centred.shape[1], simd.splat(0), simd.splat(0)
+    for first in range(0, width, 4 * RUN_WORDS):
+        squares = simd.splat(0)
+        for column in range(first, min(first + 4 * RUN_WORDS, width), LANES):
+            values = simd.load(centred, row * width + column)
+            squares = simd.fma(values, values, squares)
+            pairs = simd.maximum(pairs, simd.add_pairs(simd.absolute(values)))
+        runs = simd.maximum(runs, simd.add_fours(simd.add_pairs(squares)))
+    return max(simd.highest(pairs) * np.float32(1 / 127), np.float32(math.sqrt(simd.highest(runs)) / 176.9))
 
 
 @inlined
@@ -80,6 +98,8 @@ def encode(
             _store_low_bits(codes, index, simd.fma(simd.load(centred, index), inverse, whole))
         return square, scale, scale * np.float32(0.51 * math.sqrt(frame.dim))
     scale = max(simd.highest(simd.maximum(peaks, simd.absolute(values))), _SMALLEST_SIZE) * np.float32(1 / 127)
+    if not HAS_VNNI:
+        scale = max(scale, _scale_for_halves(centred, row))
     inverse, whole = simd.splat(np.float32(1) / scale), simd.splat(_WHOLE + np.float32(128))  # Rows are unsigned.
     squares, step = simd.splat(0), simd.splat(scale)
     for index in range(start, start + width, LANES):
@@ -99,11 +119,16 @@ def _place(packed: Packed, codes: Matrix, words: Matrix, centroid: int) -> None:
     flip = np.int32(-(2**31) if codes.itemsize == 4 else 0 if codes.itemsize == 2 else -0x7F7F7F80)
     for word in range(packed.panels.shape[1]):
         packed.panels[panel, word, lane] = words[word] ^ flip
-    offset = 0
-    if codes.itemsize == 1:
-        for column in range(codes.shape[1]):
-            offset += int(codes[0, column]) - 128
-    packed.terms[panel, START, lane] = np.int32(-128 * offset).view(np.float32)
+    # Sums start at what cancels the 128 that makes a row's bytes unsigned.
+    words_in_all = codes.shape[1] // 4 if codes.itemsize == 1 else 0
+    run = codes.shape[1] if HAS_VNNI else RUN_WORDS
+    for first in range(0, words_in_all, run):
+        low, high = 0, 0
+        for word in words[first : first + run]:
+            low += (word & 0xFF) + (word >> 8 & 0xFF) - 256
+            high += (word >> 16 & 0xFF) + (word >> 24 & 0xFF) - 256
+        start = -128 * (low + high) if HAS_VNNI else (-128 * low & 0xFFFF) | -128 * high << 16
+        packed.terms[panel, START + first // run, lane] = np.int32(start).view(np.float32)
 
 
 @kernel

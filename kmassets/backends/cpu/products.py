@@ -2,8 +2,12 @@
 
 A score is ``|c|^2 / 2 - x.c``, which orders centroids as distance does. Rows and centroids are packed as 32-bit
 words of one float32, two int16 or four 8-bit values; the type of the arrays chooses the instructions.
+
+Without VNNI, products of bytes are summed in the two 16-bit halves of each lane, which are widened after each run of
+``RUN_WORDS`` words. ``encoding`` scales the bytes so that a run's sums fit.
 """
 
+from itertools import chain, cycle
 from typing import Any
 
 from llvmlite import ir
@@ -29,17 +33,18 @@ TILE_ROWS = 6
 PANEL_VECTORS = REGISTERS // 8  # With six rows, the sums fill three quarters of the registers.
 PANEL = PANEL_VECTORS * LANES
 """Centroids in a panel."""
+RUN_WORDS = 32
+_HALVES = ir.VectorType(ir.IntType(16), 2 * LANES)
 
-# What a panel keeps for each centroid besides its words.
+# What a panel keeps for each centroid besides its words. Each run of words has a START.
 BIAS, WIDTH, SCALE, SIZE, START = range(5)
-CENTROID_TERMS = 5
 # And a block for each row.
 ROW_SCALE, ROW_REACH, ROW_SQUARE = range(3)
 ROW_TERMS = 3
 
 
 def accumulate(builder: Any, element: Any, total: Any, row: Any, centroids: Any) -> Any:
-    """Emit ``total`` plus, in each lane, the dot product of two words."""
+    """Emit ``total`` plus, in each lane or in each of its halves, the dot product of two words."""
     if element == FLOAT:
         return multiply_add(builder, builder.bitcast(row, FLOATS), builder.bitcast(centroids, FLOATS), total)
     values = ir.VectorType(element, LANES * 32 // element.width)
@@ -47,8 +52,12 @@ def accumulate(builder: Any, element: Any, total: Any, row: Any, centroids: Any)
     if HAS_VNNI:
         name = "vpdpbusd" if element.width == 8 else "vpdpwssd"
         return call(builder, f"llvm.x86.avx512.{name}.{32 * LANES}", INTS, [total, *operands])
-    name = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}[LANES]
-    return builder.add(total, call(builder, f"llvm.x86.{name}", INTS, operands))
+    if element.width == 16:
+        name = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}[LANES]
+        return builder.add(total, call(builder, f"llvm.x86.{name}", INTS, operands))
+    name = {4: "ssse3.pmadd.ub.sw.128", 8: "avx2.pmadd.ub.sw", 16: "avx512.pmaddubs.w.512"}[LANES]
+    products = call(builder, f"llvm.x86.{name}", _HALVES, operands)
+    return builder.bitcast(builder.add(builder.bitcast(total, _HALVES), products), INTS)
 
 
 class _Tile:
@@ -56,21 +65,46 @@ class _Tile:
 
     def __init__(self, builder: Any, element: Any, terms: Any, vectors: int) -> None:
         self.builder, self.element, self.terms, self.vectors = builder, element, terms, range(vectors)
-        starts = [self.term(BIAS, v) if element == FLOAT else self.term(START, v, INTS) for v in self.vectors]
-        self.sums = [[cgutils.alloca_once_value(builder, start) for start in starts] for _ in range(TILE_ROWS)]
+        self.sums = self._new_sums()
 
-    def term(self, which: int, vector: int, kind: Any = FLOATS) -> Any:
-        return self.builder.load(pointer_to(self.builder, self.terms, LONG(which * PANEL + vector * LANES), kind))
+    def term(self, which: int, vector: int) -> Any:
+        return self.builder.load(pointer_to(self.builder, self.terms, LONG(which * PANEL + vector * LANES), FLOATS))
 
     def multiply(self, rows: list[Any], panel: Any, words: Any) -> None:
+        """Fill ``sums``."""
         builder = self.builder
-        with cgutils.for_range(builder, words) as loop:
-            line = builder.gep(panel, [builder.mul(loop.index, LONG(PANEL))])
-            centroids = [builder.load(pointer_to(builder, line, LONG(v * LANES), INTS)) for v in self.vectors]
-            for row, sums in zip(rows, self.sums, strict=True):
+        if HAS_VNNI or self.element != ir.IntType(8):
+            self._add(self.sums, rows, panel, LONG(BIAS if self.element == FLOAT else START), LONG(0), words)
+            return
+        halves, ones = self._new_sums(), builder.bitcast(_HALVES([1] * 2 * LANES), INTS)
+        with cgutils.for_range_slice(builder, LONG(0), words, LONG(RUN_WORDS)) as (first, run):
+            end = call(builder, "llvm.smin.i64", LONG, [builder.add(first, LONG(RUN_WORDS)), words])
+            self._add(halves, rows, panel, builder.add(run, LONG(START)), first, end)
+            for total, half in zip(chain(*self.sums), chain(*halves), strict=True):
+                wide = accumulate(builder, _HALVES.element, builder.load(total), builder.load(half), ones)
+                builder.store(wide, total)
+
+    def _new_sums(self) -> list[list[Any]]:
+        zeros = (FLOATS if self.element == FLOAT else INTS)(None)
+        return [[cgutils.alloca_once_value(self.builder, zeros) for _ in self.vectors] for _ in range(TILE_ROWS)]
+
+    def _line(self, lines: Any, index: Any, kind: Any) -> list[Any]:
+        line = self.builder.gep(lines, [self.builder.mul(index, LONG(PANEL))])
+        return [self.builder.load(pointer_to(self.builder, line, LONG(v * LANES), kind)) for v in self.vectors]
+
+    def _add(self, sums: list[list[Any]], rows: list[Any], panel: Any, term: Any, first: Any, end: Any) -> None:
+        """Set ``sums`` to one of the terms plus the products of some words."""
+        builder = self.builder
+        for total, start in zip(chain(*sums), cycle(self._line(self.terms, term, sums[0][0].type.pointee))):
+            builder.store(start, total)
+        with cgutils.for_range(builder, end, first) as loop:
+            centroids = self._line(panel, loop.index, INTS)
+            for row, own in zip(rows, sums, strict=True):
                 word = repeat(builder, builder.load(builder.gep(row, [loop.index])))
-                for total, vector in zip(sums, centroids, strict=True):
+                for total, vector in zip(own, centroids, strict=True):
                     builder.store(accumulate(builder, self.element, builder.load(total), word, vector), total)
+                if REGISTERS == 16:  # None is spare, and a compiler that loads the next words early would spill sums.
+                    builder.asm(ir.FunctionType(ir.VoidType(), []), "", "~{memory}", [], side_effect=True)
 
     def bounds(self, row: int, row_terms: Any, vector: int) -> tuple[Any, Any]:
         """The least and the greatest that the true scores can be."""

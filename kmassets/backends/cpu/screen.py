@@ -5,17 +5,17 @@ from typing import Literal
 import numpy as np
 
 from kmassets.backends.cpu.encoding import Frame, Packed, pack
-from kmassets.backends.cpu.products import BIAS, CENTROID_TERMS, PANEL, ROW_TERMS, TILE_ROWS
+from kmassets.backends.cpu.products import BIAS, PANEL, ROW_TERMS, RUN_WORDS, START, TILE_ROWS
 from kmassets.backends.cpu.search import UNDECIDED, Block, search
 from kmassets.backends.cpu.workers import Workers, aligned_zeros
-from kmassets.compiled.processor import HAS_VNNI, HAS_WORD_PRODUCTS, LANES
+from kmassets.compiled.processor import HAS_BYTE_PRODUCTS, HAS_VNNI, HAS_WORD_PRODUCTS, LANES
 from kmassets.core.arrays import Int64s, Labels, Matrix
 from kmassets.core.exact import nearest_by_brute_force, repeated_centroids, require_finite, settle
 from kmassets.core.origin import Origin
 
 Precision = Literal["float32", "int16", "int8"]
 PRECISIONS: tuple[Precision, ...] = (
-    ("float32", "int16", "int8") if HAS_VNNI else ("float32", "int16") if HAS_WORD_PRODUCTS else ("float32",)
+    ("float32", "int16", "int8") if HAS_BYTE_PRODUCTS else ("float32", "int16") if HAS_WORD_PRODUCTS else ("float32",)
 )
 """Those that this processor can run."""
 _CODES = {"float32": np.float32, "int16": np.int16, "int8": np.uint8}
@@ -49,7 +49,7 @@ class Screen:
         self._packed = Packed(
             aligned_zeros((k, self._width), np.float32),
             aligned_zeros((panels, -(-dim * codes.itemsize // 4), PANEL), np.int32),
-            aligned_zeros((panels, CENTROID_TERMS, PANEL), np.float32),
+            aligned_zeros((panels, START + -(-self._width // (4 * RUN_WORDS)), PANEL), np.float32),
         )
         self._packed.terms[:, BIAS] = np.inf
         rows, frame = self._for_kernel(centroids)
@@ -113,6 +113,6 @@ def quickest_screen(centroids: Matrix, origin: Origin, sample: Matrix, workers: 
     if "int8" in PRECISIONS and dim >= 64 and k >= 64:
         screen = Screen(centroids, origin, "int8", workers)
         measured = screen.label(sample, np.empty(len(sample), np.int32), exact=exact) / len(sample)
-        if (measured * (dim + 400) + dim) * LANES < k * dim:
+        if 16 * (measured * (dim + 400) + dim * (1 if HAS_VNNI else 5)) < k * dim:  # Its costs against its saving.
             return screen
     return Screen(centroids, origin, "int16" if "int16" in PRECISIONS and k * dim >= 2048 else "float32", workers)

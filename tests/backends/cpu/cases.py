@@ -20,6 +20,16 @@ def _aligned_errors(rng, frames, centroids):
     return frames, np.concatenate([centroids, -centroids])
 
 
+def _full_range(rng, frames, centroids):
+    """Rows on centroids whose values are 0 or of one size, in runs of any length, so that sums reach their limits."""
+    signs = np.where(rng.random(centroids.shape) < rng.choice([0, 0.5]), -1.0, 1.0)
+    first, length = rng.integers(frames.shape[1], size=(len(centroids), 1)), 2 ** rng.integers(9, size=(len(signs), 1))
+    columns = np.arange(frames.shape[1]) - first
+    centroids = signs * ((columns >= 0) & (columns < length))
+    centroids = np.concatenate([centroids, -centroids])
+    return centroids[rng.integers(len(centroids), size=len(frames))], centroids
+
+
 def _sphere(rng, frames, centroids):
     """Rows at the very centre of the centroids, all of which are equally far but for rounding."""
     centroids = centroids / np.linalg.norm(centroids, axis=1, keepdims=True)
@@ -47,6 +57,7 @@ SHAPES = {
     "near ties": _near_ties,
     "aligned errors": _aligned_errors,
     "outlier columns": _outlier_columns,
+    "full range": _full_range,
     "sphere": _sphere,
     "far groups": _far_groups,
     "lattice": lambda _rng, x, c: (x.round(), c.round()),

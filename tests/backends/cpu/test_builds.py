@@ -15,9 +15,10 @@ SSE2 = ["64bit", "sse", "sse2"]
 AVX2 = [*SSE2, "avx", "avx2", "fma", "bmi", "popcnt"]
 BUILDS = {
     "SSE2": (SSE2, "4 float32 int16"),
-    "AVX2": (AVX2, "8 float32 int16"),
+    "SSSE3": ([*SSE2, "sse3", "ssse3"], "4 float32 int16 int8"),
+    "AVX2": (AVX2, "8 float32 int16 int8"),
     "AVX-VNNI": ([*AVX2, "avxvnni"], "8 float32 int16 int8"),
-    "AVX-512 without VNNI": ([*AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl"], "16 float32 int16"),
+    "AVX-512 without VNNI": ([*AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl"], "16 float32 int16 int8"),
     "generic": ([], "4 float32"),
 }
 DESCRIBE = "from kmassets.backends.cpu.screen import LANES, PRECISIONS; print(LANES, *PRECISIONS)"
