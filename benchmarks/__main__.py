@@ -37,7 +37,7 @@ def _measure_apart(name, run):
     """Libraries choose their instructions as they load, so the environment must be set before Python starts."""
     environment = machine.environment(avx2_only=SECTIONS[name].avx2_only)
     if environment is None:
-        print(f"Skipped {name}: this processor has no AVX2.")
+        print(f"Skipped {name}: this processor has nothing beyond AVX2 to do without.")
         return True
     flags = ["--in-this-process", *["--small"] * run.small, *["--long"] * run.long]
     command = [sys.executable, "-m", "benchmarks", name, "--speech", run.speech, *flags]

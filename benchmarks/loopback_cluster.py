@@ -44,8 +44,8 @@ class LoopbackCluster:
 @contextmanager
 def loopback_cluster():
     token = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex()}
-    environment = os.environ | PRIVATE_CLUSTER | _QUICK_TO_NOTICE | token
     with tempfile.TemporaryDirectory(prefix="ray", ignore_cleanup_errors=True) as folder:
+        environment = os.environ | PRIVATE_CLUSTER | _QUICK_TO_NOTICE | token | {"RAY_TMPDIR": folder}
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         with psutil.Popen([sys.executable, "-P", __file__], cwd=folder, env=environment, **pipes) as host:
             try:
@@ -63,7 +63,7 @@ def _host():
 
     folder, raylets = Path.cwd(), {}
     cluster = Cluster()
-    cluster.add_node(num_cpus=0, include_dashboard=False, temp_dir=str(folder))
+    cluster.add_node(num_cpus=0, include_dashboard=False)
     for name in NODES:
         (folder / name).mkdir()
         os.chdir(folder / name)

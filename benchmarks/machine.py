@@ -23,13 +23,13 @@ _LIBRARIES = "faiss-cpu", "scikit-learn", "scikit-learn-intelex", "superkmeans",
 
 
 def environment(*, avx2_only):
-    """Ours without inherited settings that would slow the peers; None if the processor cannot run what is asked."""
+    """Ours without inherited settings that would slow the peers; None if there is nothing to hold to AVX2."""
     features = binding.get_host_cpu_features()
     unset = {*_AVX2_ONLY, *_THREAD_LIMITS, "OPENBLAS_L2_SIZE"}
     clean = {name: value for name, value in os.environ.items() if name not in unset}
     clean |= dict.fromkeys(_THREAD_LIMITS, str(available_threads()))
     if avx2_only:
-        return clean | _AVX2_ONLY if features.get("avx2") else None
+        return clean | _AVX2_ONLY if features.get("avx512bw") or features.get("avxvnni") else None
     # Left to itself, faiss's OpenBLAS falls to SSE on a processor newer than it is.
     core = "SkylakeX" if features.get("avx512bw") else "Haswell" if features.get("avx2") else None
     return clean | ({"OPENBLAS_CORETYPE": core} if core else {})

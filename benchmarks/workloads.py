@@ -1,5 +1,7 @@
 """Frames of real speech, made once and cached as fairseq shards."""
 
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
 import numpy as np
@@ -7,6 +9,7 @@ import soundfile
 import soxr
 
 from benchmarks.sections import CACHE
+from kmassets.core.corpus import Utterance
 from kmassets.frontends import describe, open_front_end
 
 TRAIN, HELD_OUT = "librispeech_train_clean_100", "librispeech_test_other"
@@ -31,7 +34,9 @@ def shard(run, name):
         kind = name.removesuffix("_held_out")
         extract = _encoder() if kind == "wide" else _front_end({"narrow": "mfcc", "fbank": "wenet"}[kind])
         folder, speeds = (TRAIN, _SPEEDS) if kind == name else (HELD_OUT, _SPEEDS[:1])
-        parts = [extract(_waveform(file, speed)) for speed in speeds for file in recordings(run, folder)]
+        readings = [(file, speed) for speed in speeds for file in recordings(run, folder)]
+        with ThreadPoolExecutor(run.threads) as pool:
+            parts = list(pool.map(lambda reading: extract(_waveform(*reading)), readings))
         CACHE.mkdir(parents=True, exist_ok=True)
         np.save(path, np.concatenate(parts))
         path.with_suffix(".len").write_text("".join(f"{len(part)}\n" for part in parts))
@@ -66,17 +71,11 @@ def _front_end(name):
 
 
 def _encoder():
-    """Layer 6 of wav2vec 2.0 base, in bfloat16 to halve the wait."""
-    import torch
-    import transformers
+    front_end = open_front_end(describe("hf:facebook/wav2vec2-base-960h:6"))
 
-    model = transformers.Wav2Vec2Model.from_pretrained("facebook/wav2vec2-base-960h").eval()
-    model.encoder.layers = model.encoder.layers[:6]
-    model = model.to(torch.bfloat16)
-
-    @torch.inference_mode()
     def extract(waveform):
-        normalised = (waveform - waveform.mean()) / np.sqrt(waveform.var() + 1e-7)
-        return model(torch.from_numpy(normalised)[None].bfloat16()).last_hidden_state[0].float().numpy()
+        with tempfile.TemporaryDirectory() as folder:
+            soundfile.write(path := f"{folder}/speech.wav", waveform, 16000, "FLOAT")
+            return np.concatenate(list(front_end.extract(Utterance(path, path))))
 
     return extract
