@@ -93,6 +93,4 @@ def render(rows):
     features = dict.fromkeys(feature for times in rows[0]["seconds"].values() for feature in times)
     cells = [{"Feature": name, **{way: cell(way, name) for way in rows[0]["seconds"]}} for name in features]
     sizes = " / ".join(f"{row['utterances']:,}" for row in rows)
-    return (
-        f"{table(cells)}\n\nSeconds for {sizes} utterances of 12 s, with MFCC, k = 100, and 50 for each speaker."
-    )
+    return f"{table(cells)}\n\nSeconds for {sizes} utterances of 12 s, with MFCC, k = 100, and 50 for each speaker."

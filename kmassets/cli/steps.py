@@ -95,7 +95,7 @@ def cmvn(
 )
 @_percent
 @click.option("--restarts", type=int, default=1, metavar="N", help="Keep the best of this many fits.")
-@click.option("--passes", type=int, metavar="N", help="Exactly this many Lloyd passes over all frames.")
+@click.option("--passes", type=int, metavar="N", help="Exactly this many Lloyd passes, instead of an effort.")
 @click.option("--spherical", is_flag=True, help="Keep the centroids at unit length.")
 @click.option("--start", type=PATH, metavar="MODEL", help="Improve this codebook, keeping its ids.")
 @click.option("--weights", type=PATH, metavar="NPY", help="A positive weight for each stored frame.")
@@ -155,7 +155,7 @@ def fit(
     type=click.Choice(["espnet", "gslm", "units"], case_sensitive=False),
     help="Also write the labels in this form. May be repeated.",
 )
-@click.option("--replace", is_flag=True, help="Remove another codebook's labels from the folder, rather than stop.")
+@click.option("--replace", is_flag=True, help="Take a folder that holds another codebook's or tool's labels.")
 @a_machine
 def label(
     given: Input,

@@ -58,6 +58,8 @@ def compute_cmvn(
     # What an earlier call asked for is kept up to date too, rather than deleted or left to mismatch.
     if last := read_receipt(folder, name):
         present = {path.name for path in last.paths if path.exists()}
+        if present and (other := last.settings.get("split", split.name)) != split.name:
+            raise InputError(folder, f"holds the statistics of the split {other}", "Choose another folder")
         files = {**{file: form for file, form in last.settings.get("files", {}).items() if file in present}, **files}
         per_speaker |= speaker_table_name(split.name) in present
         kaldi_speakers |= f"{split.name}.cmvn.ark" in present
@@ -90,7 +92,7 @@ def compute_cmvn(
 
     scp_folder = str(folder.absolute()) if kaldi_speakers and per_speaker else None  # Its lines name it.
     chosen: Facts = {"files": files, "per_speaker": per_speaker, "scp_folder": scp_folder}
-    chosen |= {"percent": percent, "sample": sample and sample[0]}
+    chosen |= {"split": split.name, "percent": percent, "sample": sample and sample[0]}
     task = Task(
         folder, name, input_settings(split.shards()) | chosen, input_files(split.shards()), hash_limit=job.hash_limit()
     )

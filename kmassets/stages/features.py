@@ -53,10 +53,18 @@ def check_inputs(split: Split, folder: Path, job: Job, ranks: Sequence[int] | No
 
 def _tasks(split: Split, folder: Path, job: Job, ranks: Sequence[int] | None, suffix: str = "") -> dict[int, Task]:
     ranks = range(split.nshard) if ranks is None else ranks
-    return {
-        rank: Task(folder, shard.name + suffix, input_settings([shard]), shard.files, hash_limit=job.hash_limit())
-        for rank, shard in zip(ranks, split.shards(ranks), strict=True)
-    }
+    tasks = {}
+    for rank, shard in zip(ranks, split.shards(ranks), strict=True):
+        seams = [_first_id(split, rank), _first_id(split, rank + 1)] if split.is_audio else None
+        settings = input_settings([shard]) | {"seams": seams}
+        tasks[rank] = Task(folder, shard.name + suffix, settings, shard.files, hash_limit=job.hash_limit())
+    return tasks
+
+
+def _first_id(split: Split, rank: int) -> str | None:
+    """Where a rank starts in the list. Neighbours that disagree on it were cut from different lists."""
+    shards = (split.shards([later])[0] for later in range(rank, split.nshard))
+    return next((shard.utterances[0].id for shard in shards if shard.utterances), None)
 
 
 def finish_features(split: Split, receipts: Sequence[Receipt], job: Job) -> Receipt:
@@ -83,7 +91,7 @@ def stored_split(split: Split, folder: Path, job: Job) -> Split:
 
     def open_rank(rank: int) -> Shard:
         shard = shard_of_receipt(receipts[rank], open_stack(*receipts[rank].paths))
-        return replace(shard, skipped=[InputError(*problem) for problem in receipts[rank].facts["skipped"]])
+        return replace(shard, skipped=receipts[rank].skipped)
 
     return Split(split.name, split.source, split.nshard, open_rank)
 

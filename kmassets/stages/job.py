@@ -159,7 +159,7 @@ class Job(AbstractContextManager["Job"]):
             raise OutOfDateError(f"{task.folder.name}/{task.name}", force)
         found = task.last if self.only_check and not self.stale(task) else None
         receipt = found or task.ensure(timed, force=force)
-        self.tolerate([InputError(*problem) for problem in receipt.facts.get("skipped", [])])
+        self.tolerate(receipt.skipped)
         return receipt
 
     def tolerate(self, problems: Sequence[InputError]) -> None:

@@ -107,7 +107,7 @@ def open_split(source: Source, unnamed_front_end: Callable[[], FrameKind] | None
         if source.nshard not in {None, corpus.nshard}:
             raise InputError(source.path, "is one file, which is never cut into ranks", "Leave out --shards")
         names = ShardNames(source.manifest, corpus, source.root, source.speaker_pattern) if source.manifest else None
-        return Split(source.split, corpus.source, corpus.nshard, partial(_open_stacked, source, corpus, names))
+        return Split(source.split, corpus.source, corpus.nshard, partial(_open_stacked, source, corpus, names, {}))
     if source.manifest:
         raise InputError(source.path, "names its own utterances", "Give a manifest only with stored shards")
     listing, nshard = with_speakers(corpus, source.speaker_pattern), source.nshard or 1
@@ -136,12 +136,16 @@ def shard_of_receipt(receipt: Receipt, stack: Stack, speaker_pattern: str | None
     return StackedShard(receipt.name, kind, stack, utterances, root, origin, receipt.facts["keys"], reopen)
 
 
-def _open_stacked(source: Source, stacks: Stacks, names: ShardNames | None, rank: int) -> Shard:
+def _open_stacked(source: Source, stacks: Stacks, names: ShardNames | None, seams: dict[int, str], rank: int) -> Shard:
     stack, name = stacks.open(rank), shard_name(source.split, rank, stacks.nshard)
     receipt = read_receipt(stack.files[0].parent, stack.files[0].stem) if stack.lengths is not None else None
     if receipt and receipt.paths == list(stack.files) and not receipt.damage():
         shard = replace(shard_of_receipt(receipt, stack, source.speaker_pattern), name=name)
         _require_rate(source, shard.kind)
+        for place, first_id in enumerate(receipt.settings["seams"], rank):
+            if seams.setdefault(place, first_id) != first_id:
+                cause = "was cut from another list than the rank beside it, so utterances would repeat or be missing"
+                raise InputError(stack.files[0], cause, "Run `kmassets features` again, without --rank")
     else:
         shard = StackedShard(
             name, FrameKind(rate=source.rate), stack, origin=source.rows, reopen=partial(stacks.open, rank)

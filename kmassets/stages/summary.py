@@ -39,7 +39,7 @@ def files(receipts: Sequence[Receipt]) -> Iterator[str]:
 
 def skipped(receipts: Sequence[Receipt], unlisted: Sequence[InputError] = ()) -> Iterator[str]:
     """The bad inputs that were left out."""
-    problems = [*unlisted, *(InputError(*row) for receipt in receipts for row in receipt.facts.get("skipped", []))]
+    problems = [*unlisted, *(problem for receipt in receipts for problem in receipt.skipped)]
     if problems:
         yield f"Skipped {count(len(problems), 'bad input')}:"
         yield from (f"  {problem.place}: {problem.cause}" for problem in problems[:_MOST_NAMED])

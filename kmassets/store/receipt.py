@@ -38,6 +38,11 @@ class Receipt:
         """One name for the content of all inputs."""
         return digest_of([stamp.digest for stamp in self.inputs])
 
+    @property
+    def skipped(self) -> list[InputError]:
+        """The bad inputs that the work left out."""
+        return [InputError(*problem) for problem in self.facts.get("skipped", [])]
+
     def damage(self) -> str | None:
         """What has happened to the outputs since, if anything."""
         for before in self.outputs:

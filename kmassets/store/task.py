@@ -12,7 +12,7 @@ from pathlib import Path
 
 from kmassets.core.errors import InputError
 from kmassets.store.atomic import PRIVATE, flush, locked
-from kmassets.store.receipt import Facts, Receipt, read_receipt
+from kmassets.store.receipt import Facts, Receipt, read_receipt, receipt_path
 from kmassets.store.stamps import Stamp, hashed, look_at, remember, same_content
 
 
@@ -130,6 +130,7 @@ class Task:
             flush(temporary)
             stamps.append(hashed(look_at(str(temporary)))._replace(path=str(self.folder / name)))
         made = {stamp.path for stamp in stamps}
+        receipt_path(self.folder, self.name).touch()  # After a kill, even an empty one says that the outputs are ours.
         for stamp in self.last.outputs if self.last else []:
             if stamp.path not in made and same_content(stamp, look_at(stamp.path)):
                 Path(stamp.path).unlink()

@@ -162,7 +162,7 @@ def test_an_index_of_audio_needs_its_front_end(kmassets, data):
         ("dataset/44k -o out/a.index", "several speakers (a, b)"),
         ("dataset/44k -o out/a.index --config configs/config.json", "is a .pkl"),
         ("dataset/44k/a -o out --config configs/config.json", "names no speakers"),
-        ("dataset -o out --config configs/config.json", "none of the config's speakers"),
+        ("dataset -o out --config configs/config.json --speaker-pattern 44k", "none of the config's speakers"),
         ("logs/x -o out/trained.index", "'trained'"),
         ("logs/x -o out", "RVC takes 256"),
         ("logs/x -o out/a.index --memory 1MB", "Pass --memory"),

@@ -1,10 +1,13 @@
 """Commands that write where other files already lie."""
 
+import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+from kmassets.store.receipt import Receipt
 from tests import reference
 from tests.corpora import read_lines, read_shards, utterances, visible_files, write_audio, write_shards, write_voices
 
@@ -83,3 +86,39 @@ def test_shards_of_another_tool_are_never_overwritten(kmassets, stored):
     before = visible_files(stored)
     assert "train_0_1.npy: is there already" in kmassets("features", write_voices("audio"), "-o", stored, fails=True)
     assert visible_files(stored) == before
+
+
+def test_statistics_of_one_split_do_not_replace_anothers(kmassets, stored):
+    write_shards(stored, utterances(3), split="valid")
+    kmassets("cmvn", stored, "-o", "c")
+    before = visible_files("c")
+    assert "of the split train" in kmassets("cmvn", stored, "--split", "valid", "-o", "c", fails=True)
+    assert visible_files("c") == before
+
+
+def test_floats_are_not_cast_to_the_bytes_of_an_earlier_shard(kmassets):
+    write_shards("f", [np.abs(matrix) for matrix in utterances()], 2)
+    np.save("f/train_0_2.npy", np.load("f/train_0_2.npy").astype(np.uint8))
+    error = kmassets("fit", "f", "-k", 2, "--engine", "sklearn", "-o", "km.npz", fails=True)
+    assert "train_1_2.npy: holds float32" in error
+
+
+def test_ranks_of_two_states_of_a_corpus_are_not_taken_as_one(kmassets):
+    audio = write_voices("audio")
+    kmassets("features", audio, "--shards", 2, "-o", "f")
+    files = sorted(Path(audio).rglob("*.wav"))
+    for number in range(4):
+        shutil.copy(files[number], files[-1].with_name(f"zz{number}.wav"))
+    kmassets("features", audio, "--shards", 2, "--rank", 1, "-o", "f")
+    assert "cut from another list" in kmassets("fit", "f", "-k", 2, "-o", "km.npz", fails=True)
+    kmassets("features", audio, "--shards", 2, "-o", "f")
+    assert f"{len(files) + 4} utterances" in kmassets("cmvn", "f", "-o", "c")
+
+
+def test_a_shard_whose_receipt_was_never_written_is_still_ours(kmassets, monkeypatch):
+    audio = write_voices("audio")
+    with monkeypatch.context() as patch:
+        patch.setattr(Receipt, "write", lambda _receipt: sys.exit(1))
+        kmassets("features", audio, "-o", "f", fails=True)
+    assert Path("f/train_0_1.npy").exists()
+    assert "Wrote" in kmassets("features", audio, "-o", "f")

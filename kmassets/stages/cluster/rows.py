@@ -85,7 +85,7 @@ class _NodeRows:
         job = job_on(worker)
         self._frames = FitFrames([part.arrived() for part in parts], normaliser, job, scratch_on(), weights)
         self.count, self.dim = sample.size, self._frames.shape[1]
-        needed = fit_bytes(k, self.dim, job.compute.threads)
+        needed = fit_bytes(k, self.dim, job.compute.threads, self._frames.itemsize)
         job.compute.require(needed, f"On a node, fitting {k:,} centroids of {self.dim:,} columns")
         rows = self._frames.gather(sample, int((job.compute.memory - needed) * portion / 2))
         with self._frames.naming_bad_rows():

@@ -58,7 +58,9 @@ def evaluate(
     for (option, (low, high)), value in zip(_LIMITS.items(), (upsample, pad, rate, k), strict=True):
         if value is not None and not low <= value <= high:
             raise InputError(option, f"{value} is out of range", f"Give a number from {low:,} to {high:,}")
-    counts, lengths = _count_units(labels)
+    counts, lengths = count_units(labels)
+    if not lengths.any():
+        raise InputError(labels, "holds no labels", "Give a .km file, with a line of cluster numbers per utterance")
     k = k or _stated_k(labels)
     if k and len(counts.frames) > k:
         cause = f"has the label {len(counts.frames) - 1:,}, but its codebook or dictionary has {k:,} units"
@@ -82,7 +84,8 @@ def evaluate(
     return Evaluation(figures | compared, unit_counts, table, comparison.reference.names)
 
 
-def _count_units(labels: Path) -> tuple[UnitCounts, Int64s]:
+def count_units(labels: Path) -> tuple[UnitCounts, Int64s]:
+    """What one reading of a label file finds, with the length of each line."""
     counts = UnitCounts()
 
     def counted() -> Iterator[Block]:
@@ -90,10 +93,7 @@ def _count_units(labels: Path) -> tuple[UnitCounts, Int64s]:
             counts.add(*block)
             yield block
 
-    lengths = line_lengths(counted())
-    if not lengths.any():
-        raise InputError(labels, "holds no labels", "Give a .km file, with a line of cluster numbers per utterance")
-    return counts, lengths
+    return counts, line_lengths(counted())
 
 
 def _stated_k(labels: Path) -> int | None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from kmassets.backends.compute import available_memory
 from kmassets.core.arrays import Float64s, Matrix, working_type
-from kmassets.core.errors import NonFiniteError
+from kmassets.core.errors import InputError, NonFiniteError
 from kmassets.core.rows import Batch, Rows
 from kmassets.stages.job import Job
 from kmassets.stages.normalise import Normaliser
@@ -58,7 +58,11 @@ class FitFrames:
                 for rows, _ in piece.blocks(self._job.block_rows(self.shape[1])) if len(piece.frames) else ():
                     taken = piece.take(sample.between(start + rows.start, start + rows.stop) - start)
                     frames = self._normaliser(taken, slice(0, len(taken.frames)))
-                    spool.append(frames.astype(dtype := dtype or _copy_type(frames), copy=False))
+                    dtype = dtype or _copy_type(frames)
+                    if dtype.itemsize == 1 and frames.dtype != dtype:
+                        cause = f"holds {frames.dtype} values, and earlier files {dtype}"
+                        raise InputError(piece.describe(rows.start), cause, "Store all features in one type")
+                    spool.append(frames.astype(dtype, copy=False))
                     advance(rows.stop - rows.start)
                 start += len(piece.frames)
         return spool.array()

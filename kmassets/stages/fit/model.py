@@ -9,7 +9,7 @@ import numpy as np
 from kmassets.core.arrays import Float64s, Matrix
 from kmassets.core.backend import Dataset
 from kmassets.core.errors import InputError
-from kmassets.core.exact import squared_distances
+from kmassets.core.exact import distances_to_labels
 from kmassets.core.kmeans.fit import FitResult, fit_centroids
 from kmassets.core.kmeans.meter import rows_of
 from kmassets.core.kmeans.plan import plan_fit
@@ -108,9 +108,7 @@ class Fitter:
 
     def inertia(self, rows: Matrix, centroids: Matrix) -> float:
         """The mean squared distance of some rows to their nearest centroids."""
-        labels = self.job.backend.labeller(centroids)(rows)
-        blocks = (slice(start, start + 256) for start in range(0, len(rows), 256))
-        return float(sum(squared_distances(rows[b], centroids[labels[b]]).sum() for b in blocks) / len(rows))
+        return float(distances_to_labels(rows, centroids, self.job.backend.labeller(centroids)(rows)).mean())
 
     def _fit_with_library(self, rows: Matrix, request: FitRequest, start: Matrix | None) -> FitResult:
         from kmassets.backends.engines import fit_with_library

@@ -7,9 +7,8 @@ import numpy as np
 from kmassets.core.arrays import Int64s
 from kmassets.core.corpus import Utterance, shard_name
 from kmassets.core.errors import InputError
-from kmassets.core.quality import UnitCounts
 from kmassets.core.rows import Batch
-from kmassets.formats.labels.km import Block, line_lengths, read_km
+from kmassets.stages.evaluate.evaluation import count_units
 from kmassets.stages.job import Job
 from kmassets.stages.project.project import Project
 from kmassets.store.receipt import Facts, read_receipt
@@ -24,13 +23,7 @@ def scan_labels(project: Project, job: Job, split: str) -> Facts:
     labels, table, ids = (project.out / "labels" / f"{split}.{suffix}" for suffix in ("km", "tsv", "ids"))
 
     def scan(_draft: Draft) -> Facts:
-        counts = UnitCounts()
-
-        def counted(block: Block) -> Block:
-            counts.add(*block)
-            return block
-
-        lengths = line_lengths(map(counted, read_km(labels)))
+        counts, lengths = count_units(labels)
         listed = _lines(table) - 1 if table.exists() else _lines(ids) if ids.exists() else None
         timed = _timed(project, split, lengths)
         return {"lines": len(lengths), "listed": listed, "sizes": counts.frames.tolist(), "timed": timed}

@@ -67,7 +67,7 @@ class SweepFrames:
         fitter, compute = Fitter(self.job, self.folder, self._normaliser(apply, "train", train)), self.job.compute
         frames, settings = fitter.frames(train), self.largest.settings
         require_fittable(settings.k, frames.shape, None)
-        needed = fit_bytes(settings.k, frames.shape[1], compute.threads)
+        needed = fit_bytes(settings.k, frames.shape[1], compute.threads, frames.itemsize)
         compute.require(needed, f"Fitting {settings.k:,} centroids of {frames.shape[1]:,} columns")
         room = (compute.memory - needed) // 4
         rows = frames.gather(plan_fit(settings, *frames.shape, self.population).sample, 2 * room)

@@ -31,7 +31,7 @@ def test_a_sound_project_passes_and_is_read_once(site, monkeypatch):
     first = [verdict(check, site) for check in CHECKS]
     assert [found.description for found in first if not found.passed or "Not checked" in found.description] == []
     before = site.times()
-    monkeypatch.delattr(label_scan, "read_km")
+    monkeypatch.delattr(label_scan, "count_units")
     assert [verdict(check, site) for check in CHECKS] == first
     assert site.times() == before
 
