@@ -99,6 +99,9 @@ def sweep(
 
         each_layer: Sequence[int | None] = layers or (None,)
         receipts = [row(*each) for each in product(each_layer, dict.fromkeys(grid.apply), requests)]
+        prepared.clear()  # Windows does not delete files that are mapped.
+        frames.cache_clear()
+        stack.close()
         shutil.rmtree(extracted, ignore_errors=True)
     job.tolerate([problem for split in splits for problem in split.unlisted])
     return receipts

@@ -34,7 +34,8 @@ class Results:
         return self.facts("models", "choice")
 
     def times(self, pattern="**/*"):
-        return {path: path.stat().st_mtime_ns for path in self.out.glob(pattern) if path.is_file()}
+        files = (path for path in self.out.glob(pattern) if path.is_file() and path.parent.name != "locks")
+        return {path: path.stat().st_mtime_ns for path in files}
 
     def frames(self, split, folder=None):
         """Each utterance's, read as fairseq does."""
