@@ -8,11 +8,13 @@ if TYPE_CHECKING:
     from kmassets.core.errors import KmassetsError
     from kmassets.estimator import KMeans
     from kmassets.orchestration.build import build_definitions
+    from kmassets.orchestration.resources import ComputeResource
 
-__all__ = ["Codebook", "KMeans", "KmassetsError", "assign", "build_definitions"]
+__all__ = ["Codebook", "ComputeResource", "KMeans", "KmassetsError", "assign", "build_definitions"]
 
 _HOMES = {
     "Codebook": "codebook",
+    "ComputeResource": "orchestration.resources",
     "KMeans": "estimator",
     "KmassetsError": "core.errors",
     "assign": "codebook",

@@ -37,10 +37,16 @@ def materialize(
             run_id=run_id,
             tags=wiring.all_ranks | COMMAND_TAG,
         )
-    SeveralErrors.raise_any([KmassetsError(_message(event)) for event in result.get_step_failure_events()])
+    failures = [event for event in result.get_step_failure_events() if not _is_interruption(event)]
+    SeveralErrors.raise_any([KmassetsError(_message(event)) for event in failures])
     if not result.success:
         raise KmassetsError("The run was interrupted. Finished work is kept.")
     return list(result.get_asset_check_evaluations())
+
+
+def _is_interruption(failure: dg.DagsterEvent) -> bool:
+    source = failure.step_failure_data.error_source
+    return source is not None and source.value == "INTERRUPT"
 
 
 def _message(failure: dg.DagsterEvent) -> str | None:

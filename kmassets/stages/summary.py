@@ -111,7 +111,7 @@ def choice(facts: Facts) -> Iterator[str]:
     if facts["decision"] in {"kept", "replaced"}:
         verdict = f"it replaced {facts['previous']}" if facts["decision"] == "replaced" else "the codebook stayed"
         yield (
-            f"Re-clustering improved held-out inertia by {facts['improvement']:.2%} against a margin of "
+            f"Re-clustering changed held-out inertia by {-facts['improvement']:+.2%}. It must fall by "
             f"{facts['margin']:.2%}, so {verdict}. Drift {facts['drift']:.3f}; "
             f"{facts['changed_share']:.1%} of frames changed unit."
         )

@@ -1,4 +1,5 @@
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -106,3 +107,12 @@ def test_a_bad_cron_is_named(tmp_path, kmassets):
     assert "schedule.cron is 'weekly'" in kmassets(
         "run", Site(tmp_path, 1, schedule={"cron": "weekly"}).folder, fails=True
     )
+
+
+def test_ctrl_c_ends_a_run_with_one_sentence(tmp_path, kmassets, monkeypatch):
+    site = Site(tmp_path)
+    with monkeypatch.context() as patch:
+        patch.setattr(Project, "statistics", lambda *_: signal.raise_signal(signal.SIGINT))
+        said = kmassets("run", fails=True)
+    assert said.endswith("Error: The run was interrupted. Finished work is kept.\n")
+    assert not any(line.startswith("feature_shards") for line in site.pending())

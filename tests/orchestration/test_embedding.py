@@ -8,9 +8,8 @@ from pathlib import Path
 import dagster as dg
 import pytest
 
-from kmassets import build_definitions
+from kmassets import ComputeResource, build_definitions
 from kmassets.core.errors import InputError
-from kmassets.orchestration.resources import ComputeResource
 from tests.stages.project.site import Site
 
 
