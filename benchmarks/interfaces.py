@@ -46,7 +46,7 @@ _STEPS = {
 
 def measure(run):
     paths = recordings(run, TRAIN)[: 8 if run.small else None]
-    for size, files in ("warm-up", paths[:2]), ("tiny", paths[:2]), ("usual", paths), ("ten times", paths * 10):
+    for size, files in ("warm-up", paths[:4]), ("tiny", paths[:4]), ("usual", paths), ("ten times", paths * 10):
         with run.scratch() as folder:
             for number, file in enumerate(files):
                 speaker = folder / "audio" / str(number // _UTTERANCES_A_SPEAKER)

@@ -1,5 +1,8 @@
 """The ``kmassets`` command. Each command parses, makes a call and prints; it imports its stage only when it runs."""
 
+import io
+import sys
+
 import click
 
 from kmassets.cli import conversions, drop_ins, project, quality, steps
@@ -13,6 +16,8 @@ class _Commands(click.Group):
         return list(self.commands)
 
     def invoke(self, ctx: click.Context) -> object:
+        if isinstance(sys.stdout, io.TextIOWrapper):  # On Windows, output to a file or pipe has few characters.
+            sys.stdout.reconfigure(errors="backslashreplace")
         try:
             return super().invoke(ctx)
         except KmassetsError as error:

@@ -1,6 +1,7 @@
 """Runs a project, or its UI, under its own Dagster instance."""
 
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -69,6 +70,8 @@ def serve(project: Project, port: int) -> int:
     workspace = str(project.file.parent / "workspace.yaml")
     python = [sys.executable, "-W", "ignore:Function `dev_command` is superseded"]  # By a tool that pins Dagster.
     command = [*python, "-m", "dagster", "dev", "--host", "127.0.0.1", "--port", str(port), "-w", workspace]
+    # Dagster stops itself. In a script's background it would inherit an ignored SIGINT, and then ignore SIGTERM too.
+    signal.signal(signal.SIGINT, lambda *_: None)
     if os.name == "posix":  # Signals then reach Dagster itself.
         os.chdir(environment["DAGSTER_HOME"])
         os.execve(sys.executable, command, environment)  # noqa: S606

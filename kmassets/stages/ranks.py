@@ -45,6 +45,7 @@ def do_ranks(
             def make_rank(draft: Draft) -> Facts:
                 shard = shards.get(rank) or survey(split.shards([rank]), job)[0]  # It may have gone stale since.
                 facts = make(RankWork(shard, draft, earlier, advance))
+                earlier.close_files()
                 keep(tasks[rank].last)
                 return facts
 

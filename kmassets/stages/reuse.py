@@ -112,6 +112,10 @@ class Earlier:
         start, stop = facts["offsets"][index : index + 2]
         return Found(data[start:stop], facts["lengths"][index], facts["utterances"][index][6])
 
+    def close_files(self) -> None:
+        """Until the next ``find``. Windows neither replaces nor deletes a file that is mapped."""
+        self._map.cache_clear()
+
     def _open(self, stamp: Stamp, first_key: str) -> NDArray[np.uint8] | None:
         # Another rank may replace the file at any moment, so it is checked after it is opened.
         for path in (stamp.path, str(self._kept / f"{stamp.digest}{first_key}")):

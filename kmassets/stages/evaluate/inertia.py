@@ -29,7 +29,7 @@ def inertia_figures(split: Split, codebook: LabelCodebook, job: Job) -> Facts:
     model, shards = codebook.example, split.surveyed(job)
     codebook.check(shards, job)
     label, total, frames = job.backend.labeller(model.centroids), 0.0, 0
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:  # The last piece may be mapped still.
         normaliser = Normaliser.of_model(model, split, Path(scratch), job)
         with job.reporter.progress("Measuring inertia", sum(s.shape[0] for s in shards), "frames") as advance:
             for piece in (piece for shard in shards for piece in shard.pieces(job, Path(scratch))):

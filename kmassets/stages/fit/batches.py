@@ -139,16 +139,22 @@ def _in_processes(
 
     unsent: list[tuple[str, Outcome]] = []
 
+    def call(name: str, shards: list[Shard]) -> object:
+        """The sample is unmapped on return, so that Windows lets the next speaker's replace it."""
+        stored, own, frames = _prepare(shards, request, fitter, folder)
+        if not frames:
+            return None
+        source = fitter.frames(stored)
+        rows = source.copy(Batch(source.shape[0], source.shape[0]), 4 * _MOST_SENT_BYTES)
+        return delayed(_fit_alone)(name, rows, own.settings, frames, problem_facts(skipped_in(stored)))
+
     def calls() -> Iterator[object]:
         for name, shards in speakers.items():
             try:
-                stored, own, frames = _prepare(shards, request, fitter, folder)
-                if not frames:
+                if prepared := call(name, shards):
+                    yield prepared
+                else:
                     unsent.append((name, None))
-                    continue
-                source = fitter.frames(stored)
-                rows = source.copy(Batch(source.shape[0], source.shape[0]), 4 * _MOST_SENT_BYTES)
-                yield delayed(_fit_alone)(name, rows, own.settings, frames, problem_facts(skipped_in(stored)))
             except KmassetsError as error:
                 unsent.append((name, error))
 
