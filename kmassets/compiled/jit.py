@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import ParamSpec, TypeVar, cast
 
@@ -20,7 +21,10 @@ def kernel(function: Callable[P, R]) -> Callable[P, R]:
     folders = {Path(__file__).parent, Path(function.__code__.co_filename).parent}
     changes = sorted(path.stat().st_mtime_ns for folder in folders for path in folder.glob("*.py"))
     function.__qualname__ += f"_{zlib.crc32(repr(changes).encode()):x}"
-    return cast("Callable[P, R]", numba.njit(cache=True, **_OPTIONS)(function))
+    compiled = numba.njit(**_OPTIONS)(function)
+    with suppress(RuntimeError):  # No folder can be written, as in a read-only container. Each run then compiles.
+        compiled.enable_caching()
+    return cast("Callable[P, R]", compiled)
 
 
 def inlined(function: Callable[P, R]) -> Callable[P, R]:
