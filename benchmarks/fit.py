@@ -30,7 +30,7 @@ _VOICE = "superkmeans default", "superkmeans rabitq, 10 passes", "faiss SuperKme
 def measure(run):
     races = [
         ("narrow", "narrow", None, 100, 2, _NARROW),
-        ("wide", "wide", None, 500, 3, (*_WIDE, "fairseq's recipe") if run.long else _WIDE),
+        ("wide", "wide", None, 500, 3, _WIDE),
         ("wide", "wide", None, 2000, 3, _WIDE),
         ("voice", "wide", VOICE_ROWS, 10_000, 2, _VOICE),
     ]

@@ -35,7 +35,7 @@ def in_tiles(
 
 
 def has_onednn(device: torch.device, dtype: torch.dtype) -> bool:
-    """Whether oneDNN can do the products. torch's default library runs at under half its speed on AMD processors."""
+    """Whether oneDNN should do the products. On AMD processors, torch's default library makes no use of AVX-512."""
     return (
         device.type == "cpu"
         and torch.backends.mkldnn.is_available()
@@ -47,7 +47,8 @@ def has_onednn(device: torch.device, dtype: torch.dtype) -> bool:
 def linear(weight: Tensor, bias: Tensor | None, dtype: torch.dtype, *, gelu: bool = False) -> Layer:
     """``rows @ weight.T + bias`` in ``dtype``, then GELU if asked."""
     weight, bias = weight.to(dtype).contiguous(), None if bias is None else bias.to(dtype)
-    if not has_onednn(weight.device, dtype):
+    # With AVX2 alone, oneDNN's linear layers take up to 1.7 times as long as the default library's.
+    if not has_onednn(weight.device, dtype) or torch.backends.cpu.get_cpu_capability() == "AVX2":
         activation = functional.gelu if gelu else torch.nn.Identity()
         return lambda rows: activation(functional.linear(rows.to(dtype), weight, bias))
     # The operators that torch.compile emits for frozen models: weights packed once, and GELU fused.
