@@ -74,6 +74,7 @@ _BUDGETS = {
 }
 _MOST_ROWS_A_CLUSTER = 128**2  # Beyond this, a larger corpus gets no longer fit.
 _LEAST_BATCH_A_CLUSTER = 4
+_COSTLY_K = 400  # A row costs k distances, so beyond this each cluster gets fewer rows.
 _ROW_OVERHEAD = 6000  # What reading and summing a row costs, in multiplications.
 
 
@@ -92,8 +93,9 @@ def plan_fit(settings: FitSettings, count: int, dim: int, population: int | None
     budget = _BUDGETS[settings.effort]
     if count == k:  # Every row is its own centroid, so there is nothing to explore.
         return Plan(Batch(count, count), [Step(count, "lloyd")] * budget.most_passes)
+    thrift = min(1, (_COSTLY_K / k) ** 0.25)
     visits = max(
-        budget.visits * k * math.sqrt(min((population or count) / k, _MOST_ROWS_A_CLUSTER)),
+        thrift * budget.visits * k * math.sqrt(min((population or count) / k, _MOST_ROWS_A_CLUSTER)),
         min(budget.work / (k * dim + _ROW_OVERHEAD), 4 * budget.most_passes * count),
     )
     # A mean of a few rows is only right when it is the mean of all of them.
