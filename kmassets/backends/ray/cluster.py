@@ -62,9 +62,13 @@ class Cluster:
             if seat.actor:
                 self._ray.kill(seat.actor)
 
+    def broadcast(self, value: object) -> Any:  # noqa: ANN401
+        """An argument for many calls, which is stored once. Nodes may then fetch it from each other."""
+        return self._ray.put(value)
+
     def share(self, slot: str, build: Callable[[Worker], object]) -> Shared:
         """See ``Worker.built``."""
-        return Shared(slot, self._ray.put(build))
+        return Shared(slot, self.broadcast(build))
 
     def call(
         self,

@@ -70,12 +70,13 @@ class RayDataset:
 
     def gaps(self, centroids: Matrix, batch: Batch) -> Float64s:
         """See ``Dataset``."""
-        by_start = dict(part for parts in self._each(_gaps, centroids, batch) for part in parts)
+        found = self._each(_gaps, self._cluster.broadcast(centroids), batch)
+        by_start = dict(part for parts in found for part in parts)
         return np.concatenate([by_start[start] for start in sorted(by_start)])
 
     def tally(self, centroids: Matrix, batch: Batch, *, exact: bool = False) -> Tally:
         """See ``Dataset``."""
-        tallies = self._each(_tally, centroids, batch, exact, share=batch.size / self.count)
+        tallies = self._each(_tally, self._cluster.broadcast(centroids), batch, exact, share=batch.size / self.count)
         return reduce(Tally.merge, filter(None, tallies))
 
     def _each(self, work: Callable[..., T], *arguments: object, share: float = 0) -> list[T]:
