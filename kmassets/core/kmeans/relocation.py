@@ -75,12 +75,6 @@ def employ_unused(
 
     ``witnesses`` are rows known to have been members, which nearly always settles it without reading others.
     """
-    unproven, label = np.arange(len(centroids)), backend.labeller(centroids)
-    for kind in witnesses.T:  # The nearest members prove nearly all, at half the cost of both.
-        own = kind[unproven]
-        unproven = np.setdiff1d(unproven, label(dataset.take(np.unique(own[own >= 0]))))
-        if not len(unproven):
-            return unproven
     rows, refreshed = dataset.take(np.unique(witnesses[witnesses >= 0])), False
     tried: set[bytes] = set()
     while True:
