@@ -2,7 +2,6 @@
 
 import time
 from concurrent.futures import ThreadPoolExecutor
-from copy import deepcopy
 from functools import partial
 from types import SimpleNamespace
 
@@ -74,16 +73,13 @@ def race_encoder(paths, threads, repeats=2):
         return np.concatenate(list(front_end.extract(Utterance(str(path), str(path)))))
 
     @torch.inference_mode()
-    def peer(path, model=model):
+    def peer(path):
         inputs = preprocess(soundfile.read(path, dtype="float32")[0], sampling_rate=16000, return_tensors="pt")
-        return model(inputs.input_values.to(model.dtype)).last_hidden_state[0].numpy()
+        return model(inputs.input_values).last_hidden_state[0].numpy()
 
     for path in paths:
         expected = peer(path)
-        if np.abs((found := ours(path)) - expected).max() > (limit := 1e-4 * np.abs(expected).max()):
-            # The peer's own rounding can take most of the limit, so its float64 run decides.
-            print(f"{path.name}: {np.abs(found - expected).max() / limit:.2f} of the limit from the peer in float32")
-            np.testing.assert_allclose(found, peer(path, deepcopy(model).double()), atol=limit, rtol=0)
+        np.testing.assert_allclose(ours(path), expected, atol=1e-4 * np.abs(expected).max(), rtol=0)
     return _race(f"encoder to layer {LAYER}", "transformers", ours, peer, paths, threads, repeats)
 
 

@@ -12,7 +12,7 @@ from kmassets.backends.compute import Compute
 from kmassets.core.kmeans.plan import FitSettings
 from kmassets.frontends import describe
 from kmassets.stages.evaluate import evaluate
-from kmassets.stages.features import extract_features, stored_split
+from kmassets.stages.features import stored_split
 from kmassets.stages.fit.overall import fit_codebook
 from kmassets.stages.fit.request import FitRequest
 from kmassets.stages.job import Job
@@ -42,7 +42,6 @@ def compare_with_recipe(data, compared=COMPARED):
         phones = write_phones(data, folder / "phones.tsv")
         for front_end, k, seeds in compared:
             audio = open_split(Source(data / "speech/librispeech_103", front_end=describe(front_end)))
-            extract_features(audio, folder / "features", job)
             split, row = stored_split(audio, folder / "features", job), {"front_end": front_end, "k": k}
             for engine in ("native", "sklearn"):
                 requests = [FitRequest(FitSettings(k, seed=seed), engine) for seed in range(seeds)]

@@ -7,7 +7,7 @@ import sys
 import psutil
 
 from benchmarks.loopback_cluster import loopback_cluster
-from benchmarks.report import table
+from benchmarks.report import outcome, table
 from benchmarks.workloads import clusters, shard
 from kmassets.stages.codebooks import load_model
 
@@ -70,7 +70,7 @@ def _cells(options, local, ray, bytes_a_step):
         "Two nodes of a core each": f"{ray['seconds']:.1f} s, inertia {ray['inertia']:.5g}",
         "MB a node and step": f"{bytes_a_step / 1e6:.1f}",
         "Time on Ray": f"{ratio:.2f}x",
-        "Target": f"1.25x, {'met' if ratio <= 1.25 else '**missed**'}",
+        "Target": outcome("1.25x", ratio <= 1.25),
     }
 
 

@@ -19,13 +19,17 @@ def seconds(value):
     return f"{value:.3g}" if value < 100 else f"{value:.0f}"
 
 
+def outcome(target, met):
+    return f"{target}, {'met' if met else '**missed**'}"
+
+
 def verdict(ratio, target):
     """The target, and whether it is met."""
-    return "" if target is None else f"{target}x, {'met' if ratio >= target else '**missed**'}"
+    return "" if target is None else outcome(f"{target}x", ratio >= target)
 
 
 def target_row(work, measured, target, met):
-    return {"Work": work, "Measured": measured, "Target": target and f"{target}, {'met' if met else '**missed**'}"}
+    return {"Work": work, "Measured": measured, "Target": target and outcome(target, met)}
 
 
 def store(results, name, setting, rows):

@@ -3,7 +3,6 @@
 import os
 import re
 import shutil
-import signal
 import socket
 import subprocess
 import sys
@@ -67,7 +66,6 @@ def address(chromium, site, tmp_path_factory):  # noqa: ARG001
             env=os.environ | {"PYTHONPATH": str(scratch)},
             stdout=log,
             stderr=subprocess.STDOUT,
-            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # Else Dagster ignores SIGTERM too.
         )
     try:
         until(lambda: server.poll() is not None or "Serving dagster-webserver" in (scratch / "log").read_text())
