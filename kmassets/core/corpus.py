@@ -19,13 +19,24 @@ class Utterance(NamedTuple):
     """Absolute path of the audio, or of the file that holds the stored features."""
     speaker: str | None = None
     start: float = 0.0
-    """Seconds. Times become samples by truncation, at the file's own rate."""
+    """Seconds. Times become samples at the file's own rate."""
     end: float | None = None
     channel: int | None = None
     samples: int | None = None
     """The length that the list states, if it does."""
     locator: str = ""
     """Where in ``path`` the stored features lie, in the words of the corpus's reader."""
+    rounds: bool = False
+    """Whether a time means the nearest sample, as in Kaldi and lhotse, or the one before it."""
+
+
+class LeftOut(NamedTuple):
+    """Things that could have been part of a corpus and are not, all for one reason. They stop no run."""
+
+    what: str
+    """Completes "Left out ...", with the count: ``3 .pcm files, which have no header to give their rate``."""
+    examples: Sequence[str]
+    """A few of their names."""
 
 
 class MatrixReader(Protocol):
@@ -51,6 +62,7 @@ class Listing:
     """Entries left out of ``utterances`` because they cannot be used, such as audio that lacks its features."""
     rate: float | None = None
     """Stored frames per second, where the format fixes it."""
+    left_out: Sequence[LeftOut] = ()
 
 
 @dataclass(frozen=True)
@@ -71,6 +83,7 @@ class Stacks:
     source: Path
     nshard: int
     open: Callable[[int], Stack]
+    left_out: Sequence[LeftOut] = ()
 
 
 Corpus = Listing | Stacks

@@ -154,7 +154,11 @@ def _open_stacked(source: Source, stacks: Stacks, names: ShardNames | None, seam
         return shard
     utterances = names.of_rank(rank, stack)
     return replace(
-        shard, utterances=utterances, root=names.listing.root, origin=digest_of(utterances), known_keys=None
+        shard,
+        utterances=utterances,
+        root=names.listing.root,
+        origin=digest_of([u[:8] for u in utterances]),
+        known_keys=None,
     )
 
 

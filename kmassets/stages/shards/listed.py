@@ -55,7 +55,7 @@ class ListedShard(Shard):
 
     @cached_property
     def identity(self) -> object:
-        return digest_of(self.utterances)
+        return digest_of([utterance[:8] for utterance in self.utterances])
 
     @property
     def size(self) -> int:
