@@ -63,6 +63,12 @@ class Listing:
     rate: float | None = None
     """Stored frames per second, where the format fixes it."""
     left_out: Sequence[LeftOut] = ()
+    read_from: Sequence[str] = ()
+    """The lists that were read and the folders that were searched, as absolute paths.
+
+    While each keeps its size and modification time, or stays absent, the same input gives this listing again.
+    Empty where that cannot be promised.
+    """
 
 
 @dataclass(frozen=True)
