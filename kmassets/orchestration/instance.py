@@ -13,7 +13,8 @@ from sqlalchemy.exc import OperationalError
 from kmassets.core.errors import InputError
 from kmassets.stages.project.project import Project
 from kmassets.stages.project.scaffold import write_dagster_files
-from kmassets.store.atomic import PRIVATE, locked, replacing
+from kmassets.store.atomic import PRIVATE, replacing
+from kmassets.store.locks import locked
 
 COMMAND_TAG = {"kmassets/command": "run"}
 # Capturing the output would take the terminal from the progress bars.

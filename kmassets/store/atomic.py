@@ -1,4 +1,4 @@
-"""Files that appear whole or not at all, and locks that die with their process."""
+"""Files that appear whole or not at all."""
 
 import errno
 import os
@@ -46,12 +46,3 @@ def replacing(path: Path, *, durable: bool = True) -> Iterator[Path]:
             temporary.replace(path)
         finally:
             temporary.unlink(missing_ok=True)
-
-
-@contextmanager
-def locked(folder: Path, name: str, *, wait: bool = True) -> Iterator[None]:
-    """Hold the named lock of an output folder. Without ``wait``, a taken one raises ``InputError``."""
-    from filelock import FileLock
-
-    with writing_in(folder / PRIVATE / "locks"), FileLock(folder / PRIVATE / "locks" / name, blocking=wait):
-        yield

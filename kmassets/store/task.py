@@ -11,7 +11,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from kmassets.core.errors import InputError
-from kmassets.store.atomic import PRIVATE, flush, locked
+from kmassets.store.atomic import PRIVATE, flush
+from kmassets.store.locks import locked
 from kmassets.store.receipt import Facts, Receipt, read_receipt, receipt_path
 from kmassets.store.stamps import Stamp, hashed, look_at, remember, same_content
 

@@ -9,7 +9,8 @@ from kmassets.core.errors import InputError
 from kmassets.formats.labels.km import DICTIONARY_NAME
 from kmassets.stages.job import Job
 from kmassets.stages.label.codebook import LabelCodebook
-from kmassets.store.atomic import PRIVATE, locked, writing_in
+from kmassets.store.atomic import PRIVATE, writing_in
+from kmassets.store.locks import locked
 from kmassets.store.receipt import Facts, Receipt, read_receipt
 from kmassets.store.stamps import digest_of, hashed, look_at
 from kmassets.store.task import Draft, Task

@@ -19,7 +19,8 @@ from kmassets.stages.shards.base import input_files, input_settings
 from kmassets.stages.splits import Source, Split, open_split
 from kmassets.stages.sweep.frames import SweepFrames, Trial, read_frames
 from kmassets.stages.sweep.layers import at_layer
-from kmassets.store.atomic import PRIVATE, locked
+from kmassets.store.atomic import PRIVATE
+from kmassets.store.locks import locked
 from kmassets.store.receipt import Facts, Receipt
 from kmassets.store.stamps import digest_of
 from kmassets.store.task import Draft, Task
