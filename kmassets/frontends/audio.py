@@ -1,8 +1,10 @@
 """An utterance's samples: checked, cut to its span, mixed to one channel and resampled, a block at a time."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 import soundfile
@@ -19,18 +21,35 @@ MAX_AMPLITUDE = 1e8  # Full scale is 1. Much beyond this, a power spectrum overf
 MAX_OVERSHOOT_SECONDS = 0.5  # Kaldi's.
 
 
-class AudioInfo(NamedTuple):
-    """The length of an utterance, per channel at the file's own rate."""
+class Resampler(Protocol):
+    """Changes the rate of a waveform that comes in blocks."""
+
+    def resample_chunk(self, samples: Float32s, last: bool, /) -> Float32s:  # noqa: FBT001
+        """The samples that this block completes; after the last block, all that remain."""
+
+
+@dataclass(frozen=True)
+class AudioInfo:
+    """What is known of an utterance before it is decoded."""
 
     samples: int
+    """Per channel, at ``sample_rate``."""
     sample_rate: int
+    revised: bool
+    """Whether the samples may differ from those that libsndfile alone and truncated times gave."""
+    plain: bool
+    """Whether ``soundfile.read``, with which fairseq loads audio, gives the same samples of this file."""
+
+    def __iter__(self) -> Iterator[int]:
+        """Unpack as ``samples, sample_rate``."""
+        return iter((self.samples, self.sample_rate))
 
 
 def probe(utterance: Utterance) -> AudioInfo:
     """Check an utterance without decoding it. The length of an mp3 may be a little off."""
     with open_audio(utterance) as audio:
         audio.check_complete()
-        return AudioInfo(audio.stop - audio.start, audio.sample_rate)
+        return AudioInfo(audio.stop - audio.start, audio.sample_rate, revised=audio.moved, plain=True)
 
 
 @contextmanager
@@ -79,7 +98,14 @@ class Audio:
         if not (0 <= start <= until < duration + MAX_OVERSHOOT_SECONDS and (start < duration or start == 0)):
             cause = f"{self._utterance.id} runs from {start:g} s to {until:g} s of a recording of {duration:g} s"
             raise InputError(self._container.where, cause, "Correct the times, which are in seconds")
-        return int(start * self.sample_rate), length if end is None else min(length, int(end * self.sample_rate))
+
+        def span(sample: Callable[[float], int]) -> tuple[int, int]:
+            last = length if end is None else min(length, sample(end * self.sample_rate))
+            return min(last, sample(start * self.sample_rate)), last
+
+        chosen = span((lambda place: math.floor(round(place, 8) + 0.5)) if self._utterance.rounds else int)
+        self.moved = chosen != span(int)
+        return chosen
 
     def check_complete(self) -> None:
         """Refuse a truncated file. Nothing can be read afterwards."""
@@ -89,13 +115,11 @@ class Audio:
     def _truncated(self) -> InputError:
         return InputError(self._container.where, "the file is truncated", "Copy it again or remove it")
 
-    def blocks(self, rate: int, mix: str, size: int = BLOCK_SAMPLES) -> Iterator[tuple[Float32s, bool]]:
+    def blocks(
+        self, rate: int, mix: str, size: int = BLOCK_SAMPLES, resampler: Callable[[int, int], Resampler] | None = None
+    ) -> Iterator[tuple[Float32s, bool]]:
         """Yield about ``size`` mono samples at a time, at ``rate``, and whether they are the last."""
-        resampler = None
-        if rate != self.sample_rate:
-            import soxr
-
-            resampler = soxr.ResampleStream(self.sample_rate, rate, 1)
+        stream = None if rate == self.sample_rate else (resampler or _soxr)(self.sample_rate, rate)
         if self.start and self._sound.can_seek:
             self._sound.seek(self.start)
         elif self.start:
@@ -111,7 +135,7 @@ class Audio:
             self._check_values(samples)
             self.decoded += len(samples)
             last = len(samples) < wanted or self.start + self.decoded == self.stop
-            yield samples if resampler is None else resampler.resample_chunk(samples, last), last
+            yield samples if stream is None else stream.resample_chunk(samples, last), last
 
     def _mono(self, samples: Float32s, mix: str) -> Float32s:
         if samples.ndim == 1:
@@ -127,3 +151,10 @@ class Audio:
         index = int(valid.argmin())
         cause = f"sample {self.start + self.decoded + index} (in {self._utterance.id}) is {samples[index]:g}"
         raise InputError(self._container.where, cause, "Samples must be finite, with full scale at 1")
+
+
+def _soxr(from_rate: int, to_rate: int) -> Resampler:
+    import soxr
+
+    stream: Resampler = soxr.ResampleStream(from_rate, to_rate, 1)
+    return stream

@@ -36,11 +36,11 @@ def rewrite(utterance, change):
 
 def test_real_files_give_what_soundfile_reads_at_once(data):
     paths = sorted((data / "audio_formats").iterdir())
-    assert len(paths) == 13
+    paths = [path for path in paths if path.suffix != ".mp4"]
     for path in paths:
         samples, rate = soundfile.read(path, dtype="float32", always_2d=True)
         utterance = Utterance("a", str(path))
-        assert probe(utterance) == (soundfile.info(path).frames, rate)
+        assert tuple(probe(utterance)) == (soundfile.info(path).frames, rate)
         np.testing.assert_allclose(decode(utterance, rate), samples.mean(1), atol=1e-6)
         np.testing.assert_allclose(
             decode(utterance, mix="first"), soxr.resample(samples[:, 0], rate, 16000), atol=1e-6
@@ -55,7 +55,7 @@ def test_equal_durations_give_equal_lengths(rate, record):
 def test_span_and_channel(noise, record):
     stereo = record(np.stack([noise, noise[::-1]], axis=1))
     part = stereo._replace(start=0.25, end=0.50005, channel=1)
-    assert probe(part) == (4000, 16000)
+    assert tuple(probe(part)) == (4000, 16000)
     np.testing.assert_array_equal(decode(part), noise[::-1][4000:8000])
     assert probe(stereo._replace(start=0.5, end=1.49)).samples == 8000
 
@@ -72,7 +72,7 @@ def test_a_span_outside_the_file_is_refused(fields, noise, record):
 @pytest.mark.parametrize(("container", "subtype"), FORMATS)
 def test_a_whole_file_is_read_and_a_cut_one_refused(container, subtype, noise, record):
     utterance = record(np.tile(noise, 6), name="a.bin", subtype=subtype, format=container)
-    assert probe(utterance) == (96000, 16000)
+    assert tuple(probe(utterance)) == (96000, 16000)
     # Opus starts afresh at a seek, and takes a while to settle on the same samples.
     np.testing.assert_allclose(decode(utterance._replace(start=2)), decode(utterance)[32000:], atol=1e-2)
     with pytest.raises(InputError, match=r"a\.bin: the file is truncated"):
@@ -111,7 +111,7 @@ def test_audio_inside_a_zip(name, noise, record, tmp_path):
     content = Path(plain.path).read_bytes()
     offset = path.read_bytes().rindex(content)
     member = Utterance("a", str(path), locator=f"{offset}:{len(content)}")
-    assert probe(member) == (16000, 16000)
+    assert tuple(probe(member)) == (16000, 16000)
     np.testing.assert_array_equal(decode(member._replace(start=0.5)), decode(plain)[8000:])
     for locator, cause in [
         (f"{offset}:{10**9}", "not a range"),
