@@ -14,7 +14,7 @@ from kmassets.backends.gpu.handout import gpus_matching, hold
 from kmassets.core.backend import Backend
 from kmassets.core.errors import InputError
 
-GpuKernel = Literal["torch", "triton"]
+GpuKernel = Literal["auto", "torch", "triton"]
 _SIZE = re.compile(r"\s*(\d{1,18}(?:\.\d+)?)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE)
 _DEVICE = re.compile(r"auto|cpu|cuda(:\d+)?")
 
@@ -68,7 +68,7 @@ class Compute:
     memory: int
     """Bytes of private memory for the job, besides what Python and the libraries take."""
     device: str = "cpu"
-    gpu_kernel: GpuKernel = "torch"
+    gpu_kernel: GpuKernel = "auto"
     ray_address: str | None = None
     node_options: Mapping[str, object] | None = None
     """With Ray, what the user said of threads, memory and devices, which then holds for each node."""
@@ -80,7 +80,7 @@ class Compute:
         threads: int | None = None,
         memory: str | int | None = None,
         device: str = "auto",
-        gpu_kernel: GpuKernel = "torch",
+        gpu_kernel: GpuKernel = "auto",
         ray_address: str | None = None,
     ) -> Self:
         """Fill in what the user left open: all cores that we may use, and half of the memory."""
@@ -90,7 +90,7 @@ class Compute:
         if not _DEVICE.fullmatch(device):
             raise InputError("device", f"{device!r} is unknown", "Choose auto, cpu, cuda or cuda:N")
         if gpu_kernel not in get_args(GpuKernel):
-            raise InputError("gpu_kernel", f"{gpu_kernel!r} is unknown", "Choose torch or triton")
+            raise InputError("gpu_kernel", f"{gpu_kernel!r} is unknown", "Choose auto, torch or triton")
         budget = available_memory() // 2 if memory is None else parse_memory(memory)
         if ray_address:
             options = {"threads": threads, "memory": memory, "device": device, "gpu_kernel": gpu_kernel}

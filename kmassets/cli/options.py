@@ -75,7 +75,7 @@ class Machine:
     threads: int | None = None
     memory: str | None = None
     device: str = "auto"
-    gpu_kernel: str = "torch"
+    gpu_kernel: str = "auto"
     ray_address: str | None = None
     skip_bad: bool = False
 
@@ -150,7 +150,9 @@ a_machine = _gathered(
     click.option("--threads", type=int, metavar="N", help="By default, every core that the process may use."),
     click.option("--memory", metavar="SIZE", help="Such as 4GB. By default, half of the machine's or container's."),
     click.option("--device", default="auto", show_default=True, help="auto, cpu, cuda or cuda:N."),
-    click.option("--gpu-kernel", type=click.Choice(["torch", "triton"]), default="torch", help="See docs/gpu.md."),
+    click.option(
+        "--gpu-kernel", type=click.Choice(["auto", "torch", "triton"]), default="auto", help="See docs/gpu.md."
+    ),
     click.option("--ray-address", metavar="ADDRESS", help="Work on this Ray cluster; local starts one here."),
     click.option("--skip-bad", is_flag=True, help="Leave out and count inputs that cannot be read."),
 )

@@ -18,7 +18,7 @@ class ComputeResource(dg.ConfigurableResource["ComputeResource"]):
     device: str = "auto"
     threads: int | None = None
     memory: str | None = None
-    gpu_kernel: str = "torch"
+    gpu_kernel: str = "auto"
     ray_address: str | None = None
 
     @classmethod

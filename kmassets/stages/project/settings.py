@@ -119,7 +119,7 @@ class ComputeSettings(_Table):
     device: str = "auto"
     threads: int | None = Field(default=None, ge=1)
     memory: str | int | None = None
-    gpu_kernel: Annotated[Literal["torch", "triton"], Word] = "torch"
+    gpu_kernel: Annotated[Literal["auto", "torch", "triton"], Word] = "auto"
     ray_address: str | None = None
 
 
