@@ -10,6 +10,8 @@ import pytest
 import soundfile
 import torch
 import transformers
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
 from safetensors.torch import load_file, save_file
 
 from kmassets.core.corpus import Utterance
@@ -96,24 +98,41 @@ def test_every_architecture_matches_transformers(name, onednn, noise, record, ru
 def test_a_published_model_matches_transformers(data, run):
     name, path = "facebook/wav2vec2-base-960h", data / "speech/librispeech_103/103-1240-0000.flac"
     kind = describe(f"hf:{name}:6")
-    assert (kind.rate, kind.options["normalize"], len(kind.options["revision"])) == (50, True, 40)
+    assert (kind.rate, kind.options["normalize"], len(kind.options["revision"])) == (50, False, 40)
     assert describe(kind.front_end, kind.options) == kind
-    samples = transformers.AutoFeatureExtractor.from_pretrained(name)(soundfile.read(path)[0], sampling_rate=16000)
+    samples = soundfile.read(path, dtype="float32")[0]
     with torch.no_grad():
-        outputs = transformers.AutoModel.from_pretrained(name)(
-            torch.tensor(samples.input_values[0])[None], output_hidden_states=True
-        )
+        outputs = transformers.AutoModel.from_pretrained(name)(torch.tensor(samples)[None], output_hidden_states=True)
     assert_close(run(open_front_end(kind), Utterance("a", str(path)))[0], outputs.hidden_states[6][0].numpy())
 
 
-@pytest.mark.parametrize(("length", "count"), [(16000, 48), (12399, 36), (12400, 37), (400, 1)])
-def test_audio_is_normalised_whole_and_then_chunked(length, count, noise, record, run, tmp_path):
+@pytest.mark.parametrize("length", [16000, 12879, 12880, 4559, 400])
+def test_audio_is_normalised_whole_and_then_chunked(length, noise, record, run, tmp_path):
     model, samples = save_model(tmp_path, "hubert_large"), noise[:length]
     normalised = (samples - samples.mean()) / np.sqrt(samples.var() + 1e-5)
-    expected = [block_output(model, normalised[start : start + 4000], 2) for start in range(0, length - 399, 4000)]
+    expected = [block_output(model, normalised[start : start + 4240], 2) for start in range(0, length - 399, 4160)]
     frames, decoded = run(opened(tmp_path, 2, max_chunk=4000, normalize_eps=1e-5), record(samples))
-    assert (len(frames), decoded) == (count, length)
+    assert decoded == length
     assert_close(frames, np.concatenate(expected))
+
+
+@pytest.fixture(scope="module")
+def base(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("base")
+    save_model(folder, "hubert")
+    return folder
+
+
+@settings(max_examples=25, deadline=None, derandomize=True)
+@given(max_chunk=st.integers(4000, 6000), length=st.integers(400, 16000))
+@example(max_chunk=4160, length=4 * 4160 - 640)
+@example(max_chunk=4001, length=4001)
+@example(max_chunk=4160, length=4560)
+def test_chunks_lose_no_frame_and_leave_short_audio_whole(max_chunk, length, base, noise, record, run):
+    utterance = record(noise[:length])
+    chunked, whole = (run(opened(base, 1, max_chunk=size), utterance)[0] for size in (max_chunk, 16000))
+    assert len(chunked) == len(whole) == (length - 400) // 320 + 1
+    assert length > max_chunk or np.array_equal(chunked, whole)
 
 
 @pytest.mark.usefixtures("hubert")
@@ -123,15 +142,54 @@ def test_short_silence(length, count, record, run, tmp_path):
     assert (len(frames), decoded) == (count, length)
 
 
-@pytest.mark.usefixtures("hubert")
-def test_the_preprocessor_decides_normalisation_unless_the_user_does(tmp_path):
+@pytest.mark.parametrize(("model", "trained"), [("hubert", False), ("wavlm_large", True)])
+def test_audio_is_normalised_as_in_training_unless_an_option_says(model, trained, tmp_path):
+    save_model(tmp_path, model)
     name = f"hf:{tmp_path}:1"
-    assert not describe(name).options["normalize"]
+    assert describe(name).options["normalize"] is trained
     (tmp_path / "processor_config.json").write_text('{"feature_extractor": {"do_normalize": true}}')
-    assert describe(name).options["normalize"]
-    assert not describe(name, {"normalize": "false"}).options["normalize"]
+    assert describe(name).options["normalize"] is trained
+    recorded = describe(name, {"normalize": not trained})
+    assert describe(name, recorded.options).options["normalize"] is not trained
     transformers.Wav2Vec2FeatureExtractor(do_normalize=False, sampling_rate=8000).save_pretrained(tmp_path)
     assert (describe(name).options["normalize"], describe(name).rate) == (False, 25)
+
+
+@pytest.fixture
+def offline_snapshot(tmp_path, monkeypatch):
+    """The folder of me/model in the hub's cache, as `hf download` leaves it: with no record of absent files."""
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    (references := tmp_path / "models--me--model/refs").mkdir(parents=True)
+    (references / "main").write_text("a" * 40)
+    return references.parent / "snapshots" / ("a" * 40)
+
+
+def test_a_cached_model_with_only_a_torch_file_loads_offline(offline_snapshot, noise, record, run):
+    model = save_model(offline_snapshot, "hubert")
+    (offline_snapshot / "model.safetensors").unlink()
+    with pytest.raises(InputError, match=r"model\.safetensors is not cached.*connection"):
+        opened("me/model", 2)
+    torch.save(model.state_dict(), offline_snapshot / "pytorch_model.bin")
+    theirs = transformers.AutoModel.from_pretrained("me/model")
+    assert_close(run(opened("me/model", 2), record(noise))[0], block_output(theirs, noise, 2))
+
+
+@pytest.mark.usefixtures("offline_snapshot")
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [
+        ("hubert.pt", "this is a file"),
+        ("./hubert.pt", "this is a file"),
+        ("models/old/hubert", "neither a folder nor a name"),
+        ("me/other", "config.json is not cached"),
+    ],
+)
+def test_a_model_that_cannot_be_had_is_refused_for_its_real_cause(model, message, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "hubert.pt").touch()
+    with pytest.raises(InputError, match=message):
+        describe(f"hf:{model}:9")
 
 
 def test_contentvec_with_its_projection_from_a_torch_file(hubert, noise, record, run, tmp_path):

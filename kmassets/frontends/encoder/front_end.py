@@ -1,4 +1,4 @@
-"""Runs an encoder over an utterance as fairseq does: normalised as a whole, then in chunks that do not overlap."""
+"""Runs an encoder over an utterance that is normalised as a whole, and then cut into chunks of whole frames."""
 
 import re
 from collections.abc import Generator, Iterator, Sequence
@@ -10,7 +10,8 @@ import torch
 
 from kmassets.core.arrays import Float32s
 from kmassets.core.corpus import Utterance
-from kmassets.core.errors import InputError
+from kmassets.core.errors import InputError, KmassetsError
+from kmassets.core.gpu_errors import is_out_of_memory
 from kmassets.core.model import FrameKind
 from kmassets.core.moments import Moments
 from kmassets.frontends.audio import DECODING_BYTES, Audio, open_audio
@@ -35,6 +36,7 @@ class EncoderFrontEnd:
         self._device, self._torch_threads = _open_device(device), torch.get_num_threads()
         self._checkpoint = Checkpoint(model, options.revision)
         self._architecture = shape = Architecture.read(self._checkpoint)
+        self._step = options.max_chunk + -options.max_chunk % shape.hop
         self._network, self.dim = self._load()
         self.sample_rate = options.sample_rate
         # A block has 12 square matrices' worth of weights, and the convolutions less than three blocks'.
@@ -68,6 +70,11 @@ class EncoderFrontEnd:
         try:
             with torch.inference_mode():
                 yield
+        except (RuntimeError, MemoryError) as error:
+            if not is_out_of_memory(error):
+                raise
+            remedy = "Free some, use another device, or lower the option max_chunk"
+            raise KmassetsError(f"The encoder ran out of memory on {self._device}. {remedy}.") from error
         finally:
             torch.set_num_threads(self._torch_threads)
 
@@ -99,19 +106,23 @@ class EncoderFrontEnd:
             return audio.decoded
 
     def _chunks(self, audio: Audio) -> Iterator[tuple[Float32s, bool]]:
-        """Yield ``max_chunk`` samples at a time, then the rest, and whether it is the rest."""
-        size, pending = self._options.max_chunk, np.empty(0, np.float32)
+        """Yield the samples of each chunk, and whether it is the last.
+
+        A chunk reaches into the next by as much as one frame's window does, so that no frame is lost between them.
+        """
+        shape, pending = self._architecture, np.empty(0, np.float32)
         for samples, _ in audio.blocks(self._options.sample_rate, self._options.channels):
             pending = np.concatenate([pending, samples])
-            while len(pending) > size:
-                yield pending[:size], False
-                pending = pending[size:]
+            while len(pending) >= self._step + shape.window:
+                yield pending[: self._step + max(0, shape.window - shape.hop)], False
+                pending = pending[self._step :]
         yield pending, True
 
     def _measure(self, utterance: Utterance) -> Moments:
         """The mean and variance of a long waveform, from a pass of its own."""
         with open_audio(utterance) as audio:
-            return reduce(Moments.merge, (_moments(chunk) for chunk, _ in self._chunks(audio)))
+            parts = (chunk if last else chunk[: self._step] for chunk, last in self._chunks(audio))
+            return reduce(Moments.merge, map(_moments, parts))
 
     def _encode(self, chunk: Float32s, level: Moments | None, layers: Sequence[int]) -> list[Float32s]:
         if level is not None:

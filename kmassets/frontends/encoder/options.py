@@ -44,16 +44,20 @@ def describe_encoder(name: str, given: Mapping[str, Any]) -> FrameKind:
     architecture = Architecture.read(checkpoint)
     if not 1 <= layer <= architecture.blocks:
         raise InputError(where, f"the model has no layer {layer}", f"Give one from 1 to {architecture.blocks}")
-    unstated = {key: value for key, value in _preprocessing(checkpoint, architecture).items() if key not in given}
-    options = override(replace(options, revision=checkpoint.revision), unstated, where=checkpoint.name)
+    options = replace(options, revision=checkpoint.revision)
+    if unstated := {"normalize", "sample_rate"} - given.keys():  # Recorded options need no call to the hub.
+        trained = _as_trained(checkpoint, architecture)
+        options = override(options, {key: trained[key] for key in unstated}, where=checkpoint.name)
     return FrameKind(f"hf:{checkpoint.name}:{layer}", asdict(options), options.sample_rate / architecture.hop)
 
 
-def _preprocessing(checkpoint: Checkpoint, architecture: Architecture) -> dict[str, Any]:
-    """The options that the model's preprocessor stands for."""
+def _as_trained(checkpoint: Checkpoint, architecture: Architecture) -> dict[str, Any]:
+    """The options that give a model its audio as it was trained on it."""
     config = checkpoint.read_json("preprocessor_config.json")
     if config is None:
         config = (checkpoint.read_json("processor_config.json") or {}).get("feature_extractor")
-    if not isinstance(config, dict):  # fairseq trains its Large models on normalised audio, and its Base ones not.
-        return {"normalize": not architecture.normalises_over_time}
-    return {"normalize": config.get("do_normalize", True), "sample_rate": config.get("sampling_rate", 16000)}
+    if not isinstance(config, dict):
+        config = {}
+    # fairseq never normalises the audio of a model that normalises over time, though many hub folders say to.
+    normalize = not architecture.normalises_over_time and config.get("do_normalize", True)
+    return {"normalize": normalize, "sample_rate": config.get("sampling_rate", 16000)}
