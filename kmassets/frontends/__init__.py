@@ -1,13 +1,20 @@
 """Waveform to frames. Naming a front end is cheap; only opening one loads numba or torch."""
 
 from collections.abc import Generator, Mapping
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from kmassets.core.arrays import Float32s
 from kmassets.core.corpus import Utterance
 from kmassets.core.errors import InputError
 from kmassets.core.model import FrameKind
+from kmassets.frontends.espnet.options import EspnetOptions, describe_espnet
 from kmassets.frontends.kaldi.options import PRESETS, KaldiOptions, describe_kaldi
+
+if TYPE_CHECKING:
+    from kmassets.frontends.filterbank.design import Design
+
+FILTER_BANKS = (*PRESETS, "espnet")
+"""The names of the front ends that are not encoders."""
 
 
 class FrontEnd(Protocol):
@@ -31,18 +38,20 @@ def describe(name: str, options: Mapping[str, Any] = {}) -> FrameKind:
     name = name.strip()
     if name.lower() in PRESETS:
         return describe_kaldi(name.lower(), options)
+    if name.lower() == "espnet":
+        return describe_espnet(options)
     if name.lower().startswith("hf:"):
         from kmassets.frontends.encoder.options import describe_encoder
 
         return describe_encoder(name, options)
     raise InputError(
-        f"front end {name!r}", "there is no such front end", f"Use {', '.join(PRESETS)} or hf:MODEL:LAYER"
+        f"front end {name!r}", "there is no such front end", f"Use {', '.join(FILTER_BANKS)} or hf:MODEL:LAYER"
     )
 
 
 def is_encoder(kind: FrameKind) -> bool:
     """Whether the frames come from a neural network, and so cost far more than reading the audio."""
-    return kind.front_end is not None and kind.front_end not in PRESETS
+    return kind.front_end is not None and kind.front_end not in FILTER_BANKS
 
 
 def open_front_end(kind: FrameKind, *, device: str = "cpu", threads: int = 1) -> FrontEnd:
@@ -51,9 +60,19 @@ def open_front_end(kind: FrameKind, *, device: str = "cpu", threads: int = 1) ->
         raise InputError("front end", "nothing says which one made these frames", "Name one with --front-end")
     kind = describe(kind.front_end, kind.options)  # It may come from a file.
     if not is_encoder(kind):
-        from kmassets.frontends.kaldi.front_end import KaldiFrontEnd
+        from kmassets.frontends.filterbank.front_end import FilterBank
 
-        return KaldiFrontEnd(KaldiOptions(**kind.options), threads=threads)
+        return FilterBank(design_of(kind), threads=threads)
     from kmassets.frontends.encoder.front_end import EncoderFrontEnd
 
     return EncoderFrontEnd(kind, device=device, threads=threads)
+
+
+def design_of(kind: FrameKind) -> "Design":
+    """The steps of a front end that is not an encoder, from what ``describe`` gave."""
+    from kmassets.frontends.espnet.design import espnet_design
+    from kmassets.frontends.kaldi.design import kaldi_design
+
+    if kind.front_end in PRESETS:
+        return kaldi_design(kind.front_end, KaldiOptions(**kind.options))
+    return espnet_design(EspnetOptions(**kind.options))

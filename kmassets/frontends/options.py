@@ -67,3 +67,10 @@ def override(defaults: Options, given: Mapping[str, Any], *, where: str) -> Opti
         if values[name] is None:
             raise InputError(where, f"option {name} cannot be {value!r}", f"Give {rules[name].expects}")
     return dataclasses.replace(defaults, **values)  # type: ignore[type-var]
+
+
+def require(where: str, *checks: tuple[bool, str, str]) -> None:
+    """Refuse options that disagree. Each check is whether it holds, and the cause and remedy if it does not."""
+    for holds, cause, remedy in checks:
+        if not holds:
+            raise InputError(where, cause, remedy)

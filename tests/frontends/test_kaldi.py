@@ -14,9 +14,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kmassets.core.corpus import Utterance
-from kmassets.frontends import describe, open_front_end
-from kmassets.frontends.kaldi.front_end import KaldiFrontEnd
-from kmassets.frontends.kaldi.options import KaldiOptions
+from kmassets.frontends import describe, design_of, open_front_end
+from kmassets.frontends.filterbank.front_end import FilterBank
 
 # Both sides round in float32, and the logarithm magnifies that in a frame's weakest bands.
 TOLERANCE = 2e-3
@@ -119,9 +118,9 @@ def test_low_frame_rate_stacks_clamped_neighbours(m, n, length, noise, record, r
     end=st.floats(0, 1),
 )
 def test_frames_do_not_depend_on_the_block_size(options, block, end, noise_file, run):
-    settled = KaldiOptions(**describe("funasr", options).options)
+    settled = design_of(describe("funasr", options))
     utterance = noise_file._replace(end=end)
-    whole, pieces = run(KaldiFrontEnd(settled), utterance), run(KaldiFrontEnd(settled, block_samples=block), utterance)
+    whole, pieces = run(FilterBank(settled), utterance), run(FilterBank(settled, block_samples=block), utterance)
     np.testing.assert_array_equal(pieces[0], whole[0])
     assert pieces[1] == whole[1] == int(end * 16000)
 
@@ -181,7 +180,7 @@ CHILD = """
 import json, sys
 from kmassets.compiled.processor import LANES
 from kmassets.core.corpus import Utterance
-from kmassets.frontends import describe, open_front_end
+from kmassets.frontends import describe, design_of, open_front_end
 front_end = open_front_end(describe("mfcc", json.loads(sys.argv[2])))
 print(json.dumps([LANES, next(front_end.extract(Utterance("a", sys.argv[1]))).tolist()]))
 """

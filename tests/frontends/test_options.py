@@ -12,7 +12,7 @@ from kmassets.core.model import FrameKind
 from kmassets.frontends import describe, open_front_end
 
 
-@pytest.mark.parametrize("name", ["mfcc", "funasr", "wenet"])
+@pytest.mark.parametrize("name", ["mfcc", "funasr", "wenet", "espnet"])
 def test_a_kind_survives_json_and_describes_itself(name):
     kind = describe(name)
     assert describe(kind.front_end, json.loads(json.dumps(kind.options))) == kind
@@ -28,7 +28,7 @@ def test_text_means_what_the_value_does():
 @pytest.mark.parametrize(
     ("name", "options", "message"),
     [
-        ("mel", {}, "Use mfcc, funasr, wenet or hf:MODEL:LAYER"),
+        ("mel", {}, "Use mfcc, funasr, wenet, espnet or hf:MODEL:LAYER"),
         ("mfcc", {"mels": 3}, "no option 'mels'. The options are .*n_mels"),
         ("mfcc", {"window": "hann"}, "Give povey or hamming"),
         ("mfcc", {"n_mels": 22.5}, "whole number"),

@@ -5,7 +5,6 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from kmassets.core.arrays import MAX_WIDTH
-from kmassets.core.errors import InputError
 from kmassets.core.model import FrameKind
 from kmassets.frontends.options import (
     CHANNELS,
@@ -16,6 +15,7 @@ from kmassets.frontends.options import (
     option,
     override,
     real,
+    require,
     whole,
 )
 
@@ -67,14 +67,9 @@ class KaldiOptions:
         return self.high_freq if self.high_freq > 0 else self.sample_rate / 2 + self.high_freq
 
     @property
-    def static_width(self) -> int:
-        """Columns before deltas and stacking."""
-        return self.cepstra or self.n_mels
-
-    @property
     def dim(self) -> int:
         """Columns of the output."""
-        return self.static_width * (1 + self.deltas) * self.lfr_m
+        return (self.cepstra or self.n_mels) * (1 + self.deltas) * self.lfr_m
 
 
 PRESETS = {
@@ -88,15 +83,9 @@ def describe_kaldi(preset: str, given: Mapping[str, Any]) -> FrameKind:
     """A preset with the user's options, if they can hold together."""
     where = f"front end {preset!r}"
     options = override(PRESETS[preset], given, where=where)
-    if conflict := _conflict(options):
-        raise InputError(where, *conflict)
-    return FrameKind(preset, asdict(options), options.sample_rate / (options.shift_samples * options.lfr_n))
-
-
-def _conflict(options: KaldiOptions) -> tuple[str, str] | None:
-    """The cause and remedy of the first disagreement between options."""
     nyquist, bins = options.sample_rate / 2, options.fft_size // 2
-    checks = (
+    require(
+        where,
         (
             options.window_samples in WINDOW_SAMPLES,
             f"a frame would have {options.window_samples} samples",
@@ -112,4 +101,4 @@ def _conflict(options: KaldiOptions) -> tuple[str, str] | None:
         (options.cepstra <= options.n_mels, "cepstra is more than n_mels", f"Give at most {options.n_mels}"),
         (options.dim <= MAX_WIDTH, f"frames would have {options.dim} columns", f"Keep them within {MAX_WIDTH}"),
     )
-    return next(((cause, remedy) for holds, cause, remedy in checks if not holds), None)
+    return FrameKind(preset, asdict(options), options.sample_rate / (options.shift_samples * options.lfr_n))

@@ -1,7 +1,7 @@
 """The power spectrum of one frame in each vector lane, in place.
 
 ``work`` is a row of slots of one vector each. The n real samples in its slots are read as n / 2 complex ones, so a
-complex FFT of half the size does the job.
+complex FFT of half the size does the job. Where n is no power of two, up to n further slots are written.
 """
 
 from kmassets.compiled.jit import inlined
@@ -62,19 +62,45 @@ def _radix_4(work: Float32s, size: int, span: int, twiddles: Float32s) -> None:
 
 
 @inlined
+def _odd_radix(work: Float32s, size: int, span: int, radix: int, twiddles: Float32s) -> None:
+    """Split each transform of ``span`` slots into ``radix``, by the plain sums of the definition."""
+    part, transforms, root = span // radix, size // span, size // radix
+    for transform in range(transforms):
+        for offset in range(0, part, 2):
+            slot = transform * span + offset
+            for term in range(radix):
+                _store_complex(work, size + 2 * term, _load_complex(work, slot + term * part))
+            for digit in range(radix):
+                (real, imaginary), power = _load_complex(work, size), 0
+                for term in range(1, radix):
+                    power += digit - (radix if power + digit >= radix else 0)
+                    ar, ai = _load_complex(work, size + 2 * term)
+                    ar, ai = _turn(ar, ai, _twiddle(twiddles, power * root))
+                    real, imaginary = real + ar, imaginary + ai
+                turned = _turn(real, imaginary, _twiddle(twiddles, digit * offset * transforms))
+                _store_complex(work, slot + digit * part, turned)
+
+
+@inlined
 def power_spectrum(work: Float32s, twiddles: Float32s, bin_slots: Int64s) -> None:
     """Replace the samples by four times the power of each bin below Nyquist, bin k in slot ``bin_slots[k]``."""
     bins = len(bin_slots)
     span = 2 * bins
-    if bins & 0x2AAAAAAA:  # Not a power of four.
+    if bins & -bins & 0x2AAAAAAA:  # An odd number of its factors are 2.
         _radix_2(work, 2 * bins, twiddles)
         span //= 2
-    while span > 2:
+    while span % 8 == 0:
         _radix_4(work, 2 * bins, span, twiddles)
         span //= 4
+    radix = 3
+    while span > 2:
+        while span % radix:
+            radix += 2
+        _odd_radix(work, 2 * bins, span, radix, twiddles)
+        span //= radix
     for k in range(bins // 2 + 1):
         # Bins k and -k of the complex transform hold the spectra of the even and of the odd samples.
-        slot, mirror = bin_slots[k], bin_slots[-k & (bins - 1)]
+        slot, mirror = bin_slots[k], bin_slots[bins - k if k else 0]
         ar, ai = _load_complex(work, slot)
         br, bi = _load_complex(work, mirror)
         even_real, even_imaginary = ar + br, ai - bi

@@ -9,16 +9,14 @@ from kmassets.compiled.jit import inlined, kernel
 from kmassets.compiled.processor import LANES
 from kmassets.compiled.simd import Vector, fma, load, maximum, splat, store
 from kmassets.core.arrays import Float32s, Int64s
-from kmassets.frontends.kaldi.fft import power_spectrum
-from kmassets.frontends.kaldi.tables import SparseMatrix
-from kmassets.frontends.kaldi.vector_math import gaussian_pair, log, noise_streams, transpose
-
-ENERGY_FLOOR = float(np.finfo(np.float32).eps)
+from kmassets.frontends.filterbank.fft import power_spectrum
+from kmassets.frontends.filterbank.tables import SparseMatrix
+from kmassets.frontends.filterbank.vector_math import gaussian_pair, log, noise_streams, transpose
 
 
 def new_scratch(fft_size: int, n_mels: int) -> Float32s:
-    """Room for ``filter_bank`` to work in: the FFT's slots, the energies, one output, and a vector to align by."""
-    return np.zeros((fft_size + n_mels + 2) * LANES, np.float32)
+    """Room for ``filter_bank``: the FFT's slots, its spare ones or the energies and an output, and one to align by."""
+    return np.zeros((fft_size + max(fft_size, n_mels + 1) + 1) * LANES, np.float32)
 
 
 @inlined
@@ -76,6 +74,7 @@ def filter_bank(
     twiddles: Float32s,
     bin_slots: Int64s,
     filters: SparseMatrix,
+    floor: float,
     transform: SparseMatrix,
 ) -> None:
     """Fill the leading columns of each row of ``out`` from the frame that starts ``shift`` samples after the last."""
@@ -92,7 +91,7 @@ def filter_bank(
         _taper(work, _mean(work, length) if remove_dc else splat(0.0), preemphasis, window, fft_size)
         power_spectrum(work, twiddles, bin_slots)
         for band in range(n_mels):
-            energy = maximum(_row_times(filters, band, work, 0), splat(ENERGY_FLOOR))
+            energy = maximum(_row_times(filters, band, work, 0), splat(floor))
             store(work, (fft_size + band) * LANES, log(energy))
         for column in range(len(transform[0]) - 1):
             store(work, result, _row_times(transform, column, work, fft_size))

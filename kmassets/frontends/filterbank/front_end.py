@@ -8,53 +8,57 @@ import numpy as np
 from kmassets.core.arrays import Float32s
 from kmassets.core.corpus import Utterance
 from kmassets.frontends.audio import BLOCK_SAMPLES, DECODING_BYTES, open_audio
-from kmassets.frontends.kaldi import kernels, tables
-from kmassets.frontends.kaldi.options import KaldiOptions
+from kmassets.frontends.filterbank import kernels, tables
+from kmassets.frontends.filterbank.design import Design
+from kmassets.frontends.filterbank.resampling import TABLES_BYTES
 
 _BLOCK_VALUES = 2**20
+_PCM_STEPS = 2**15
 
 
-class KaldiFrontEnd:
-    """Filter banks or cepstra. A *frame* is one window's values; a *row* of the output stacks ``lfr_m`` frames."""
+class FilterBank:
+    """Log mel energies or cepstra. A *frame* is one window's values; a *row* of the output may stack several."""
 
-    def __init__(self, options: KaldiOptions, *, threads: int = 1, block_samples: int = BLOCK_SAMPLES) -> None:
-        self.dim, self.sample_rate, self.workers = options.dim, options.sample_rate, threads
-        self._options, self.shared_bytes = options, 0
-        self._length, self._shift = options.window_samples, options.shift_samples
-        self._first_start = 0 if options.snip_edges else self._shift // 2 - self._length // 2
+    def __init__(self, design: Design, *, threads: int = 1, block_samples: int = BLOCK_SAMPLES) -> None:
+        self.dim = len(design.transform) * (1 + design.deltas) * design.stack
+        self.sample_rate, self.workers = design.sample_rate, threads
+        self._design, self.shared_bytes = design, TABLES_BYTES if design.resampler else 0
+        self._length, self._shift, self._first_start = len(design.window), design.shift, design.first_start
         # The frames on each side of its own that a row depends on, through stacking and deltas.
-        self._before = (options.lfr_m - 1) // 2 + 2 * options.deltas
-        self._after = options.lfr_m // 2 + 2 * options.deltas
+        self._before = (design.stack - 1) // 2 + 2 * design.deltas
+        self._after = design.stack // 2 + 2 * design.deltas
         self._block_samples = min(block_samples, _BLOCK_VALUES // self.dim * self._shift)
         self._constants = (
             self._shift,
-            options.dither / options.scale,  # The scale is applied later, with the window.
-            options.remove_dc,
-            options.preemphasis,
-            tables.window(options),
-            tables.twiddles(options.fft_size),
-            tables.bin_slots(options.fft_size),
-            tables.mel_filters(options),
-            tables.cepstral_transform(options),
+            design.dither,
+            design.remove_dc,
+            design.preemphasis,
+            np.asarray(design.window, np.float32),
+            tables.twiddles(design.fft_size),
+            tables.bin_slots(design.fft_size),
+            tables.slot_filters(design.filters, design.fft_size),
+            design.floor,
+            tables.sparse(design.transform),
         )
-        kept = self._block_samples + (self._before + self._after + options.lfr_n) * self._shift + 2 * self._length
-        scratch = kernels.new_scratch(options.fft_size, options.n_mels)
+        kept = self._block_samples + (self._before + self._after + design.step) * self._shift + 2 * self._length
+        scratch = kernels.new_scratch(design.fft_size, len(design.filters))
         self.working_bytes = DECODING_BYTES + 3 * 4 * (kept + kept // self._shift * self.dim) + scratch.nbytes
 
     def extract(self, utterance: Utterance) -> Generator[Float32s, None, int]:
         """Yield consecutive (rows, dim) blocks; return the samples decoded."""
         with open_audio(utterance) as audio:
-            blocks = audio.blocks(self.sample_rate, self._options.channels, self._block_samples)
+            blocks = audio.blocks(self.sample_rate, self._design.channels, self._block_samples, self._design.resampler)
             yield from self.transform(blocks, utterance.id)
             return audio.decoded
 
     def transform(self, blocks: Iterable[tuple[Float32s, bool]], utterance_id: str) -> Iterator[Float32s]:
         """Yield the rows of a waveform that comes as contiguous blocks, each with whether it is the last."""
-        options, step = self._options, self._options.lfr_n
-        seed = hashlib.blake2b(f"{options.seed} {utterance_id}".encode(errors="surrogatepass"), digest_size=8)
+        design, step = self._design, self._design.step
+        seed = hashlib.blake2b(f"{design.seed} {utterance_id}".encode(errors="surrogatepass"), digest_size=8)
         noise_key = int.from_bytes(seed.digest(), signed=True)
         kept, dropped, row = np.empty(0, np.float32), 0, 0
-        for samples, last in blocks:
+        for block, last in blocks:
+            samples = _round_to_16_bits(block) if design.round_to_16_bits else block
             kept = np.concatenate([kept, samples]) if len(kept) else samples
             count = self._frame_count(dropped + len(kept), ended=last)
             stop_row = -(-(count if last else count - self._after) // step)
@@ -71,32 +75,37 @@ class KaldiFrontEnd:
 
     def _frame_count(self, samples: int, *, ended: bool) -> int:
         """How many frames can be computed from the first ``samples`` samples."""
-        if samples < self._length:
+        if samples < self._design.least_samples:
             return 0
-        whole_windows = (samples - self._first_start - self._length) // self._shift + 1
-        if self._options.snip_edges:
-            return whole_windows
-        centres = (samples + self._shift // 2) // self._shift
-        return centres if ended else min(centres, whole_windows)
+        count = (samples + self._design.count_offset) // self._shift
+        return count if ended else min(count, (samples - self._first_start - self._length) // self._shift + 1)
 
     def _compute(self, frames: range, kept: Float32s, dropped: int, noise_key: int) -> Float32s:
         """The values of some frames. Deltas are wrong near an end of the range that is not an end of the audio."""
-        options = self._options
+        design = self._design
         start = self._first_start + frames.start * self._shift - dropped
         overhang = start + (len(frames) - 1) * self._shift + self._length - len(kept)
         if start < 0 or overhang > 0:
-            kept = np.pad(kept, (max(0, -start), max(0, overhang)), mode="symmetric")
-        values = np.empty((len(frames), self.dim // options.lfr_m), np.float32)
-        scratch = kernels.new_scratch(options.fft_size, options.n_mels)
+            kept = np.pad(kept, (max(0, -start), max(0, overhang)), mode=design.mirror)
+        values = np.empty((len(frames), self.dim // design.stack), np.float32)
+        scratch = kernels.new_scratch(design.fft_size, len(design.filters))
         kernels.filter_bank(kept[max(0, start) :], frames.start, noise_key, scratch, values, *self._constants)
-        if options.deltas:
-            kernels.fill_deltas(values, options.static_width)
+        if design.deltas:
+            kernels.fill_deltas(values, len(design.transform))
         return values
 
     def _stack(self, values: Float32s, centres: range) -> Float32s:
-        """FunASR's low frame rate: the ``lfr_m`` frames around each centre, side by side."""
-        count = self._options.lfr_m
+        """FunASR's low frame rate: the frames around each centre, side by side."""
+        count = self._design.stack
         if count == centres.step == 1:
             return values[centres.start : centres.stop]
         indices = np.arange(centres.start, centres.stop, centres.step)[:, None] + np.arange(count) - (count - 1) // 2
         return values.take(indices, axis=0, mode="clip").reshape(len(centres), self.dim)
+
+
+def _round_to_16_bits(samples: Float32s) -> Float32s:
+    """What storing them as flac leaves. In bands that the audio leaves empty, this rounding is all that there is."""
+    steps = samples * np.float32(_PCM_STEPS)
+    np.clip(np.rint(steps, out=steps), -_PCM_STEPS, _PCM_STEPS - 1, out=steps)
+    steps *= np.float32(1 / _PCM_STEPS)
+    return steps
