@@ -1,1 +1,1 @@
-"""What numba kernels are written with: the decorator and the vector type."""
+"""What numba kernels are written with: the decorator, its cache, the vector type and the means of proof."""

@@ -1,7 +1,9 @@
 """What the processor that numba compiles for can do. NUMBA_CPU_NAME and NUMBA_CPU_FEATURES override it."""
 
+from llvmlite import binding
 from numba.core import codegen, config
 
+NAME: str = binding.get_host_cpu_name() if config.CPU_NAME is None else config.CPU_NAME
 _listed = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 FEATURES = frozenset(feature[1:] for feature in _listed.split(",") if feature.startswith("+"))
 

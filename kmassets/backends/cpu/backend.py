@@ -5,9 +5,11 @@ from itertools import pairwise
 
 import numpy as np
 
+from kmassets.backends.cpu.proofs import prove_screen, prove_sums
 from kmassets.backends.cpu.screen import Precision, Screen, quickest_screen, readable_in_place, row_addresses
 from kmassets.backends.cpu.sums import add_rows, order_by_label
 from kmassets.backends.cpu.workers import Workers
+from kmassets.compiled.proof import read_only
 from kmassets.core.arrays import MAX_WIDTH, Float64s, Int64s, Labels, Matrix
 from kmassets.core.backend import Labeller, Tally
 from kmassets.core.errors import InputError, numbered
@@ -49,8 +51,11 @@ class CpuBackend:
     def screen(self, centroids: Matrix, origin: Origin, sample: Matrix, *, exact: bool) -> Screen:
         """Centroids prepared for rows like the sample."""
         if self._precision is None:
-            return quickest_screen(centroids, origin, sample, self.workers, exact=exact)
-        return Screen(centroids, origin, self._precision, self.workers)
+            screen = quickest_screen(centroids, origin, sample, self.workers, exact=exact)
+        else:
+            screen = Screen(centroids, origin, self._precision, self.workers)
+        prove_screen(screen.precision)
+        return screen
 
     def labeller(self, centroids: Matrix) -> Labeller:
         """See ``Backend``."""
@@ -110,7 +115,8 @@ class CpuDataset:
 
     def _add(self, centroids: Matrix, batch: Batch, tally: Tally, *, exact: bool) -> Iterator[Float64s]:
         """Add a batch to the tally chunk by chunk, yielding each chunk's gaps."""
-        centroids = np.ascontiguousarray(centroids, self._rows.dtype)
+        centroids = read_only(np.asarray(centroids, self._rows.dtype))
+        prove_sums(centroids.dtype)
         screen = self._backend.screen(centroids, self._origin, self._sample, exact=exact)
         screen.drop_repeats()
         for positions in batch.chunks(max(_CHUNK_VALUES // max(self.dim, 32), 1024 * self._workers.threads)):
@@ -142,7 +148,7 @@ class CpuDataset:
     def _sum(self, centroids: Matrix, positions: Int64s, addresses: Int64s, labels: Labels, tally: Tally) -> Float64s:
         ends, order, gaps = np.zeros(len(centroids), np.int64), np.empty_like(positions), np.empty(len(positions))
         order_by_label(labels, ends, order)
-        weights = self._rows.weights_at(positions)
+        weights = read_only(np.asarray(self._rows.weights_at(positions), np.float64))
         fields = tally.counts, tally.pulls, tally.errors, tally.extreme_rows, tally.extreme_distances
         # Threads take whole clusters, so that each sum has one writer.
         threads = min(self._workers.threads, 1 + len(positions) * self.dim // 2**19)

@@ -1,11 +1,13 @@
 """Running statistics of a stream of rows, to the same bits however the stream is cut into blocks."""
 
 from dataclasses import replace
+from functools import cache
 from typing import Self
 
 import numpy as np
 
 from kmassets.compiled.jit import kernel
+from kmassets.compiled.proof import read_only, require_right, trial_rows
 from kmassets.core.arrays import Float64s, Matrix, working_type
 from kmassets.core.exact import require_finite
 from kmassets.core.moments import Moments
@@ -20,6 +22,14 @@ def _add_deviations(rows: Matrix, shift: Float64s, sums: Float64s, squares: Floa
             deviation = rows[row, column] - shift[column]
             sums[column] += deviation
             squares[column] += deviation * deviation
+
+
+@cache
+def _prove(dtype: np.dtype[np.floating]) -> None:
+    rows = read_only(trial_rows(5, 67, dtype))
+    shift, (sums, squares) = rows[0].astype(np.float64), np.zeros((2, rows.shape[1]))
+    _add_deviations(rows, shift, sums, squares)
+    require_right("statistics", (sums, (rows - shift).sum(axis=0)), (squares, np.square(rows - shift).sum(axis=0)))
 
 
 class Accumulator:
@@ -53,8 +63,8 @@ class Accumulator:
         """Raises ``NonFiniteError`` for a row with NaN or infinity."""
         start = 0
         while start < len(rows):
-            part = np.ascontiguousarray(rows[start : start + _SEGMENT - self._pending], working_type(rows.dtype))
-            part.flags.writeable = False  # One compiled kernel then serves memory maps and arrays alike.
+            part = read_only(np.asarray(rows[start : start + _SEGMENT - self._pending], working_type(rows.dtype), "C"))
+            _prove(part.dtype)
             if not self._pending:
                 self._shift[:] = part[0]
             _add_deviations(part, self._shift, self._sums, self._squares)
