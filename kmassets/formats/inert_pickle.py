@@ -9,6 +9,8 @@ from kmassets.core.arrays import MAX_LINE_BYTES
 from kmassets.formats.binary_file import read_exactly
 
 MAX_INSTRUCTIONS = 2**22  # A model takes a few hundred; a speaker, about fifty.
+PERSISTENT_ID = "persistent id"
+"""The name of a record that refers to something outside the pickle."""
 
 _CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False}
 _TUPLE_SIZES = {"EMPTY_TUPLE": 0, "TUPLE1": 1, "TUPLE2": 2, "TUPLE3": 3}
@@ -103,7 +105,9 @@ class _Machine:
                 # Before protocol 2, an instance is made by a helper that takes its class.
                 return Record(args[0].name if callee.name == "_reconstructor" else callee.name, args)
             case "BINPERSID":
-                return Record("persistent id", self._take(1))
+                record = Record(PERSISTENT_ID, self._take(1))
+                self._on_build(record)
+                return record
             case _ if code == "TUPLE" or code in _TUPLE_SIZES:
                 return tuple(self._take(_TUPLE_SIZES.get(code)))
             case _ if code in _CONSTANTS or any(kind in code for kind in _LITERALS):
@@ -126,7 +130,10 @@ def _as_dict(values: list[Any]) -> dict[Any, Any]:
 
 
 def load(stream: IO[bytes], on_build: Callable[[Record], object]) -> object:
-    """The next pickle in the stream. ``on_build`` sees each record as it gets its state, and may read on."""
+    """The next pickle in the stream. ``on_build`` sees each persistent id and each record given a state.
+
+    It may read on in the stream.
+    """
     machine = _Machine(on_build)
     for count, (opcode, argument, _) in enumerate(pickletools.genops(cast("IO[bytes]", _Source(stream)))):
         if count == MAX_INSTRUCTIONS:

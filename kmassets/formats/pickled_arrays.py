@@ -2,7 +2,7 @@
 
 import math
 import re
-from functools import partial
+from collections.abc import Callable
 from typing import IO, Any
 
 import numpy as np
@@ -16,9 +16,15 @@ from kmassets.formats.raw_arrays import from_bytes, read_raw
 _SKIP_BYTES = 2**20
 
 
-def load(stream: IO[bytes]) -> object:
-    """The next pickle in the stream, which joblib may have written."""
-    return inert_pickle.load(stream, partial(_read_inline_array, stream))
+def load(stream: IO[bytes], on_reference: Callable[[Record], None] = lambda _: None) -> object:
+    """The next pickle in the stream, which joblib may have written. ``on_reference`` sees each persistent id."""
+
+    def on_build(record: Record) -> Matrix | None:
+        if record.name == inert_pickle.PERSISTENT_ID:
+            on_reference(record)
+        return _read_inline_array(stream, record)
+
+    return inert_pickle.load(stream, on_build)
 
 
 def to_array(value: object) -> Matrix:
@@ -27,11 +33,11 @@ def to_array(value: object) -> Matrix:
         case Record(payload=np.ndarray() as array):
             return array
         case Record(name="_reconstruct", state=(_, shape, dtype, fortran, data)):
-            return from_bytes(_to_bytes(data), shape, _to_dtype(dtype), fortran=bool(fortran))
+            return from_bytes(to_bytes(data), shape, _to_dtype(dtype), fortran=bool(fortran))
         case Record(name="_frombuffer", args=(data, dtype, shape, "C" | "F" as order, *_)):
-            return from_bytes(_to_bytes(data), shape, _to_dtype(dtype), fortran=order == "F")
+            return from_bytes(to_bytes(data), shape, _to_dtype(dtype), fortran=order == "F")
         case Record(name="ndarray", args=(shape, dtype, data)):
-            return from_bytes(_to_bytes(data), shape, _to_dtype(dtype), fortran=False)
+            return from_bytes(to_bytes(data), shape, _to_dtype(dtype), fortran=False)
         case Record(name="NDArrayWrapper" | "ZNDArrayWrapper"):
             raise ValueError("joblib before 0.10 wrote it, with the centres in a side file; give that .npy instead")
         case _:
@@ -69,13 +75,14 @@ def _to_dtype(value: object) -> np.dtype[Any]:
             raise ValueError("an array in it has an unknown type")
 
 
-def _to_bytes(value: object) -> bytes | bytearray:
+def to_bytes(value: object) -> bytes | bytearray:
+    """The bytes that a value from ``load`` stands for."""
     match value:
         case bytes() | bytearray():
             return value
         case str():  # Python 2's bytes, and how protocol 2 spells Python 3's.
             return value.encode("latin-1")
         case Record(name="encode" | "bytearray", args=(data, *_)):
-            return _to_bytes(data)
+            return to_bytes(data)
         case _:
             raise ValueError("its cluster centres are not plain numbers")

@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -43,11 +44,19 @@ def rvc_index_name(n_rows: int, experiment: str, dim: int) -> str:
             f"the frames have {dim} columns, and RVC takes 256 (v1) or 768 (v2)",
             "Give the experiment's 3_feature256 or 3_feature768 folder",
         )
-    if "trained" in experiment:
+    if "trained" in experiment.lower():
         raise InputError(experiment, "RVC skips an index with 'trained' in its name", "Rename the experiment")
     if re.search(r"[/\\\0]", experiment):
         raise InputError(experiment, "the experiment's name cannot be part of a file name", "Leave out the slashes")
     return f"added_IVF{count_lists(n_rows)}_Flat_nprobe_1_{experiment}_{_RVC_VERSIONS[dim]}.index"
+
+
+def check_rvc_name(path: Path, dim: int) -> None:
+    """Refuse a name of RVC's own style that states the other version."""
+    stated = re.search(r"_Flat_nprobe_.*_(v[12])\.index$", path.name)
+    if stated and stated[1] != _RVC_VERSIONS.get(dim):
+        cause = f"the name says {stated[1]}, and the frames have {dim} columns, where v1 has 256 and v2 has 768"
+        raise InputError(path, cause, "Give that version's features, or a folder as the output")
 
 
 def write_rvc_index(path: Path, rows: Matrix, *, fit: Fit, assign: Assign) -> None:
@@ -100,9 +109,7 @@ def _dissolve_short_lists(rows: Matrix, centroids: Matrix, assign: Assign) -> tu
 
 def read_speaker_numbers(config_json: Path) -> dict[str, int]:
     """The number of each speaker. so-vits-svc hands them out in no set order, so only its config knows them."""
-    with parsing(config_json, "a so-vits-svc config"):
-        config = json.loads(read_head(config_json, MAX_LINE_BYTES).decode("utf-8-sig"))
-    numbers = config.get("spk") if isinstance(config, dict) else None
+    numbers = _read_config(config_json).get("spk")
     remedy = "Give the configs/config.json that so-vits-svc's preprocess_flist_config.py wrote"
     if not isinstance(numbers, dict) or not numbers:
         raise InputError(config_json, 'there is no "spk" table of speakers', remedy)
@@ -113,3 +120,17 @@ def read_speaker_numbers(config_json: Path) -> dict[str, int]:
         if names.setdefault(number, name) != name:
             raise InputError(config_json, f"speakers {names[number]!r} and {name!r} share number {number}", remedy)
     return numbers
+
+
+def check_so_vits_width(config_json: Path, dim: int) -> None:
+    """Refuse frames of another encoder than the voice model's, whose index would fail only when it is searched."""
+    match _read_config(config_json):
+        case {"model": {"ssl_dim": int(width)}} if width != dim:
+            cause = f"its model takes frames of {width} columns (ssl_dim), and the features have {dim}"
+            raise InputError(config_json, cause, "Extract the features with this config's speech_encoder")
+
+
+def _read_config(config_json: Path) -> dict[str, Any]:
+    with parsing(config_json, "a so-vits-svc config"):
+        config = json.loads(read_head(config_json, MAX_LINE_BYTES).decode("utf-8-sig"))
+    return config if isinstance(config, dict) else {}

@@ -4,6 +4,7 @@ import io
 import math
 import struct
 import zipfile
+from collections.abc import Callable
 from functools import lru_cache
 from io import BufferedReader
 from typing import IO, NamedTuple
@@ -15,6 +16,9 @@ from kmassets.formats import pickled_arrays
 from kmassets.formats.binary_file import read_exactly, read_values, require_bytes
 from kmassets.formats.inert_pickle import Record
 from kmassets.formats.raw_arrays import ZIP_MAGIC
+
+INLINE_STORAGE = "_load_from_bytes"
+"""How pickle and joblib keep a tensor's storage: as the bytes of a whole file of torch's older form."""
 
 _TORCH_MAGIC_NUMBER = 0x1950A86A20F9469CFC6C
 _BFLOAT16 = "<u2"
@@ -51,12 +55,12 @@ def find_pickle(archive: zipfile.ZipFile) -> str | None:
     return next((name for name in archive.namelist() if name.endswith("/data.pkl")), None)
 
 
-def load_past_preamble(stream: IO[bytes]) -> object:
+def load_past_preamble(stream: IO[bytes], on_storage: Callable[[Record], None] = lambda _: None) -> object:
     """The first pickle, or the fourth in a file of torch's from before it used zip."""
     value = pickled_arrays.load(stream)
     if value == _TORCH_MAGIC_NUMBER:
         for _ in range(3):
-            value = pickled_arrays.load(stream)
+            value = pickled_arrays.load(stream, on_storage)
     return value
 
 
@@ -65,18 +69,26 @@ def locate_tensor(file: BufferedReader) -> Tensor:
     zipped = file.read(4) == ZIP_MAGIC
     file.seek(0)
     tensor, stored = _seek_storage_in_zip(file) if zipped else _seek_storage_after_pickles(file)
-    size = np.dtype(tensor.dtype).itemsize
-    # A view may claim any size over a few stored values.
-    if max(tensor.start + tensor.span * size, math.prod(tensor.shape) * size) > stored:
-        raise ValueError("its tensor is larger than its stored values")
+    require_stored(tensor, stored)
     require_bytes(file, stored, "a tensor")
     return tensor._replace(start=file.tell() + tensor.start)
 
 
+def require_stored(tensor: Tensor, stored: int) -> None:
+    """Refuse a view that claims more than the ``stored`` bytes of its storage."""
+    size = np.dtype(tensor.dtype).itemsize
+    if max(tensor.start + tensor.span * size, math.prod(tensor.shape) * size) > stored:
+        raise ValueError("its tensor is larger than its stored values")
+
+
 def read_tensor(file: BufferedReader, tensor: Tensor) -> Matrix:
-    """A view of a copy of the values. bfloat16, which numpy lacks, is widened to float32."""
+    """A view of a copy of the values."""
     file.seek(tensor.start)
-    values = read_values(file, tensor.dtype, tensor.span)
+    return arrange(read_values(file, tensor.dtype, tensor.span), tensor)
+
+
+def arrange(values: Matrix, tensor: Tensor) -> Matrix:
+    """The tensor, from the values that it spans. bfloat16, which numpy lacks, is widened to float32."""
     if tensor.dtype == _BFLOAT16:
         values = (values.astype(np.uint32) << 16).view(np.float32)
     if not tensor.span:
@@ -137,16 +149,39 @@ def _parse(pickled: bytes) -> tuple[Tensor, str]:
 
 
 def _to_tensor(value: object) -> tuple[Tensor, str]:
-    """The tensor, starting from its storage, and that storage's key."""
-    if isinstance(value, Record) and value.name == "_rebuild_parameter":
-        value = value.args[0]
+    tensor, storage = describe(value, _NO_TENSOR)
+    return tensor, name_storage(storage)[1]
+
+
+def describe(value: object, refusal: str) -> tuple[Tensor, Record]:
+    """A pickled tensor of floats, starting from its storage, and that storage."""
     match value:
-        case Record(
-            name="_rebuild_tensor_v2",
-            args=(Record(args=[("storage", Record(name=kind), str(key), *_)]), offset, [*shape], [*strides], _, _),
-        ) if kind in _TYPES and all(type(n) is int and 0 <= n < 2**48 for n in (offset, *shape, *strides)):
-            span = 0 if 0 in shape else 1 + sum((n - 1) * step for n, step in zip(shape, strides, strict=True))
-            start = offset * np.dtype(_TYPES[kind]).itemsize if span else 0
-            return Tensor(_TYPES[kind], tuple(shape), tuple(strides), span, start), key
+        case Record(name="_rebuild_parameter" | "_rebuild_parameter_with_state", args=(data, *_)):
+            value = data
+        case Record(name="_rebuild_from_type_v2", args=(Record(name=name), _, args, _)):  # It has attributes.
+            value = Record(name, args)
+    match value:
+        case Record(name="_rebuild_tensor_v2", args=(Record() as storage, offset, [*shape], [*strides], _, _)) if all(
+            type(n) is int and 0 <= n < 2**48 for n in (offset, *shape, *strides)
+        ):
+            kind, _ = name_storage(open_inline(storage)[0] if storage.name == INLINE_STORAGE else storage)
+            if kind in _TYPES:
+                span = 0 if 0 in shape else 1 + sum((n - 1) * step for n, step in zip(shape, strides, strict=True))
+                start = offset * np.dtype(_TYPES[kind]).itemsize if span else 0
+                return Tensor(_TYPES[kind], tuple(shape), tuple(strides), span, start), storage
+    raise ValueError(refusal)
+
+
+def name_storage(storage: object) -> tuple[str, str]:
+    """The type and the key of the storage that a persistent id refers to."""
+    match storage:
+        case Record(args=[("storage", Record(name=kind), str(key), *_)]):
+            return kind, key
         case _:
-            raise ValueError(_NO_TENSOR)
+            raise ValueError("a tensor in it does not say where its values are")
+
+
+def open_inline(storage: Record) -> tuple[object, IO[bytes]]:
+    """The persistent id in an inline storage, and the rest of that storage."""
+    stream = io.BytesIO(pickled_arrays.to_bytes(storage.args[0]))
+    return load_past_preamble(stream), stream

@@ -10,6 +10,7 @@ from kmassets.core.errors import InputError
 from kmassets.core.model import Model
 from kmassets.core.moments import Moments
 from kmassets.formats import codebooks, statistics
+from kmassets.formats.conversion import choose_conversion
 from kmassets.stages.codebooks import load_codebook, model_facts
 from kmassets.stages.job import Job
 from kmassets.stages.summary import count, named
@@ -26,8 +27,7 @@ def convert(
 
     :param speaker: the one to take from a file of several, or the name to give to a single codebook or statistics.
     """
-    is_statistics = statistics.is_statistics(source)
-    form = (statistics if is_statistics else codebooks).choose_format(output, to)
+    form = choose_conversion(source, output, to)
     if output.is_dir():
         raise InputError(output, "is a folder", "Name a new file")
 
@@ -36,7 +36,8 @@ def convert(
             return _write_statistics(source, output, draft.path(output.name), form, speaker)
         return _write_codebook(source, output, draft.path(output.name), form, speaker)
 
-    settings = {"format": form.name, "speaker": speaker}
+    chosen = form.settings if isinstance(form, codebooks.CodebookFormat) else {"format": form.name}
+    settings = {**chosen, "speaker": speaker}
     task = Task(output.parent, output.name, settings, [str(source.absolute())])
     return job.ensure(task, write) if job else task.ensure(write)
 
@@ -62,17 +63,22 @@ def _write_codebook(
             remedy = "Name it with --speaker or, for another tool's .pt, pass --to speechbrain or --to torchaudio"
             raise InputError(output, f"a {form.name} file names each codebook's speaker, and this has none", remedy)
         content = {speaker: content}
-    model = content if isinstance(content, Model) else next(iter(content.values()))
-    form.check(output, per_speaker=model is not content, normalised=model.apply != "none")
+    shapes, normalised, rounded = set(), False, False
+    for model in [content] if isinstance(content, Model) else content.values():
+        shapes.add(model.centroids.shape)
+        normalised |= model.apply != "none"
+        with np.errstate(over="ignore"):
+            rounded |= not (form.keeps_float64 or np.array_equal(model.centroids, model.centroids.astype(np.float32)))
+    k, dim = max(shapes)[0], " or ".join(map(str, sorted({width for _, width in shapes})))
+    form.check(output, per_speaker=not isinstance(content, Model), normalised=normalised, k=k, kind=model.kind)
     form.write(temporary, content)
-    k, dim = model.centroids.shape
     if isinstance(content, Model):
         lines = [f"Codebook of {count(k, 'centroid')} of {dim} columns, in the {form.name} format."]
     else:
         lines = [f"Codebooks of {count(len(content), 'speaker')}, of {dim} columns, in the {form.name} format."]
-    if not form.keeps_transform and not np.array_equal(model.centroids, model.centroids.astype(np.float32)):
+    if rounded:
         lines.append("The centroids were rounded to float32, which may change the label of a frame near a tie.")
-    return (model_facts(model) if model is content else {}) | {"summary": lines}
+    return (model_facts(content) if isinstance(content, Model) else {}) | {"summary": lines}
 
 
 def _for_speaker(

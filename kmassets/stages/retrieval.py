@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from kmassets.core.kmeans.plan import Effort, FitSettings, plan_fit
 from kmassets.core.rows import Batch, Rows
 from kmassets.formats import retrieval
 from kmassets.formats.inputs import rvc, sovits
+from kmassets.formats.rvc_lookup import offer_index
 from kmassets.stages.fit.model import Fitter
 from kmassets.stages.fit.request import FitRequest, fit_bytes
 from kmassets.stages.job import Job, problem_facts
@@ -24,6 +26,7 @@ from kmassets.stages.shards.base import Shard, input_files, input_settings
 from kmassets.stages.shards.survey import skipped_in
 from kmassets.stages.splits import Split
 from kmassets.stages.summary import count, named
+from kmassets.store.atomic import PRIVATE
 from kmassets.store.receipt import Facts, Receipt
 from kmassets.store.task import Draft, Task
 
@@ -56,13 +59,17 @@ def build_index(
         indexer.skipped += skipped_in(shards)
         if not any(shard.shape[0] for shard in shards):
             raise split.no_frames()
-        if numbers is None:
-            if not file and not split.is_audio:  # Refuses a name that RVC would not find before the work.
-                retrieval.rvc_index_name(1, experiment, max(shard.shape[1] for shard in shards))
+        dim = job.front_end(shards[0].kind).dim if split.is_audio else max(shard.shape[1] for shard in shards)
+        if config is None or numbers is None:
+            if file:
+                retrieval.check_rvc_name(output, dim)
+            else:  # Refuses a name that RVC would not find before the work.
+                retrieval.rvc_index_name(1, experiment, dim)
             rows = indexer.rows(experiment, shards)
-            path = draft.path(file or retrieval.rvc_index_name(len(rows), experiment, rows.shape[1]))
+            path = draft.path(file or retrieval.rvc_index_name(len(rows), experiment, dim))
             retrieval.write_rvc_index(path, rows, fit=indexer.fit, assign=indexer.assign)
         else:
+            retrieval.check_so_vits_width(config, dim)
             speakers = indexer.numbered_rows(split.source, shards, numbers)
             retrieval.write_so_vits_index(draft.path(name), speakers, fit=indexer.fit, assign=indexer.assign)
         return {"summary": indexer.summary, "skipped": problem_facts(indexer.skipped)}
@@ -70,7 +77,13 @@ def build_index(
     settings = {"speakers": numbers, "effort": effort, "seed": seed} | input_settings(split.shards())
     receipt = job.ensure(Task(output.parent if file else output, name, settings, input_files(split.shards())), write)
     job.tolerate(split.unlisted)
-    return receipt
+    if numbers is not None:
+        return receipt
+    with suppress(OSError):  # RVC takes any file under logs that ends in .index, even an empty lock.
+        (receipt.folder / PRIVATE / "locks" / name).unlink()
+    # What RVC picks depends on other files too, so it is looked at even when the index is up to date.
+    advice = offer_index(receipt.paths[0], split.source, link=file is None)
+    return replace(receipt, facts=receipt.facts | {"summary": [*receipt.facts["summary"], *advice]})
 
 
 def _require_rvc(split: Split, output: Path, file: str | None) -> None:
@@ -83,7 +96,7 @@ def _require_rvc(split: Split, output: Path, file: str | None) -> None:
     if len(speakers := {utterance.speaker for utterance in utterances if utterance.speaker}) > 1:
         cause = f"has several speakers ({named(sorted(speakers))}), and RVC's index is of one voice"
         raise InputError(split.source, cause, f"Give one speaker's folder. {_SO_VITS_REMEDY}")
-    if file and "trained" in file:
+    if file and "trained" in file.lower():
         raise InputError(output, "RVC skips an index with 'trained' in its name", "Choose another name")
 
 
@@ -138,6 +151,8 @@ class _Indexer:
         needed = fit_bytes(retrieval.count_lists(frames), source.shape[1], job.compute.threads)
         job.compute.require(needed, f"Indexing {frames:,} frames of {source.shape[1]:,} columns")
         self.summary.append(f"Index of {name}: {count(frames, 'frame')}.")
+        if frames < retrieval.NEIGHBOURS:
+            self.summary.append(f"That is too few for retrieval, which blends {retrieval.NEIGHBOURS}. Add recordings.")
         return source.copy(Batch(source.shape[0], source.shape[0]), (job.compute.memory - needed) // 2)
 
     def fit(self, rows: Matrix, k: int) -> Matrix:

@@ -2,6 +2,7 @@ import json
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import faiss
@@ -9,7 +10,11 @@ import joblib
 import numpy as np
 import pytest
 
+from kmassets.core.model import FrameKind, Model
+from kmassets.core.moments import Moments
 from kmassets.formats import retrieval
+from kmassets.formats.codebooks import CODEBOOK_FORMATS, read_codebook
+from kmassets.formats.statistics.speaker_table import write_speaker_table
 from tests import reference
 from tests.formats.consumers import loaders
 from tests.user_files import blobs, rvc_experiment, so_vits_centres, so_vits_indexes, so_vits_project
@@ -39,7 +44,8 @@ def test_a_published_codebook_survives_every_format(kmassets, data):
     kmassets("convert", "c.pt", "new/d.pt", "--speaker", "派蒙", "--to", "speechbrain")
     assert "Wrote e.npy" in kmassets("convert", "new/d.pt", "e.npy")
     assert "Up to date: e.npy" in kmassets("convert", "new/d.pt", "e.npy")
-    for found in (so_vits_centres("c.pt")["派蒙"], joblib.load("new/d.pt").cluster_centers_, np.load("e.npy")):
+    np.testing.assert_array_equal(joblib.load("new/d.pt").cluster_centers_, centres.astype(np.float64), strict=True)
+    for found in (so_vits_centres("c.pt")["派蒙"], np.load("e.npy")):
         np.testing.assert_array_equal(found, centres, strict=True)
 
 
@@ -66,10 +72,18 @@ def test_one_speakers_statistics(kmassets, data):
     ("arguments", "cause"),
     [
         ("am.mvn cmvn.json", "needs a frame count"),
-        ("am.mvn km.bin", "which statistics format"),
+        ("am.mvn km.bin", "am.mvn: holds CMVN statistics, and km.bin stands for a codebook"),
+        ("am.mvn x --to speechbrain", "speechbrain stands for a codebook"),
+        ("am.mvn x.npz", "which statistics format"),
         ("am.mvn am.mvn", "is an input, and would be overwritten"),
         ("c.npy .  --to npz", "is a folder"),
-        ("c.npy x --to wenet", "not a codebook format"),
+        ("c.npy x --to wenet", "c.npy: is a codebook, and wenet stands for CMVN statistics"),
+        ("c.npy x --to typo", "not a codebook format"),
+        ("c.npy x.ark", "c.npy: is a codebook"),
+        ("c.npy gcmvn.npz", "c.npy: is a codebook"),
+        ("c.npy feats_stats.npz --to espnet", "c.npy: is a codebook"),
+        ("c.npy kmeans_10000.pt --speaker a", "Name it kmeans_4.pt"),
+        ("c.npy LS_hubert_k1000_L7.pt --to speechbrain", "Name it LS_hubert_k4_L7.pt"),
         ("c.npy kmeans.pt", "Name it with --speaker"),
         ("c.npy km.bin --speaker a", "Leave out --speaker"),
         ("absent km.bin", "No such file"),
@@ -80,6 +94,54 @@ def test_refusals_write_nothing(kmassets, data, arguments, cause):
     np.save("c.npy", blobs(4, 3))
     assert cause in kmassets("convert", *arguments.split(), fails=True)
     assert written() == ["am.mvn", "c.npy"]
+
+
+@pytest.mark.parametrize("output", ["global_cmvn", "km.bin", "feats_stats.npz --to espnet", "anything"])
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b'// train\n{"mean_stats": [1]}', "is neither a codebook nor CMVN statistics: it begins '// train"),
+        (b"PAR1\x15\x04", "is neither a codebook nor CMVN statistics"),
+        ('{"mean_stats": [1]}'.encode("utf-16"), "is UTF-16 text"),
+        (b"\x80\x04K\x01.", "cannot be read as a codebook"),
+        (b"<html>Not found</html>", "is neither a codebook nor CMVN statistics"),
+    ],
+)
+def test_a_bad_source_is_blamed_whatever_the_output(kmassets, content, cause, output):
+    Path("given").write_bytes(content)
+    assert f"given: {cause}" in kmassets("convert", "given", *output.split(), fails=True)
+
+
+def test_a_layer_is_not_claimed_for_mfcc(kmassets):
+    CODEBOOK_FORMATS["npz"].write(Path("c.npz"), Model(blobs(4, 3), FrameKind("mfcc")))
+    assert "frames of mfcc" in kmassets("convert", "c.npz", "a_hubert_k4_L7.pt", "--to", "speechbrain", fails=True)
+
+
+def test_only_a_revised_format_is_written_again(kmassets, monkeypatch):
+    np.save("c.npy", centres := blobs(4, 3))
+    commands = [("convert", "c.npy", f"{to}.pt", "--to", to) for to in ("speechbrain", "torchaudio")]
+    with monkeypatch.context() as patch:  # The format before its revision.
+        patch.setitem(CODEBOOK_FORMATS, "speechbrain", replace(CODEBOOK_FORMATS["joblib"], name="speechbrain"))
+        for command in commands:
+            kmassets(*command)
+    assert read_codebook(Path("speechbrain.pt")).id == Model(centres).id
+    assert ["Wrote" in kmassets(*command) for command in commands * 2] == [True, False, False, False]
+    np.testing.assert_array_equal(loaders.speechbrain("speechbrain.pt", centres), range(4))
+
+
+def test_every_speaker_counts_in_the_summary_and_the_name(kmassets):
+    speakers = {"a": Model(blobs(2, 3)), "b": Model(np.full((5, 4), 0.1)), "c": Model(blobs(3, 3))}
+    CODEBOOK_FORMATS["npz"].write(Path("c.npz"), speakers)
+    said = kmassets("convert", "c.npz", "kmeans_5.pt")
+    assert "3 or 4 columns" in said
+    assert "rounded to float32" in said
+    assert "Name it kmeans_5.pt" in kmassets("convert", "c.npz", "kmeans_3.pt", fails=True)
+
+
+def test_our_own_table_of_speakers_converts(kmassets):
+    write_speaker_table(Path("table.npz"), {"a b": Moments(4, np.array([2.0]), np.array([1.0]))})
+    kmassets("convert", "table.npz", "global_cmvn", "--speaker", "a b")
+    assert json.loads(Path("global_cmvn").read_text()) == {"mean_stat": [8], "var_stat": [20], "frame_num": 4}
 
 
 def test_a_transform_is_never_lost(kmassets):
@@ -145,6 +207,15 @@ def test_so_vits_index(kmassets):
     assert_indexes(index, speakers["al"])
 
 
+def test_an_index_that_so_vits_could_not_search(kmassets):
+    so_vits_project({"a": blobs(7, 8)})
+    command = "index", "dataset/44k", "--config", "configs/config.json", "-o", "logs/44k"
+    Path("configs/config.json").write_text('{"spk": {"a": 0}, "model": {"ssl_dim": 768}}')
+    assert "768 columns (ssl_dim), and the features have 8" in kmassets(*command, fails=True)
+    Path("configs/config.json").write_text('{"spk": {"a": 0}, "model": {"ssl_dim": 8}}')
+    assert "too few for retrieval" in kmassets(*command)
+
+
 def test_an_index_of_audio_needs_its_front_end(kmassets, data):
     audio = data / "speech/librispeech_test_other/367"
     assert "--front-end" in kmassets("index", audio, "-o", "a.index", fails=True)
@@ -164,6 +235,8 @@ def test_an_index_of_audio_needs_its_front_end(kmassets, data):
         ("dataset/44k/a -o out --config configs/config.json", "names no speakers"),
         ("dataset -o out --config configs/config.json --speaker-pattern 44k", "none of the config's speakers"),
         ("logs/x -o out/trained.index", "'trained'"),
+        ("logs/x -o out/Trained.index", "'trained'"),
+        ("logs/x -o out/added_IVF1_Flat_nprobe_1_x_v2.index", "the name says v2"),
         ("logs/x -o out", "RVC takes 256"),
         ("logs/x -o out/a.index --memory 1MB", "Pass --memory"),
         ("logs/nan -o out/a.index", "0_0.npy: frame 0 of utterance 0_0 holds NaN"),

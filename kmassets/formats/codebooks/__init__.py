@@ -7,21 +7,21 @@ from pathlib import Path
 
 from kmassets.core.errors import InputError
 from kmassets.core.model import Model, SpeakerModels
-from kmassets.formats import faiss_index, pickled_arrays, torch_file
+from kmassets.formats import faiss_index, pickled_tensors, torch_file
 from kmassets.formats.binary_file import read_head
 from kmassets.formats.codebooks import flat_index, joblib_kmeans, npy, npz, so_vits
 from kmassets.formats.codebooks.interface import CodebookFormat
 from kmassets.formats.raw_arrays import NPY_MAGIC, ZIP_MAGIC
-from kmassets.formats.unpacking import open_member
 from kmassets.formats.untrusted import parsing
 
-__all__ = ["CODEBOOK_FORMATS", "CodebookFormat", "choose_format", "read_codebook"]
+__all__ = ["CODEBOOK_FORMATS", "CodebookFormat", "choose_format", "is_codebook", "read_codebook"]
 
-_JOBLIB_CONSUMERS = ("fairseq", "espnet", "gslm", "textless", "speechbrain", "torchaudio", "sklearn")
+_JOBLIB_CONSUMERS = ("fairseq", "espnet", "gslm", "textless", "torchaudio", "sklearn")
 
 CODEBOOK_FORMATS: Mapping[str, CodebookFormat] = {
     **{form.name: form for form in (npz.FORMAT, npy.FORMAT, joblib_kmeans.FORMAT, so_vits.FORMAT, flat_index.FORMAT)},
     **{name: replace(joblib_kmeans.FORMAT, name=name, suffixes=()) for name in _JOBLIB_CONSUMERS},
+    joblib_kmeans.SPEECHBRAIN.name: joblib_kmeans.SPEECHBRAIN,
 }
 """By the name that ``--to`` takes."""
 
@@ -54,12 +54,21 @@ def read_codebook(path: Path) -> Model | SpeakerModels:
             with zipfile.ZipFile(path) as archive:
                 member = torch_file.find_pickle(archive)
                 if member is not None:
-                    with open_member(archive, member) as stream:
-                        return _from_pickle(pickled_arrays.load(stream))
+                    return _from_pickle(*pickled_tensors.load_zipped(archive, member))
             return npz.read(path)
         with joblib_kmeans.open_pickle(path, head) as stream:
-            return _from_pickle(torch_file.load_past_preamble(stream))
+            return _from_pickle(*pickled_tensors.load(stream))
 
 
-def _from_pickle(value: object) -> Model | SpeakerModels:
-    return so_vits.to_speakers(value) or joblib_kmeans.to_model(value)
+def is_codebook(path: Path) -> bool:
+    """Whether the file begins as a codebook does. It may still prove damaged."""
+    with parsing(path, "a codebook"):
+        head = read_head(path, 64)
+        if head.startswith(ZIP_MAGIC):
+            with zipfile.ZipFile(path) as archive:
+                return npz.is_ours(archive) or torch_file.find_pickle(archive) is not None
+        return head.startswith((NPY_MAGIC, *faiss_index.TAG_PREFIXES)) or joblib_kmeans.is_pickle(head)
+
+
+def _from_pickle(value: object, to_array: pickled_tensors.ToArray) -> Model | SpeakerModels:
+    return so_vits.to_speakers(value, to_array) or joblib_kmeans.to_model(value, to_array)

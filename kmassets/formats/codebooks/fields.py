@@ -9,9 +9,10 @@ import numpy as np
 from kmassets.core.arrays import MAX_WIDTH, Float32s, Matrix
 from kmassets.core.errors import InputError
 from kmassets.core.model import FrameKind, Model
-from kmassets.formats.pickled_arrays import to_array
+from kmassets.formats.pickled_tensors import ToArray
 
 KIND_ATTRIBUTE = "kmassets_frames"
+_TYPE_ATTRIBUTE = "kmassets_dtype"
 
 
 def checked_centroids(array: Matrix) -> Matrix:
@@ -46,9 +47,10 @@ def checked_kind(front_end: object, options: object, rate: object) -> FrameKind:
             raise ValueError("its description of the front end is malformed")
 
 
-def pickled_attributes(model: Model) -> dict[str, Any]:
+def pickled_attributes(model: Model, *, float64: bool = False) -> dict[str, Any]:
     """What scikit-learn's ``predict`` needs of a model, and our description of its frames."""
-    centroids, kind = exported_centroids(model), model.kind
+    centroids = np.ascontiguousarray(model.centroids, "<f8") if float64 else exported_centroids(model)
+    kind = model.kind
     return {
         "n_features_in_": centroids.shape[1],
         "_n_threads": 4,  # Fixed, so that the file does not depend on the machine that wrote it.
@@ -58,12 +60,17 @@ def pickled_attributes(model: Model) -> dict[str, Any]:
             "options": json.dumps(dict(kind.options), sort_keys=True),
             "rate": None if kind.rate is None else float(kind.rate),
         },
+        **({_TYPE_ATTRIBUTE: model.centroids.dtype.name} if float64 else {}),
     }
 
 
-def model_from_attributes(attributes: dict[str, Any]) -> Model:
+def model_from_attributes(attributes: dict[str, Any], to_array: ToArray) -> Model:
     """The inverse, for anybody's pickle. ``n_features_in_`` is ignored: some so-vits-svc files have it wrong."""
     centroids = checked_centroids(to_array(attributes["cluster_centers_"]))
+    if attributes.get(_TYPE_ATTRIBUTE) == "float32":  # Widened on the way out, and the id depends on the type.
+        with np.errstate(over="ignore"):
+            narrow = centroids.astype(np.float32)
+        centroids = narrow if np.array_equal(narrow, centroids) else centroids
     kind = attributes.get(KIND_ATTRIBUTE)
     if kind is None:
         return Model(centroids)

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import IO
 
 from kmassets.core.errors import InputError
-from kmassets.core.model import Model, SpeakerModels
+from kmassets.core.model import FrameKind, Model, SpeakerModels
+from kmassets.formats.codebooks.names import check_name
 
 _ANY_CODEBOOK = "the codebook"  # `write` is given a temporary path, which would mean nothing in a message.
 
@@ -20,9 +21,28 @@ class CodebookFormat:
     dump_model: Callable[[IO[bytes], Model], None] | None = None
     dump_speakers: Callable[[IO[bytes], Iterable[tuple[str, Model]]], None] | None = None
     keeps_transform: bool = False
+    keeps_float64: bool = False
+    revision: int = 0
+    """Raised when the files written so far must be written again."""
 
-    def check(self, path: Path | str, *, per_speaker: bool, normalised: bool) -> None:
-        """Refuse a codebook that this format cannot hold. It can be asked before the fit."""
+    @property
+    def settings(self) -> dict[str, str | int]:
+        """What a receipt records of the format."""
+        return {"format": self.name, **({"format_revision": self.revision} if self.revision else {})}
+
+    def check(
+        self,
+        path: Path | str,
+        *,
+        per_speaker: bool,
+        normalised: bool,
+        k: int | None = None,
+        kind: FrameKind | None = None,
+    ) -> None:
+        """Refuse a codebook that this format cannot hold, or that its name belies. It can be asked before the fit.
+
+        :param k: the number of clusters, or the greatest that a speaker has.
+        """
         if isinstance(path, Path) and path.is_dir():
             raise InputError(path, "is a folder", "Name a file in it")
         if normalised and not self.keeps_transform:
@@ -44,6 +64,8 @@ class CodebookFormat:
                 "Fit with --per-speaker or, for the single model that those tools keep in a .pt, "
                 "pass --to speechbrain or --to torchaudio",
             )
+        if isinstance(path, Path):
+            check_name(path, k, kind)
 
     def write(self, path: Path, codebook: Model | SpeakerModels) -> None:
         """Write straight to ``path``. Speakers are fetched one at a time, in the order of their names."""

@@ -49,11 +49,16 @@ def _speaker_folder(number: int) -> str:
     return f"speakers/{number}/"  # Not the name, which may hold anything.
 
 
+def is_ours(archive: zipfile.ZipFile) -> bool:
+    """Whether the zip is a codebook in this format."""
+    return _CONTENTS in archive.NameToInfo
+
+
 def read(path: Path) -> Model | SpeakerModels:
     """Read one model, or open a file of speakers."""
     archive = zipfile.ZipFile(path)  # It closes itself when the last reference goes.
-    if _CONTENTS not in archive.namelist():
-        raise ValueError(f"it is a zip without {_CONTENTS}, so kmassets did not write it; save centroids as .npy")
+    if not is_ours(archive):
+        raise ValueError(f"it is a zip without {_CONTENTS}, so not a codebook of ours; save centroids as .npy")
     contents = _read_json(archive, _CONTENTS)
     if contents["version"] > VERSION:
         cause = f"the codebook has format version {contents['version']}, and this kmassets reads up to {VERSION}"
@@ -128,4 +133,4 @@ def _dump_speakers(file: IO[bytes], speakers: Iterable[tuple[str, Model]]) -> No
         _write_json(archive, _CONTENTS, {"version": VERSION, "speakers": names})
 
 
-FORMAT = CodebookFormat("npz", (".npz",), _dump_model, _dump_speakers, keeps_transform=True)
+FORMAT = CodebookFormat("npz", (".npz",), _dump_model, _dump_speakers, keeps_transform=True, keeps_float64=True)

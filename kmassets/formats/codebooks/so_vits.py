@@ -8,6 +8,7 @@ from kmassets.core.model import Model, SpeakerModels
 from kmassets.formats.codebooks.fields import model_from_attributes, pickled_attributes
 from kmassets.formats.codebooks.interface import CodebookFormat
 from kmassets.formats.inert_pickle import Record
+from kmassets.formats.pickled_tensors import ToArray
 from kmassets.formats.portable_pickle import Items, dump
 from kmassets.formats.raw_arrays import create_member
 
@@ -15,18 +16,26 @@ COPIES_WHEN_READ = 2
 """The file is read whole, and every centroid is held as the pickle's bytes and as an array."""
 
 
-def to_speakers(value: object) -> SpeakerModels | None:
+def to_speakers(value: object, to_array: ToArray) -> SpeakerModels | None:
     """The speakers in an inert pickle, or None if it is something else."""
     table = value.entries if isinstance(value, Record) else value
     if not isinstance(table, dict):
         return None
-    if not all(isinstance(entry, dict) and "cluster_centers_" in entry for entry in table.values()):
+    lacking = [name for name, entry in table.items() if not (isinstance(entry, dict) and "cluster_centers_" in entry)]
+    if len(lacking) == len(table):
         return None
     if not all(isinstance(name, str) for name in table):
         raise ValueError("its speakers are not named by text")
+    if lacking:
+        raise ValueError(f"speaker {lacking[0]!r} has no cluster centres")
     # Names that share an entry share its model, or a small file could fill the memory.
-    entries = {id(entry["cluster_centers_"]): entry for entry in table.values()}
-    models = {key: model_from_attributes(entry) for key, entry in entries.items()}
+    models: dict[int, Model] = {}
+    for name, entry in table.items():
+        if (key := id(entry["cluster_centers_"])) not in models:
+            try:
+                models[key] = model_from_attributes(entry, to_array)
+            except ValueError as error:
+                raise ValueError(f"for speaker {name!r}, {error}") from error
     return {name: models[id(entry["cluster_centers_"])] for name, entry in table.items()}
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from kmassets.core.errors import InputError
 from kmassets.formats.binary_file import read_head
 from kmassets.formats.raw_arrays import NPY_MAGIC, ZIP_MAGIC
-from kmassets.formats.statistics import am_mvn, espnet, fairseq, json_sums, kaldi
+from kmassets.formats.statistics import am_mvn, espnet, fairseq, json_sums, kaldi, speaker_table
 from kmassets.formats.statistics.interface import Statistics, StatisticsFormat
 from kmassets.formats.statistics.kaldi import scp_text
 from kmassets.formats.untrusted import parsing
@@ -21,6 +21,7 @@ __all__ = [
     "Statistics",
     "StatisticsFormat",
     "choose_format",
+    "format_named",
     "is_statistics",
     "read_statistics",
     "scp_text",
@@ -46,10 +47,15 @@ _BY_SUFFIX = {".mvn": am_mvn.FORMAT, ".ark": kaldi.BINARY, ".mat": kaldi.BINARY,
 _READERS: tuple[tuple[bytes, Callable[[Path], Statistics]], ...] = (
     (rb"[^\0- ]+(?: \0B[A-Z]|(?<!:)[ \t]+\[\s*[-+.\d])", kaldi.read_speakers),
     (rb"\0B|\[", kaldi.read_global),
-    (rb"<", am_mvn.read),
+    (rb"(?i)<(?:Nnet|Splice|AddShift|Rescale)>", am_mvn.read),
     (rb'\{\s*["}]', json_sums.read),
     (rb"[^\0- ]+[ \t]+[^\0-\x1f]+\.ark:\d+\s", kaldi.refuse_scp),
 )
+_ZIP_READERS: Mapping[str, Callable[[Path], Statistics]] = {
+    "sum_square.npy": espnet.read,
+    "std.npy": fairseq.read,
+    "speakers.npy": speaker_table.read_speaker_table,
+}
 
 
 def choose_format(path: Path, to: str | None = None) -> StatisticsFormat:
@@ -59,15 +65,20 @@ def choose_format(path: Path, to: str | None = None) -> StatisticsFormat:
         if to.lower() not in STATISTICS_FORMATS:
             raise InputError(path, f"{to!r} is not a statistics format", remedy)
         return STATISTICS_FORMATS[to.lower()]
-    by_name = {form.file_name: form for form in STATISTICS_FORMATS.values()}
-    form = by_name.get(path.name.lower()) or _BY_SUFFIX.get(path.suffix.lower())
+    form = format_named(path)
     if form is None:
         raise InputError(path, "the name does not say which statistics format to write", remedy)
     return form
 
 
+def format_named(path: Path) -> StatisticsFormat | None:
+    """The format that goes by this file name or suffix."""
+    by_name = {form.file_name: form for form in STATISTICS_FORMATS.values()}
+    return by_name.get(path.name.lower()) or _BY_SUFFIX.get(path.suffix.lower())
+
+
 def read_statistics(path: Path) -> Statistics:
-    """Read any statistics file: one set of moments, or from a Kaldi archive one for each speaker."""
+    """Read any statistics file: one set of moments, or one for each speaker."""
     with parsing(path, "CMVN statistics"), np.errstate(all="ignore"):
         read = _find_reader(path)
         if read is None:
@@ -89,6 +100,8 @@ def _find_reader(path: Path) -> Callable[[Path], Statistics] | None:
     if head.startswith(ZIP_MAGIC):
         with zipfile.ZipFile(path) as archive:
             names = archive.namelist()
-        return espnet.read if "sum_square.npy" in names else fairseq.read if "std.npy" in names else None
+        return next((read for member, read in _ZIP_READERS.items() if member in names), None)
+    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        raise InputError(path, "is UTF-16 text", "Save it as UTF-8")  # As PowerShell's > writes.
     text = head.removeprefix(codecs.BOM_UTF8).lstrip()
     return next((read for start, read in _READERS if re.match(start, text)), None)

@@ -177,6 +177,7 @@ REFUSALS = {
     "is empty": lambda: b"",
     "not a .npz": lambda: b"<html>Not found</html>",
     "git lfs pull": lambda: b"version https://git-lfs.github.com/spec/v1\n",
+    "unpack it first": lambda: zlib.compress(as_npy(CENTRES)),
     "lz4 -d": lambda: b"\x04\x22\x4d\x18....",
     "centroid 1 holds NaN": lambda: as_npy(np.array([[0.0], [np.nan]])),
     "centroid 0 holds NaN": lambda: pickle.dumps(np.array([[np.inf]])),
@@ -193,7 +194,7 @@ REFUSALS = {
     "no numpy matrix": lambda: saved(joblib.dump, make_pipeline(StandardScaler(), fitted()).fit(FRAMES)),
     "no numpy matrix of": lambda: saved(torch.save, torch.nn.Linear(2, 2).state_dict()),
     "not named by text": lambda: saved(torch.save, {0: {"cluster_centers_": CENTRES}}),
-    "kmassets did not write it": lambda: saved(lambda value, file: np.savez(file, value), CENTRES),
+    "not a codebook of ours": lambda: saved(lambda value, file: np.savez(file, value), CENTRES),
     "inner product": lambda: as_index(faiss.IndexFlatIP(5)),
     "only a flat L2": lambda: as_index(faiss.index_factory(5, "IVF2,Flat")),
     # A key of 2**100 leaves, which Python's own loader would hash for ever.

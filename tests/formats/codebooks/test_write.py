@@ -7,6 +7,7 @@ from collections import UserDict
 from pathlib import Path
 
 import faiss
+import joblib
 import numpy as np
 import pytest
 from hypothesis import given
@@ -71,6 +72,39 @@ def test_exports_read_back_and_repeat_byte_for_byte(tmp_path, monkeypatch, name)
     back = back["a"] if name == "so-vits-svc" else back
     assert back.id == MODEL.id
     assert back.kind == (FrameKind() if name in {"npy", "faiss"} else KIND)
+
+
+def test_speechbrain_keeps_float64_and_reads_changed_centres(path):
+    wide = Model(MODEL.centroids.astype(np.float64))
+    for model in (Model(CENTRES), wide, MODEL):
+        CODEBOOK_FORMATS["speechbrain"].write(path, model)
+        assert read_codebook(path).id == model.id
+    estimator = joblib.load(path)
+    estimator.cluster_centers_ = CENTRES
+    joblib.dump(estimator, path)
+    np.testing.assert_array_equal(read_codebook(path).centroids, CENTRES, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("name", "front_end", "right"),
+    [
+        ("LS_hubert_k1000_L7.pt", "hf:facebook/hubert-base-ls960:3", "LS_hubert_k50_L3.pt"),
+        ("LS_100_hubert_k50_L3.pt", "hf:microsoft/wavlm-large:3", "LS_100_wavlm_k50_L3.pt"),
+        ("LS_hubert_k5_L3.pt", "hf:C:\\wavlm\\mine:12", "LS_hubert_k50_L12.pt"),
+        ("LS_other_k500_L7.pt", None, "LS_other_k50_L7.pt"),
+        ("hubert_base_ls960_L9_km500.bin", "hf:x:6", "hubert_base_ls960_L6_km50.bin"),
+        ("km_500.mdl", "mfcc", "km_50.mdl"),
+        ("km_500_RVQ_1.mdl", None, "km_50_RVQ_1.mdl"),
+        ("KMEANS_10000.PT", None, "KMEANS_50.PT"),
+    ],
+)
+def test_a_name_may_not_belie_the_codebook(name, front_end, right):
+    facts = {"per_speaker": False, "normalised": False, "k": 50, "kind": FrameKind(front_end)}
+    with pytest.raises(InputError, match="the name says") as caught:
+        NPZ.check(Path(name), **facts)
+    assert caught.value.remedy == f"Name it {right}"
+    for allowed in (right, "km2.bin", "km_050.mdl"):
+        NPZ.check(Path(allowed), **facts)
 
 
 def test_npz_keeps_everything_and_opens_in_numpy(path):

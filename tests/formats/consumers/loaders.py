@@ -28,7 +28,7 @@ def torchaudio(path, frames):
 
 
 def by_predict(path, frames):
-    """GSLM, textlesslib and SpeechBrain."""
+    """GSLM and textlesslib."""
     import joblib
 
     model = joblib.load(path)
@@ -37,6 +37,13 @@ def by_predict(path, frames):
     assert repr(model).startswith("MiniBatchKMeans(")  # Fails if a parameter is missing.
     np.testing.assert_array_equal(model.transform(frames).argmin(1), model.predict(frames))
     return model.predict(frames)
+
+
+def speechbrain(path, frames):
+    """``DiscreteSSL.encode`` gives ``predict`` a tensor, not an array."""
+    import torch
+
+    return by_predict(path, torch.from_numpy(frames))
 
 
 def so_vits(path, frames):
@@ -135,7 +142,8 @@ def fairseq_statistics(path, frames):
 
 LABELLERS = {
     **dict.fromkeys(["fairseq", "espnet"], by_centres),
-    **dict.fromkeys(["gslm", "textless", "speechbrain", "sklearn", "joblib"], by_predict),
+    **dict.fromkeys(["gslm", "textless", "sklearn", "joblib"], by_predict),
+    "speechbrain": speechbrain,
     "torchaudio": torchaudio,
     "so-vits-svc": so_vits,
     "faiss": flat_index,
