@@ -6,7 +6,6 @@ import sys
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
-import kaldi_native_fbank as knf
 import numpy as np
 import pytest
 import soundfile
@@ -16,6 +15,7 @@ from hypothesis import strategies as st
 from kmassets.core.corpus import Utterance
 from kmassets.frontends import describe, design_of, open_front_end
 from kmassets.frontends.filterbank.front_end import FilterBank
+from tests.frontends.references import native_fbank
 
 # Both sides round in float32, and the logarithm magnifies that in a frame's weakest bands.
 TOLERANCE = 2e-3
@@ -23,23 +23,6 @@ TOLERANCE = 2e-3
 
 def opened(name, **options):
     return open_front_end(describe(name, options))
-
-
-def native(samples, options):
-    """kaldi-native-fbank's frames for our options, before deltas and stacking."""
-    theirs = knf.MfccOptions() if options["cepstra"] else knf.FbankOptions()
-    frame, mel = theirs.frame_opts, theirs.mel_opts
-    frame.samp_freq, frame.window_type, frame.dither = options["sample_rate"], options["window"], options["dither"]
-    frame.frame_length_ms, frame.frame_shift_ms = options["frame_length"], options["frame_shift"]
-    frame.snip_edges, frame.remove_dc_offset = options["snip_edges"], options["remove_dc"]
-    frame.preemph_coeff, theirs.use_energy = options["preemphasis"], False
-    mel.num_bins, mel.low_freq, mel.high_freq = options["n_mels"], options["low_freq"], options["high_freq"]
-    if options["cepstra"]:
-        theirs.num_ceps, theirs.cepstral_lifter = options["cepstra"], options["lifter"]
-    computer = (knf.OnlineMfcc if options["cepstra"] else knf.OnlineFbank)(theirs)
-    computer.accept_waveform(options["sample_rate"], (samples * options["scale"]).tolist())
-    computer.input_finished()
-    return np.array([computer.get_frame(index) for index in range(computer.num_frames_ready)])
 
 
 def clamped(frames, index):
@@ -62,7 +45,7 @@ def test_matches_kaldis_own_output(data, run):
 def test_mfcc_is_fairseqs_39_columns(data, run):
     path = data / "speech/librispeech_103/103-1240-0000.flac"
     kind = describe("mfcc")
-    cepstra = native(soundfile.read(path)[0], kind.options)
+    cepstra = native_fbank(soundfile.read(path)[0], kind.options)
     expected = np.hstack([cepstra, slopes(cepstra), slopes(slopes(cepstra))])
     assert (kind.options["scale"], kind.rate, expected.shape[1]) == (1, 100, 39)
     np.testing.assert_allclose(run(open_front_end(kind), Utterance("a", str(path)))[0], expected, atol=TOLERANCE)
@@ -86,7 +69,7 @@ def test_mfcc_is_fairseqs_39_columns(data, run):
 def test_options_match_kaldi_native_fbank(name, options, noise, record, run):
     kind = describe(name, options)
     frames, _ = run(open_front_end(kind), record(noise, kind.options["sample_rate"]))
-    np.testing.assert_allclose(frames, native(noise, kind.options), atol=TOLERANCE, rtol=0)
+    np.testing.assert_allclose(frames, native_fbank(noise, kind.options), atol=TOLERANCE, rtol=0)
 
 
 @pytest.mark.parametrize(("m", "n"), [(7, 6), (4, 1), (1, 3), (2, 9)])
@@ -146,7 +129,7 @@ def test_dither_has_the_statistics_of_gaussian_noise(record, run):
     silence = np.zeros(160 * 10_000)
     kind = describe("funasr", {"dither": 2, "frame_length": 10, "n_mels": 20})
     ours, _ = run(open_front_end(kind), record(silence))
-    theirs = native(np.random.default_rng(0).normal(0, 2 / 32768, len(silence)), {**kind.options, "dither": 0})
+    theirs = native_fbank(np.random.default_rng(0).normal(0, 2 / 32768, len(silence)), {**kind.options, "dither": 0})
     # A band's deviation is at most 1.3, so over 10,000 frames these bounds are some four standard errors.
     np.testing.assert_allclose(ours.mean(0), theirs.mean(0), atol=0.06)
     np.testing.assert_allclose(ours.std(0), theirs.std(0), rtol=0.06)
@@ -164,7 +147,14 @@ def test_dither_follows_seed_and_id_alone(noise, noise_file, record, run):
     assert (run(opened("funasr", seed=1), noise_file)[0] != first).mean() > 0.9
 
 
-@pytest.mark.parametrize(("name", "options"), [("mfcc", {}), ("funasr", {"lfr_m": 7, "sample_rate": 48000})])
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("mfcc", {}),
+        ("funasr", {"lfr_m": 7, "sample_rate": 48000}),
+        ("espnet", {"sample_rate": 8000, "hop_length": 80}),
+    ],
+)
 def test_a_long_recording_stays_within_working_bytes(name, options, noise, noise_file, record, run):
     front_end, utterance = opened(name, **options), record(np.tile(noise, 600), subtype="PCM_16")
     run(front_end, noise_file)  # Compiling allocates too.
@@ -172,7 +162,7 @@ def test_a_long_recording_stays_within_working_bytes(name, options, noise, noise
     count = sum(len(block) for block in front_end.extract(utterance))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert count == 59_998
+    assert count == (60_001 if name == "espnet" else 59_998)
     assert peak < front_end.working_bytes < 32 * 2**20
 
 
@@ -181,8 +171,8 @@ import json, sys
 from kmassets.compiled.processor import LANES
 from kmassets.core.corpus import Utterance
 from kmassets.frontends import describe, design_of, open_front_end
-front_end = open_front_end(describe("mfcc", json.loads(sys.argv[2])))
-print(json.dumps([LANES, next(front_end.extract(Utterance("a", sys.argv[1]))).tolist()]))
+front_ends = [open_front_end(describe(*kind)) for kind in json.loads(sys.argv[2])]
+print(json.dumps([LANES, [next(each.extract(Utterance("a", sys.argv[1]))).tolist() for each in front_ends]]))
 """
 
 
@@ -193,9 +183,14 @@ def test_narrower_vectors_give_the_same_frames(lanes, cpu, features, noise_file,
 
     if lanes > LANES:
         pytest.skip("this processor lacks the instructions")
-    options = {"dither": 0.05, "frame_length": 25.2}
+    kinds = [
+        ("mfcc", {"dither": 0.05, "frame_length": 25.2}),
+        ("espnet", {"sample_rate": 11025, "n_fft": 400, "pcm16": False, "fmax": 4000}),
+    ]
     environment = {**os.environ, "NUMBA_CPU_NAME": cpu, "NUMBA_CPU_FEATURES": features}
-    command = [sys.executable, "-c", CHILD, noise_file.path, json.dumps(options)]
+    command = [sys.executable, "-c", CHILD, noise_file.path, json.dumps(kinds)]
     used, frames = json.loads(subprocess.check_output(command, env=environment))
     assert used == lanes
-    np.testing.assert_allclose(frames, run(opened("mfcc", **options), noise_file)[0], atol=TOLERANCE)
+    for theirs, (name, options) in zip(frames, kinds, strict=True):
+        ours, _ = run(opened(name, **options), noise_file)
+        np.testing.assert_allclose(theirs, ours, atol=0 if "+fma" in features else TOLERANCE, rtol=0)

@@ -38,11 +38,16 @@ class SincStream(ABC):
     @staticmethod
     @abstractmethod
     def _weights(fractions: Float64s, taps: Int64s, scale: float) -> Float64s:
-        """The weight of input sample ``tap`` in an output at time ``fraction``. ``scale`` is the rates' ratio, or 1."""
+        """The weight of input sample ``tap`` at time ``fraction``. ``scale`` is the ratio of the rates, at most 1."""
 
     @abstractmethod
     def _length(self, samples: int) -> int:
         """How many samples come of so many."""
+
+    @staticmethod
+    def _times(down: int, up: int) -> Float64s:  # noqa: ARG004
+        """Each time from 0 to 1 at which outputs fall, in units of an input sample."""
+        return np.arange(up + 1) / up
 
     @classmethod
     @lru_cache(_CACHED_TABLES)
@@ -56,9 +61,10 @@ class SincStream(ABC):
         half = math.ceil(cls.REACH / scale)
         taps = np.arange(-(-2 * half // _GROUP) * _GROUP) - (half - 1)
         phases = min(up, _TABLE_VALUES // len(taps))
+        times = cls._times(down, up) if phases == up else np.linspace(0, 1, phases + 1)
         table = np.empty((phases + 1, len(taps)), np.float32)
         for rows in np.array_split(np.arange(phases + 1), 1 + table.size // 2**15):  # Keeps the temporaries small.
-            table[rows] = cls._weights(rows[:, None] / phases, taps, scale)
+            table[rows] = cls._weights(times[rows, None], taps, scale)
         return table, half - 1
 
     def resample_chunk(self, samples: Float32s, last: bool, /) -> Float32s:  # noqa: FBT001
@@ -87,6 +93,12 @@ class Torchaudio(SincStream):
         cutoff, edge = scale * Torchaudio._ROLLOFF, Torchaudio._CROSSINGS
         time = np.clip((taps - fractions) * cutoff, -edge, edge)
         return np.asarray(cutoff * np.sinc(time) * np.cos(np.pi / 2 * time / edge) ** 2)
+
+    @staticmethod
+    def _times(down: int, up: int) -> Float64s:
+        # torchaudio holds an output's place in the period in float32. At odd rates that jitter fills the empty bands.
+        places = np.arange(up + 1) * pow(down, -1, up) % up / up
+        return np.asarray(np.arange(up + 1) / up + (places.astype(np.float32) - places) * down)
 
     def _length(self, samples: int) -> int:
         exact = samples * self._up / self._down
