@@ -32,8 +32,8 @@ def offer_index(index: Path, source: Path, *, link: bool) -> list[str]:
         )
     elif others := [path.name for path in _indexes(experiment) if path.exists() and not path.samefile(index)]:
         lines.append(
-            f"Applio, and RVC up to 2.2, may pick {' or '.join(others)} in {experiment} instead. With those, "
-            f"choose {index.name} in the list of indexes, or move the others out of {_EXPERIMENTS}."
+            f"Applio, and RVC up to 2.2, may pick {' or '.join(others)} in {experiment} instead, or none. "
+            f"With those, choose {index.name} in the list of indexes, or move the others out of {_EXPERIMENTS}."
         )
     if "trained" in str(index):
         lines.append(f"RVC reads 'trained' in a path as 'added', so it cannot open {index}. Rename that folder.")
@@ -54,8 +54,8 @@ def _candidates(folder: Path, voice: str) -> list[Path]:
 def _rival(root: Path, voice: str, index: Path) -> Path | None:
     """RVC's pick, unless it is ``index``. It prefers its own style of name, then its links, then the newest file."""
     own, ranked = voice.lower(), []
-    for place, folder in enumerate((_LINKS, _EXPERIMENTS)):
-        for path in filter(Path.exists, _candidates(root / folder, voice)):
+    for place, folder in enumerate((root / _LINKS, root / _EXPERIMENTS)):
+        for path in filter(Path.exists, _candidates(folder, voice)):
             stem = path.stem.lower()
             usual = stem.startswith(f"{own}_added_") or f"_{own}_v1" in stem or f"_{own}_v2" in stem
             ranked.append((not usual, place, -path.stat().st_mtime, str(path).lower(), path))
