@@ -17,7 +17,7 @@ from safetensors.torch import load_file, save_file
 from kmassets.core.corpus import Utterance
 from kmassets.core.errors import InputError
 from kmassets.frontends import describe, open_front_end
-from kmassets.frontends.encoder.layers import in_tiles
+from kmassets.frontends.encoder.layers import Layers
 
 TINY = {
     "hidden_size": 32,
@@ -237,7 +237,9 @@ def test_any_length_is_computed_in_a_few_shapes():
 
     for length in range(5, 1500):
         rows = torch.arange(length)[:, None]
-        assert torch.equal(in_tiles(window_sums, rows, window=5, hop=2), rows.unfold(0, 5, 2).sum(2))
+        assert torch.equal(
+            Layers(rows.device, "float32").in_tiles(window_sums, rows, window=5, hop=2), rows.unfold(0, 5, 2).sum(2)
+        )
     assert len(shapes) == 8
 
 

@@ -82,7 +82,7 @@ class Checkpoint:
             path = self._find(file)
         except _OfflineError:
             return None
-        return path and _read_json(path)
+        return _read_json(path) if path else None
 
     def _weight_files(self) -> list[Path]:
         for download in False, True:  # Any weights in the cache will do, without asking the hub for another format.

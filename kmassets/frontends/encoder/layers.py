@@ -1,37 +1,33 @@
-"""Linear maps, convolutions and normalisations of (frames, channels) tensors, built from a checkpoint's weights."""
+"""The layers of an encoder as torch computes them, on (frames, channels) tensors of one waveform."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from kmassets.frontends.encoder.pack import Pack
+
 Layer = Callable[[Tensor], Tensor]
 
 TILE_FRAMES = 256
+BIASED_QUERIES = 256
+"""WavLM's attention bias is made for this many frames at a time: whole, it takes over a gigabyte."""
 _TILE_LENGTHS = 8
 _GPU_TILE_FACTOR = 32
 
 
-def in_tiles(
-    function: Callable[..., Tensor], *inputs: Tensor, tile: int = TILE_FRAMES, window: int = 1, hop: int = 1
-) -> Tensor:
-    """Apply a function that makes one row from each ``window`` rows of its inputs, ``hop`` apart, a tile at a time.
+class GatedBias(NamedTuple):
+    """What WavLM adds to attention's scores: a bias for each distance, times a gate that the query's frame sets."""
 
-    A tile's intermediate values stay in cache. The last tile is padded to one of a few lengths, because oneDNN
-    compiles and keeps megabytes of code for each shape that it meets.
-    """
-    tile *= 1 if inputs[0].device.type == "cpu" else _GPU_TILE_FACTOR
-    count, outputs = (len(inputs[0]) - window) // hop + 1, []
-    for first in range(0, count, tile):
-        rows = min(tile, count - first)
-        parts = [each[first * hop : (first + rows - 1) * hop + window] for each in inputs]
-        if spare := -rows % (tile // _TILE_LENGTHS):
-            parts = [functional.pad(part, (0, 0, 0, spare * hop)) for part in parts]
-        outputs.append(function(*parts)[:rows])
-    return torch.cat(outputs)
+    distances: Tensor
+    """(heads, 2 n - 1), for each offset of a key from its query from 1 - n on. The longest waveform has n frames."""
+    frames: Tensor
+    weight: Tensor
+    bias: Tensor
+    level: Tensor
 
 
 def has_onednn(device: torch.device, dtype: torch.dtype) -> bool:
@@ -44,69 +40,105 @@ def has_onednn(device: torch.device, dtype: torch.dtype) -> bool:
     )
 
 
-def linear(weight: Tensor, bias: Tensor | None, dtype: torch.dtype, *, gelu: bool = False) -> Layer:
-    """``rows @ weight.T + bias`` in ``dtype``, then GELU if asked."""
-    weight, bias = weight.to(dtype).contiguous(), None if bias is None else bias.to(dtype)
-    # With AVX2 alone, oneDNN's linear layers take up to 1.7 times as long as the default library's.
-    if not has_onednn(weight.device, dtype) or torch.backends.cpu.get_cpu_capability() == "AVX2":
-        activation = functional.gelu if gelu else torch.nn.Identity()
-        return lambda rows: activation(functional.linear(rows.to(dtype), weight, bias))
-    # The operators that torch.compile emits for frozen models: weights packed once, and GELU fused.
-    packed = torch.ops.mkldnn._reorder_linear_weight(weight, TILE_FRAMES)  # noqa: SLF001
-    product = torch.ops.mkldnn._linear_pointwise.default  # noqa: SLF001
-    return lambda rows: product(rows.to(dtype).contiguous(), packed, bias, "gelu" if gelu else "none", [], "none")
+class Layers:
+    """Makes layers from float32 weights on ``device``. Products are made in ``dtype``; all else stays float32."""
 
+    packs = False
+    """Whether a pack may hold several waveforms. The order of torch's sums would follow the pack's size."""
 
-def grouped_convolution(filters: Tensor, bias: Tensor) -> Layer:
-    """A float32 convolution over time that keeps the width and pads nothing, then GELU."""
-    width, group_width, kernel = filters.shape
-    filters, groups = filters[:, :, None].contiguous(memory_format=torch.channels_last), width // group_width
-    if has_onednn(filters.device, filters.dtype):
-        geometry = [0, 0], [1, 1], [1, 1], groups  # Padding, stride and dilation come first.
-        typical = [1, width, 1, TILE_FRAMES + kernel - 1]
-        packed = torch.ops.mkldnn._reorder_convolution_weight(filters, *geometry, typical)  # noqa: SLF001
-        fused = torch.ops.mkldnn._convolution_pointwise.default  # noqa: SLF001
+    def __init__(self, device: torch.device, precision: str) -> None:
+        self.device, self.dtype = device, torch.bfloat16 if precision == "bfloat16" else torch.float32
 
-        def convolve(image: Tensor) -> Tensor:
-            return fused(image, packed, bias, *geometry, "gelu", [], "none")  # type: ignore[no-any-return]
-    else:
+    def in_tiles(
+        self, function: Callable[..., Tensor], *inputs: Tensor, tile: int = TILE_FRAMES, window: int = 1, hop: int = 1
+    ) -> Tensor:
+        """Apply a function that makes one row from each ``window`` rows of its inputs, ``hop`` apart, in tiles.
 
-        def convolve(image: Tensor) -> Tensor:
-            return functional.gelu(functional.conv2d(image, filters, bias, groups=groups))
+        A tile's intermediate values stay in cache. The last tile is padded to one of a few lengths, because oneDNN
+        compiles and keeps megabytes of code for each shape that it meets.
+        """
+        tile *= 1 if self.device.type == "cpu" else _GPU_TILE_FACTOR
+        count, outputs = (len(inputs[0]) - window) // hop + 1, []
+        for first in range(0, count, tile):
+            rows = min(tile, count - first)
+            parts = [each[first * hop : (first + rows - 1) * hop + window] for each in inputs]
+            if spare := -rows % (tile // _TILE_LENGTHS):
+                parts = [functional.pad(part, (0, 0, 0, spare * hop)) for part in parts]
+            outputs.append(function(*parts)[:rows])
+        return torch.cat(outputs)
 
-    # Rows of frames already are a channels-last image of height one.
-    return lambda rows: convolve(rows[None, None].permute(0, 3, 1, 2))[0, :, 0].T
+    def linear(
+        self,
+        weight: Tensor,
+        bias: Tensor | None,
+        *,
+        gelu: bool = False,
+        exact: bool = False,
+        rounded: bool = False,  # noqa: ARG002
+    ) -> Layer:
+        """``rows @ weight.T + bias``, then GELU if asked.
 
+        An ``exact`` product is made in float32. A result that is ``rounded``, or has been through GELU, is only
+        multiplied again, so nothing is lost by keeping it in ``dtype``.
+        """
+        dtype = torch.float32 if exact else self.dtype
+        weight, bias = weight.to(dtype).contiguous(), None if bias is None else bias.to(dtype)
+        # With AVX2 alone, oneDNN's linear layers take up to 1.7 times as long as the default library's.
+        if not has_onednn(weight.device, dtype) or torch.backends.cpu.get_cpu_capability() == "AVX2":
+            activation = functional.gelu if gelu else torch.nn.Identity()
+            return lambda rows: activation(functional.linear(rows.to(dtype), weight, bias))
+        # The operators that torch.compile emits for frozen models: weights packed once, and GELU fused.
+        packed = torch.ops.mkldnn._reorder_linear_weight(weight, TILE_FRAMES)  # noqa: SLF001
+        product = torch.ops.mkldnn._linear_pointwise.default  # noqa: SLF001
+        return lambda rows: product(rows.to(dtype).contiguous(), packed, bias, "gelu" if gelu else "none", [], "none")
 
-@dataclass(frozen=True)
-class Weights:
-    """The tensors whose names start with ``prefix``. Products are made in ``dtype``; all else stays float32."""
+    def first_layer(self, pack: Pack) -> Layer:
+        """The exact product of each waveform's windows with its own filters, then GELU."""
+        [(filters, bias)] = pack.first_layers
+        return self.linear(filters.to(self.device), bias.to(self.device), gelu=True, exact=True)
 
-    tensors: Mapping[str, Tensor]
-    device: torch.device
-    dtype: torch.dtype
-    prefix: str = ""
-
-    def under(self, name: str) -> "Weights":
-        """The weights of a part."""
-        return Weights(self.tensors, self.device, self.dtype, f"{self.prefix}{name}.")
-
-    def __contains__(self, name: str) -> bool:
-        return self.prefix + name in self.tensors
-
-    def __getitem__(self, name: str) -> Tensor:
-        return self.tensors[self.prefix + name].to(self.device, torch.float32, copy=True)
-
-    def get(self, name: str) -> Tensor | None:
-        """A tensor that only some models have."""
-        return self[name] if name in self else None  # noqa: SIM401
-
-    def linear(self, name: str, *, gelu: bool = False) -> Layer:
-        """The linear layer of this name."""
-        return linear(self[f"{name}.weight"], self[f"{name}.bias"], self.dtype, gelu=gelu)
-
-    def layer_norm(self, name: str, eps: float) -> Layer:
-        """The layer normalisation of this name."""
-        weight, bias = self[f"{name}.weight"], self[f"{name}.bias"]
+    def layer_norm(self, weight: Tensor, bias: Tensor, eps: float, *, gelu: bool = False) -> Layer:
+        """The normalisation of each row, then GELU if asked."""
         normalise = partial(functional.layer_norm, normalized_shape=weight.shape, weight=weight, bias=bias, eps=eps)
-        return lambda rows: normalise(rows.float())
+        activation = functional.gelu if gelu else torch.nn.Identity()
+        return lambda rows: activation(normalise(rows.float()))
+
+    def grouped_convolution(self, filters: Tensor, bias: Tensor) -> Layer:
+        """A convolution over time that keeps the width and pads nothing, then GELU, as float32."""
+        width, group_width, kernel = filters.shape
+        filters, groups = filters[:, :, None].contiguous(memory_format=torch.channels_last), width // group_width
+        if has_onednn(filters.device, filters.dtype):
+            geometry = [0, 0], [1, 1], [1, 1], groups  # Padding, stride and dilation come first.
+            typical = [1, width, 1, TILE_FRAMES + kernel - 1]
+            packed = torch.ops.mkldnn._reorder_convolution_weight(filters, *geometry, typical)  # noqa: SLF001
+            fused = torch.ops.mkldnn._convolution_pointwise.default  # noqa: SLF001
+
+            def convolve(image: Tensor) -> Tensor:
+                return fused(image, packed, bias, *geometry, "gelu", [], "none")  # type: ignore[no-any-return]
+        else:
+
+            def convolve(image: Tensor) -> Tensor:
+                return functional.gelu(functional.conv2d(image, filters, bias, groups=groups))
+
+        # Rows of frames already are a channels-last image of height one.
+        return lambda rows: convolve(rows[None, None].permute(0, 3, 1, 2))[0, :, 0].T
+
+    def attend(self, inputs: Tensor, heads: int, pack: Pack, bias: GatedBias | None) -> Tensor:
+        """Attention within each waveform. A row of ``inputs`` holds a frame's queries, keys and values."""
+        [count] = pack.lengths
+        queries, keys, values = inputs.view(1, count, 3, heads, -1).permute(2, 0, 3, 1, 4)
+        if bias is None:
+            mixed = functional.scaled_dot_product_attention(queries, keys, values)
+        else:
+            halves = functional.linear(bias.frames.unflatten(1, (heads, -1)), bias.weight, bias.bias)
+            first, second = halves.sigmoid().unbind(2)
+            gates = (first * (second * bias.level - 1) + 2).T[:, :, None]
+            backwards = bias.distances.unfold(1, count, 1)  # A view, whose row i is the i-th query's from the end.
+            parts = []
+            for start in range(0, count, BIASED_QUERIES):
+                stop = min(start + BIASED_QUERIES, count)
+                mask = backwards[:, count - stop : count - start].flip(1).mul_(gates[:, start:stop])
+                mask = mask[None].to(keys.dtype).contiguous()
+                parts.append(functional.scaled_dot_product_attention(queries[:, :, start:stop], keys, values, mask))
+            mixed = torch.cat(parts, dim=2)
+        return mixed[0].transpose(0, 1).flatten(1)

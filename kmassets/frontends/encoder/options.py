@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
-from typing import Any, Literal
+from typing import Any
 
 from kmassets.core.errors import InputError
 from kmassets.core.model import FrameKind
@@ -23,7 +23,7 @@ class EncoderOptions:
     normalize_eps: float = option(1e-7, real(1e-12, 1))
     max_chunk: int = option(1_600_000, whole(4000, 16_000_000))
     final_proj: bool = option(default=False, rule=FLAG)
-    precision: Literal["float32", "bfloat16"] = option("float32", one_of("float32", "bfloat16"))
+    precision: str = option("float32", one_of("float32", "16bit", "bfloat16"))
 
 
 def split_name(name: str) -> tuple[str, int]:

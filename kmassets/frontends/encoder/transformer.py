@@ -4,13 +4,11 @@ import math
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from kmassets.frontends.encoder.architecture import Architecture
-from kmassets.frontends.encoder.layers import Weights, grouped_convolution, in_tiles, linear
-
-BIASED_QUERIES = 256
-"""WavLM's attention bias is made for this many frames at a time: whole, it takes over a gigabyte."""
+from kmassets.frontends.encoder.layers import GatedBias
+from kmassets.frontends.encoder.pack import Pack
+from kmassets.frontends.encoder.weights import Weights
 
 
 class PositionEmbedding:
@@ -27,13 +25,17 @@ class PositionEmbedding:
             length = weights["conv.weight_g" if old else "conv.parametrizations.weight.original0"]
             direction = weights["conv.weight_v" if old else "conv.parametrizations.weight.original1"]
             filters = direction * (length / direction.square().sum((0, 1), keepdim=True).sqrt())
-        self._kernel, self._convolve = filters.shape[2], grouped_convolution(filters, weights["conv.bias"])
+        self._layers, self._kernel = weights.layers, filters.shape[2]
+        self._convolve = self._layers.grouped_convolution(filters, weights["conv.bias"])
 
-    def __call__(self, frames: Tensor) -> Tensor:
+    def __call__(self, frames: Tensor, pack: Pack) -> Tensor:
         """The frames with their positions."""
         rows = frames if self._scale is None or self._shift is None else frames * self._scale + self._shift
-        rows = functional.pad(rows, (0, 0, self._kernel // 2, (self._kernel - 1) // 2))
-        return frames + in_tiles(self._convolve, rows, window=self._kernel)
+        reach = self._kernel // 2  # With this many zeros around it, no waveform hears its neighbours.
+        places = pack.spread(reach)
+        padded = rows.new_zeros(len(rows) + reach * (len(pack.lengths) - 1) + self._kernel - 1, rows.shape[1])
+        padded[reach:].index_copy_(0, places, rows)
+        return frames + self._layers.in_tiles(self._convolve, padded, window=self._kernel).index_select(0, places)
 
 
 def distance_bias(embedding: Tensor, frames: int, max_distance: int) -> Tensor:
@@ -43,48 +45,32 @@ def distance_bias(embedding: Tensor, frames: int, max_distance: int) -> Tensor:
     # Near offsets have a bucket each; the buckets of far ones widen geometrically.
     far = exact + torch.log(distances.clamp(min=1) / exact) / math.log(max_distance / exact) * (half - exact)
     buckets = torch.where(distances < exact, distances, far.long().clamp(max=half - 1)) + half * (offsets > 0)
-    return embedding[buckets.to(embedding.device)].T.contiguous()
+    return embedding[buckets.to(embedding.device, non_blocking=True)].T.contiguous()
 
 
 class Attention:
     """Multi-head self-attention, up to its output projection."""
 
     def __init__(self, weights: Weights, heads: int) -> None:
-        self._heads = heads
+        self._layers, self._heads = weights.layers, heads
         matrix, bias = (torch.cat([weights[f"{name}_proj.{part}"] for name in "qkv"]) for part in ("weight", "bias"))
-        self._inputs = linear(matrix, bias, weights.dtype)
+        self._inputs = self._layers.linear(matrix, bias, rounded=True)
         if "gru_rel_pos_const" in weights:
-            self._gate_level = weights["gru_rel_pos_const"].flatten()
             # Each of the two gates is the sum of four outputs.
-            self._gate = [
-                weights[f"gru_rel_pos_linear.{part}"].unflatten(0, (2, 4)).sum(1) for part in ("weight", "bias")
-            ]
+            gate = (weights[f"gru_rel_pos_linear.{part}"].unflatten(0, (2, 4)).sum(1) for part in ("weight", "bias"))
+            self._gate = (*gate, weights["gru_rel_pos_const"].flatten())
 
-    def __call__(self, frames: Tensor, bias: Tensor | None) -> Tensor:
-        """``bias`` is WavLM's ``distance_bias``."""
-        inputs = in_tiles(self._inputs, frames)
-        queries, keys, values = inputs.view(1, len(frames), 3, self._heads, -1).permute(2, 0, 3, 1, 4)
-        if bias is None:
-            mixed = functional.scaled_dot_product_attention(queries, keys, values)
-        else:
-            first, second = functional.linear(frames.unflatten(1, (self._heads, -1)), *self._gate).sigmoid().unbind(2)
-            gates = (first * (second * self._gate_level - 1) + 2).T[:, :, None]
-            backwards = bias.unfold(1, len(frames), 1)  # A view, whose row i is that of the i-th query from the end.
-            parts = []
-            for start in range(0, len(frames), BIASED_QUERIES):
-                stop = min(start + BIASED_QUERIES, len(frames))
-                mask = backwards[:, len(frames) - stop : len(frames) - start].flip(1).mul_(gates[:, start:stop])
-                mask = mask[None].to(keys.dtype).contiguous()
-                parts.append(functional.scaled_dot_product_attention(queries[:, :, start:stop], keys, values, mask))
-            mixed = torch.cat(parts, dim=2)
-        return mixed[0].transpose(0, 1).flatten(1)
+    def __call__(self, frames: Tensor, pack: Pack, distances: Tensor | None) -> Tensor:
+        """``distances`` is WavLM's ``distance_bias``."""
+        bias = None if distances is None else GatedBias(distances, frames, *self._gate)
+        return self._layers.attend(self._layers.in_tiles(self._inputs, frames), self._heads, pack, bias)
 
 
 class Block:
     """Attention and a feed-forward network, each added to its input."""
 
     def __init__(self, weights: Weights, architecture: Architecture) -> None:
-        self._norm_first = architecture.norm_first
+        self._layers, self._norm_first = weights.layers, architecture.norm_first
         self._attend = Attention(weights.under("attention"), architecture.heads)
         self._project = weights.linear("attention.out_proj")
         self._attention_norm = weights.layer_norm("layer_norm", architecture.eps)
@@ -92,10 +78,10 @@ class Block:
         self._narrow = weights.linear("feed_forward.output_dense")
         self._feed_forward_norm = weights.layer_norm("final_layer_norm", architecture.eps)
 
-    def __call__(self, frames: Tensor, bias: Tensor | None) -> Tensor:
+    def __call__(self, frames: Tensor, pack: Pack, distances: Tensor | None) -> Tensor:
         """The block's output."""
-        attended = self._attend(self._attention_norm(frames) if self._norm_first else frames, bias)
-        return in_tiles(self._finish, frames, attended)
+        attended = self._attend(self._attention_norm(frames) if self._norm_first else frames, pack, distances)
+        return self._layers.in_tiles(self._finish, frames, attended)
 
     def _finish(self, frames: Tensor, attended: Tensor) -> Tensor:
         """The steps that take each frame on its own."""

@@ -1,0 +1,164 @@
+"""A model on a device: samples in, frames out, from any number of threads."""
+
+import logging
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from kmassets.core.arrays import Float32s
+from kmassets.core.errors import InputError, KmassetsError
+from kmassets.core.gpu_errors import is_out_of_memory
+from kmassets.frontends.encoder.architecture import Architecture
+from kmassets.frontends.encoder.batcher import Batcher
+from kmassets.frontends.encoder.lanes import GpuLane, Lane, Request
+from kmassets.frontends.encoder.layers import Layers
+from kmassets.frontends.encoder.network import Network
+from kmassets.frontends.encoder.weights import Weights
+
+BATCH_FRAMES = 8192
+LANES = 2
+GPU_CALLERS = 32
+"""How many threads it takes to fill the batches."""
+TOLERANCES = {torch.float32: 1e-3, torch.float16: 2e-2, torch.bfloat16: 0.2}
+"""How far from the CPU's, relative to their norm, rounding could bring the first block's frames."""
+_CPU = torch.device("cpu")
+
+
+@dataclass(frozen=True)
+class Model:
+    """A checkpoint's tensors, and how much of them to use."""
+
+    name: str
+    tensors: Mapping[str, Tensor]
+    architecture: Architecture
+    blocks: int
+    final_proj: bool = False
+
+    def network(self, layers: Layers, blocks: int) -> Network:
+        """The first ``blocks`` blocks."""
+        return Network(Weights(self.tensors, layers), self.architecture, blocks, final_proj=self.final_proj)
+
+    def on_cpu(self, precision: str, blocks: int) -> Lane:
+        """A network that has run, which shows that its weights fit together."""
+        try:
+            lane = Lane(self.network(Layers(_CPU, precision), blocks))
+            lane([Request(lane.network.prepare(torch.zeros(self.architecture.window)), [blocks])])
+        except (KeyError, AttributeError, IndexError, RuntimeError, ValueError) as error:
+            if _lacks_memory(error):
+                raise
+            cause = f"the weights do not load as config.json describes them ({_in_words(error)})"
+            raise InputError(self.name, cause, "Copy the model again") from error
+        return lane
+
+
+class Encoder:
+    """On a CPU each call computes on its own thread. On a GPU, calls that come together share a batch.
+
+    ``packed`` says whether to use our Triton kernels, as a GPU does by default. A CPU needs Triton's interpreter.
+    """
+
+    def __init__(self, model: Model, device: torch.device, precision: str, *, packed: bool | None = None) -> None:
+        self._device, self._torch_threads = device, torch.get_num_threads()
+        self._batcher: Batcher[Request, list[Float32s]] | None = None
+        packed = device.type == "cuda" if packed is None else packed
+        with self._computing():
+            if device.type == "cpu" and not packed:
+                self._lane = model.on_cpu(precision, model.blocks)
+            else:
+                self._lane = _proven_lane(model, device, precision, packed=packed)
+                more = [GpuLane(self._lane.network) for _ in range(LANES - 1) if self.packs and device.type == "cuda"]
+                self._batcher = Batcher([self._lane, *more], BATCH_FRAMES * model.architecture.hop * self.packs)
+        self.dim: int = self(np.zeros(model.architecture.window, np.float32), [model.blocks])[0].shape[1]
+
+    @cached_property
+    def packs(self) -> bool:
+        """Whether our kernels are in use, and so batches."""
+        return self._lane.network.layers.packs
+
+    def __call__(self, samples: Float32s, layers: Sequence[int]) -> list[Float32s]:
+        """The frames of each of the layers, for at least one window of samples."""
+        with self._computing():
+            request = Request(self._lane.network.prepare(torch.from_numpy(samples)), layers)
+            if self._batcher is None:
+                return self._lane([request])[0]
+            return [frames.copy() for frames in self._batcher(request, len(samples))]  # Lets go of the whole batch.
+
+    @contextmanager
+    def _computing(self) -> Iterator[None]:
+        """Keep torch on the calling thread: with more, the order of its sums would follow their number.
+
+        A device's failure is no ``InputError``, since a stage may take that for a bad file and skip it.
+        """
+        torch.get_num_threads()  # Makes torch set this thread up now, not later over our setting.
+        torch.set_num_threads(1)
+        try:
+            with torch.inference_mode():
+                yield
+        except (RuntimeError, MemoryError) as error:
+            if _lacks_memory(error):
+                place = self._device if is_out_of_memory(error) else "this machine"
+                remedy = "Stop what else is using it, choose another device, or lower the option max_chunk"
+                raise KmassetsError(f"The encoder ran out of memory on {place}. {remedy}.") from error
+            if self._device.type == "cpu":
+                raise
+            cause = f"The encoder failed on {self._device} ({_in_words(error)})"
+            raise KmassetsError(f"{cause}. Choose another device.") from error
+        finally:
+            torch.set_num_threads(self._torch_threads)
+
+
+def find_device(name: str) -> torch.device:
+    """The device called ``cpu``, ``cuda`` or ``cuda:N``."""
+    number = re.fullmatch(r"cuda(?::(0|[1-9][0-9]?))?", name)
+    if name != "cpu" and (number is None or int(number[1] or 0) >= torch.cuda.device_count()):
+        cause = f"there is no such device; torch sees {torch.cuda.device_count()} GPUs"
+        raise InputError(f"device {name!r}", cause, "Use cpu, or cuda:N with N counted from 0")
+    # The number is fixed here, since each thread has a current GPU of its own.
+    return torch.device("cuda", int(number[1] or 0)) if number else _CPU
+
+
+def _proven_lane(model: Model, device: torch.device, precision: str, *, packed: bool) -> Lane:
+    """A network that has given the CPU's frames for a little noise: with our kernels if they work, else torch's."""
+    reference, shape = model.on_cpu("float32", 1), model.architecture
+    noise = torch.from_numpy(np.random.default_rng(0).standard_normal(shape.window + 8 * shape.hop, np.float32) / 10)
+    requests = [Request(reference.network.prepare(noise[start:]), [1, model.blocks]) for start in (0, 3 * shape.hop)]
+    expected = np.concatenate([reference([request._replace(layers=[1])])[0][0] for request in requests])
+
+    def prove(layers: Layers) -> Lane:
+        lane = (GpuLane if device.type == "cuda" else Lane)(model.network(layers, model.blocks))
+        results = lane(requests) if layers.packs else [lane([request])[0] for request in requests]
+        error = np.linalg.norm(np.concatenate([first for first, _ in results]) - expected)
+        if np.isfinite(expected).all() and not error <= TOLERANCES[layers.dtype] * np.linalg.norm(expected):
+            raise RuntimeError("its frames for a trial sound differ from the CPU's")
+        return lane
+
+    failure = ""
+    if packed:
+        try:
+            from kmassets.frontends.encoder.packed_layers import PackedLayers
+
+            return prove(PackedLayers(device, precision))
+        except Exception as error:  # Triton may be missing, or lack a C compiler, and its errors have many types.
+            if _lacks_memory(error):
+                raise
+            failure = _in_words(error)
+    model.on_cpu("float32", model.blocks)  # If the weights are to blame, this says so.
+    lane = prove(Layers(device, precision))
+    if failure:
+        message = "The encoder takes one utterance at a time on %s, since its Triton kernels do not work here (%s)."
+        logging.getLogger(__name__).warning(message, device, failure)
+    return lane
+
+
+def _lacks_memory(error: Exception) -> bool:
+    return is_out_of_memory(error) or isinstance(error, MemoryError) or "can't allocate memory" in str(error)
+
+
+def _in_words(error: Exception) -> str:
+    return f"{type(error).__name__}: {str(error).strip()}".splitlines()[0]
