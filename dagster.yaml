@@ -9,3 +9,8 @@ nux:
 concurrency:
   runs:
     max_concurrent_runs: 2
+
+# Keeps the history of runs safe on a network disk, and in a folder of any name.
+instance_class:
+  module: kmassets.orchestration.databases
+  class: ProjectInstance

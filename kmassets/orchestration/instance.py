@@ -1,16 +1,18 @@
 """A project's own Dagster instance, which keeps the history of its runs."""
 
-import shutil
+import logging
 import sqlite3
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import dagster as dg
-from sqlalchemy.exc import OperationalError
+import yaml
+from sqlalchemy.exc import DBAPIError
 
 from kmassets.core.errors import InputError
+from kmassets.orchestration.databases import ProjectInstance, is_damage, is_damaged
 from kmassets.stages.project.project import Project
 from kmassets.stages.project.scaffold import write_dagster_files
 from kmassets.store.atomic import PRIVATE, replacing
@@ -19,6 +21,9 @@ from kmassets.store.locks import locked
 COMMAND_TAG = {"kmassets/command": "run"}
 # Capturing the output would take the terminal from the progress bars.
 _NO_CAPTURE = {"module": "dagster._core.storage.noop_compute_log_manager", "class": "NoOpComputeLogManager"}
+_OUR_CLASS = {"instance_class": {"module": ProjectInstance.__module__, "class": ProjectInstance.__name__}}
+_DATABASES = {"history": ("runs.db", "runs/index.db"), "schedules": ("schedules.db",)}
+"""Those that every run uses, by the folder that is set aside with them."""
 
 
 def dagster_home(project: Project) -> Path:
@@ -28,20 +33,43 @@ def dagster_home(project: Project) -> Path:
 
 @contextmanager
 def open_instance(project: Project) -> Iterator[dg.DagsterInstance]:
-    """Dagster reads only the dagster.yaml in its own folder, so the project's is copied there."""
+    """A damaged history is set aside and started anew. No result depends on it."""
     folder, home = project.file.parent, dagster_home(project)
     write_dagster_files(folder)
     try:
-        with locked(home, "instance"):  # Two runs that both create its databases would collide.
-            with replacing(home / "dagster.yaml", durable=False) as temporary:
-                shutil.copyfile(folder / "dagster.yaml", temporary)
-            instance = _load(home, folder / "dagster.yaml")
-            _fail_killed_runs(instance, home)
-        with instance:
+        with ExitStack() as opened:
+            with locked(home, "instance"):  # Two runs that both create its databases would collide.
+                for part, names in _DATABASES.items():
+                    if any(path.exists() and is_damaged(path) for path in map((home / part).joinpath, names)):
+                        _set_aside(home / part)
+                instance = opened.enter_context(_load(home, folder / "dagster.yaml"))
+                _fail_killed_runs(instance, home)
             yield instance
-    except (OperationalError, sqlite3.OperationalError) as error:
-        cause = f"Dagster cannot write its history ({getattr(error, 'orig', error)})"
-        raise InputError(home, cause, "Free some space and run again: finished work is kept") from error
+    except (DBAPIError, sqlite3.Error) as error:
+        raise _explained(error, home) from error
+
+
+def _set_aside(part: Path) -> None:
+    with suppress(FileNotFoundError):  # Another run may have been quicker.
+        aside = part.rename(part.with_name(f"{part.name}-damaged-{uuid.uuid4().hex[:8]}"))
+        logging.getLogger("kmassets").warning(
+            "Dagster's %s folder was damaged, and starts anew. The old one is %s. No output is lost.", part.name, aside
+        )
+
+
+def _explained(error: Exception, home: Path) -> InputError:
+    reason = getattr(error, "orig", error)
+    if is_damage(error):  # In one run's own file, or since the check.
+        with locked(home, "instance"):
+            _set_aside(home / "history")
+        remedy = "Run again"
+    elif getattr(reason, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL:
+        remedy = "Free some space and run again"
+    else:
+        remedy = (
+            "Check that its disk has room, may be written and has file locks, or delete this folder; then run again"
+        )
+    return InputError(home, f"Dagster cannot use its history ({reason})", f"{remedy}: finished work is kept")
 
 
 @contextmanager
@@ -73,11 +101,16 @@ def _writer_lives(entry: dg.EventLogEntry) -> bool:
 
 
 def _load(home: Path, settings: Path) -> dg.DagsterInstance:
-    from yaml import YAMLError
-
+    """Dagster reads only the dagster.yaml in its own folder, so the project's is written there."""
     try:
+        with settings.open("rb") as file:
+            given = yaml.safe_load(file) or {}
+        if not isinstance(given, dict):
+            raise InputError(settings, "it is not a table of settings", "Correct it, or delete it to get the default")
+        with replacing(home / "dagster.yaml", durable=False) as temporary:
+            temporary.write_text(yaml.safe_dump(_OUR_CLASS | given), encoding="ascii")
         return dg.DagsterInstance.local_temp(str(home), overrides={"compute_logs": _NO_CAPTURE})
-    except (dg.DagsterInvalidConfigError, YAMLError) as error:
+    except (dg.DagsterInvalidConfigError, yaml.YAMLError) as error:
         raise InputError(settings, str(error).strip(), "Correct it, or delete it to get the default") from None
 
 

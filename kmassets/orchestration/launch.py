@@ -9,6 +9,7 @@ from pathlib import Path
 import dagster as dg
 
 from kmassets.core.errors import KmassetsError, SeveralErrors
+from kmassets.orchestration import databases
 from kmassets.orchestration.build import wire
 from kmassets.orchestration.instance import COMMAND_TAG, dagster_home, fail_abandoned_runs, living_run, open_instance
 from kmassets.orchestration.resources import project_of_run
@@ -69,7 +70,9 @@ def serve(project: Project, port: int) -> int:
     }
     workspace = str(project.file.parent / "workspace.yaml")
     python = [sys.executable, "-W", "ignore:Function `dev_command` is superseded"]  # By a tool that pins Dagster.
-    command = [*python, "-m", "dagster", "dev", "--host", "127.0.0.1", "--port", str(port), "-w", workspace]
+    # The import must come before Dagster reads dagster.yaml.
+    dagster = f"import {databases.__name__}, dagster.__main__"
+    command = [*python, "-c", dagster, "dev", "--host", "127.0.0.1", "--port", str(port), "-w", workspace]
     # Dagster stops itself. In a script's background it would inherit an ignored SIGINT, and then ignore SIGTERM too.
     signal.signal(signal.SIGINT, lambda *_: None)
     if os.name == "posix":  # Signals then reach Dagster itself.
