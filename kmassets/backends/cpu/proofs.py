@@ -19,12 +19,13 @@ from kmassets.core.origin import Origin
 
 @cache
 def prove_screen(precision: Precision) -> None:
-    """The case has more than a block of rows, a panel of centroids and a run of columns, and it has ties."""
-    k = PANEL + LANES + 3
-    values = trial_rows(k + 53, 4 * RUN_WORDS + 5, np.dtype(np.float32))
-    centroids, rows = values[:k], values[k:]
-    centroids[-1] = rows[0] + 1
-    centroids[1] = rows[0] - 1
+    """The case has more than a block of rows, a panel of centroids and a run of columns."""
+    k, dim = PANEL + LANES + 3, 4 * RUN_WORDS + 5
+    centroids, noise = 2 * trial_rows(2 * k, dim, np.float32).reshape(2, k, dim)
+    # Each centroid wins a row outright. Rows midway between two, or one step from there, need the finer steps.
+    midway = (centroids[:24] + centroids[-24:]) / 2
+    midway[:, -1] += np.arange(24) % 3 - 1
+    rows = np.concatenate([noise[:12], midway, centroids + noise])
     labels = np.full(len(rows), -1, np.int32)
     Screen(centroids, Origin.among(centroids), precision, Workers(1)).label(rows, labels, exact=True)
     wide = centroids.astype(np.float64)
