@@ -5,6 +5,8 @@ from kmassets.core.errors import InputError
 from kmassets.formats.inputs.json_record import Record
 from kmassets.formats.inputs.listing import Entry, checked_span, without_suffix
 
+_NEMO_PLACEHOLDERS = frozenset(10.0**power for power in range(4, 9))  # NeMo's own tools write 100000.
+
 
 def funasr_entry(record: Record) -> Entry:
     """A whole file. ``source_len`` counts 10 ms steps, so it is no sample count."""
@@ -17,10 +19,11 @@ def wenet_entry(record: Record) -> Entry:
 
 
 def nemo_entry(record: Record) -> Entry:
-    """``duration`` seconds from ``offset``. As in NeMo, a duration of 0 means the rest of the file."""
-    start, duration = record.seconds("offset") or 0.0, record.seconds("duration")
+    """``duration`` seconds from ``offset``. A placeholder, or no duration above 0, means the rest of the file."""
+    start, duration = record.seconds("offset") or 0.0, record.seconds("duration") or 0.0
+    end = start + duration if duration > 0 and duration not in _NEMO_PLACEHOLDERS else None
     audio_key = "audio_filename" if "audio_filename" in record.fields else "audio_filepath"
-    return _entry(record, audio_key, start, start + duration if duration else None)
+    return _entry(record, audio_key, start, end)
 
 
 def _entry(record: Record, audio_key: str, start: float, end: float | None) -> Entry:

@@ -2,13 +2,12 @@
 
 import os
 import re
-from collections.abc import Iterator
-from itertools import chain
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
 from pathlib import Path
 
 from kmassets.core.corpus import Listing, Utterance
 from kmassets.core.errors import InputError
-from kmassets.formats.inputs.folders import AUDIO_SUFFIXES
 from kmassets.formats.inputs.list_file import ListFile
 from kmassets.formats.inputs.listing import (
     Entry,
@@ -18,9 +17,12 @@ from kmassets.formats.inputs.listing import (
     folder_prefix,
     without_suffix,
 )
+from kmassets.formats.inputs.notes import Notes
+from kmassets.formats.inputs.suffixes import AUDIO_SUFFIXES, SOUND_SUFFIXES, suffix_of
 from kmassets.formats.inputs.text_file import is_count, quoted, read_lines
 
 _ZIP_SLICE = re.compile(r"(.+\.zip):(\d{1,18}:\d{1,18})", re.IGNORECASE)
+_USUAL_ROW = re.compile(r"([^\t]+\.[a-zA-Z0-9]+)\t([0-9]{1,18})")
 _OTHER_SEPARATORS = " ,;|"
 
 _Row = tuple[str | InputError, int | None, str]
@@ -30,6 +32,8 @@ _Row = tuple[str | InputError, int | None, str]
 def manifest_line(root: Path, path: str, samples: int, locator: str = "") -> str:
     """One line of the manifest that we write. A file outside the root keeps its absolute path, as fairseq allows."""
     relative = path.removeprefix(folder_prefix(root)).replace(os.sep, "/")
+    if relative[0].isspace() or relative.startswith(("~/", "|")):  # It would be trimmed, or taken for something else.
+        relative = f"./{relative}"
     return f"{relative}:{locator}\t{samples}\n" if locator else f"{relative}\t{samples}\n"
 
 
@@ -39,25 +43,33 @@ def names_audio(line: str) -> bool:
     return path.lower().endswith(AUDIO_SUFFIXES) or bool(_ZIP_SLICE.fullmatch(path))
 
 
-def read_manifest(source: Path, root: Path | None) -> Listing:
+def read_manifest(source: Path, root: Path | None, notes: Notes | None = None) -> Listing:
     """The audio of a manifest. A given ``root`` replaces the manifest's own."""
-    lines = read_lines(source)
-    first = next(lines, None)
-    if first is None:
-        return collect(source, [])
-    if names_audio(first[1]):
-        lines = chain([first], lines)
-    else:
-        stated = _root_line(source, *first)
-        first_row = next(lines, None)
-        if first_row is None:
-            return collect(source, [])
-        lines = chain([first_row], lines)
-        root = root or _find_root(ListFile(source, None), stated, first[0], first_row[1])
-    list_file = ListFile(source, root)
-    rows = [_read_row(list_file, number, line) for number, line in lines]
-    root = root or common_folder([path for path, _, _ in rows if isinstance(path, str)], source.parent)
+    notes, lines = notes or Notes(), read_lines(source)
+    opening = list(islice(lines, 2))
+    if opening and not _begins_with_a_row(opening, ListFile(source, root, notes)):
+        number, line = opening.pop(0)
+        stated = _root_line(source, number, line)
+        if opening and not root:
+            root = _find_root(ListFile(source, None, notes), stated, number, opening[0][1])
+    rows: Iterable[_Row] = _read_rows(ListFile(source, root, notes), chain(opening, lines))
+    if not root:
+        rows = list(rows)
+        root = common_folder([path for path, _, _ in rows if isinstance(path, str)], source.parent)
     return collect(source, _entries(rows, root), root=root)
+
+
+def _begins_with_a_row(opening: list[tuple[int, str]], list_file: ListFile) -> bool:
+    """A row names audio, or a file like the next row's. But a root may be called ``corpus.opus``."""
+    (number, line), (path, samples) = opening[0], _split_row(opening[0][1])
+    next_path, next_samples = _split_row(opening[1][1]) if opening[1:] else ("", "")
+    suffix, next_suffix = (suffix_of(text.replace("\\", "/")) for text in (path, next_path))
+    if not (names_audio(line) or (suffix and suffix == next_suffix)):
+        return False
+    if next_samples and not samples and suffix not in SOUND_SUFFIXES:
+        return False
+    located = None if samples else list_file.locate(path, number)
+    return not (isinstance(located, str) and list_file.notes.is_folder(located))
 
 
 def _root_line(source: Path, number: int, line: str) -> str:
@@ -95,6 +107,14 @@ def _split_row(line: str) -> tuple[str, str]:
     return path.rstrip(), samples.lstrip()
 
 
+def _read_rows(list_file: ListFile, lines: Iterable[tuple[int, str]]) -> Iterator[_Row]:
+    for number, line in lines:
+        if usual := _USUAL_ROW.fullmatch(line):
+            yield list_file.locate(usual[1], number), int(usual[2]), ""
+        else:
+            yield _read_row(list_file, number, line)
+
+
 def _read_row(list_file: ListFile, number: int, line: str) -> _Row:
     path, samples = _split_row(line)
     if "." not in path.rpartition("/")[2]:
@@ -110,7 +130,7 @@ def _read_row(list_file: ListFile, number: int, line: str) -> _Row:
     return list_file.locate(path, number), int(samples) if samples else None, locator
 
 
-def _entries(rows: list[_Row], root: Path) -> Iterator[Entry]:
+def _entries(rows: Iterable[_Row], root: Path) -> Iterator[Entry]:
     prefix = folder_prefix(root)
     for path, samples, locator in rows:
         if isinstance(path, InputError):

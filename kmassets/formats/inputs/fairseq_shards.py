@@ -13,6 +13,9 @@ import numpy as np
 from kmassets.core.arrays import Matrix
 from kmassets.core.corpus import Stack, Stacks, shard_name
 from kmassets.core.errors import InputError
+from kmassets.formats.inputs.folders import Tree
+from kmassets.formats.inputs.leftovers import models_among
+from kmassets.formats.inputs.notes import Notes
 from kmassets.formats.inputs.npy import map_npy
 from kmassets.formats.inputs.text_file import is_count, quoted, read_lines
 
@@ -40,6 +43,20 @@ def read_shards(folder: Path, names: list[str], split: str, nshard: int | None) 
         cause = f"{split!r} is stored in {' and in '.join(map(str, sorted(ranks)))} shards, not in {nshard}"
         raise InputError(folder, cause, "Give the number that the files have")
     return Stacks(folder, nshard, _ShardSet(folder, split, nshard).open)
+
+
+def note_other_arrays(stacks: Stacks, names: list[str], split: str, notes: Notes) -> None:
+    """Count the arrays beside a set of shards, but for other splits' shards and for codebooks."""
+    arrays, stale, strays = sorted(name for name in names if name.endswith(".npy") and name[0] != "."), [], []
+    models, present = models_among(Tree(stacks.source), arrays, notes), set(names)
+    for name in arrays:
+        match = _SHARD_FILE.fullmatch(name)
+        if match and match[1] == split:
+            stale += [] if int(match[2]) < int(match[3]) == stacks.nshard else [name]
+        elif name not in models and not (match and f"{name.removesuffix('.npy')}.len" in present):
+            strays.append(name)
+    notes.leave_out(stale, "shard", f"of {split!r} outside the set of {stacks.nshard}")
+    notes.leave_out(strays, ".npy file", "beside the shards")
 
 
 def open_stack(frames_path: Path, lengths_path: Path) -> Stack:

@@ -1,38 +1,66 @@
-"""The files under a folder, and folders of audio."""
+"""The files under a folder."""
 
 import os
-from collections import Counter, deque
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import chain
+from operator import attrgetter
 from pathlib import Path
 
 from kmassets.core.corpus import Utterance
 from kmassets.core.errors import InputError
 from kmassets.formats.binary_file import unreadable
-from kmassets.formats.inputs.listing import Entry, first_folder, folder_prefix, without_suffix
+from kmassets.formats.inputs.listing import Entry, first_folder, folder_prefix
+from kmassets.formats.inputs.notes import Notes
+from kmassets.formats.inputs.suffixes import AUDIO_SUFFIXES, suffix_of
 
-# What soundfile reads, less .raw, which has no header, and .mat and .htk, which seldom hold audio.
-AUDIO_SUFFIXES = (
-    *(".wav", ".flac", ".mp3", ".ogg", ".opus", ".sph", ".nist", ".aif", ".aiff", ".aifc", ".au", ".snd", ".caf"),
-    *(".w64", ".rf64", ".wave", ".wavex", ".bwf", ".oga", ".mp2", ".voc", ".avr", ".paf", ".pvf", ".sd2", ".sds"),
-    *(".sf", ".ircam", ".iff", ".svx", ".8svx", ".wve", ".xi"),
+__all__ = ["AUDIO_SUFFIXES", "RECEIPTS", "Tree", "holds_audio", "subfolders", "walk"]
+
+RECEIPTS = ".kmassets"
+_LITTER = frozenset(
+    {"__macosx", "@eadir", "$recycle.bin", "system volume information", "lost+found", RECEIPTS, ".dagster"}
+    | {".git", ".hg", ".svn", ".dvc", ".cache", ".venv", ".ipynb_checkpoints", ".snapshot", ".snapshots", ".zfs"}
+    | {".appledouble", ".trash", ".trashes", ".spotlight-v100", ".fseventsd"}
 )
-UNDECODABLE_SUFFIXES = (".m4a", ".aac", ".wma", ".amr", ".ape")
-_LITTER = frozenset({"__macosx", "@eadir", "$recycle.bin", "system volume information", "lost+found"})
+# A corpus may be millions of links, so one with such a name is taken for a file without being followed.
+_UTTERANCE_SUFFIXES = frozenset({*AUDIO_SUFFIXES, ".npy", ".pt"})
 
 
-@dataclass(frozen=True)
+@dataclass
 class Tree:
-    """Every file under a folder."""
+    """Every file under a folder. Paths start at the root and have forward slashes."""
 
     root: Path
-    files: list[str]
-    """Paths from the root with forward slashes, sorted by code point, so the same on every system."""
-    problems: list[InputError]
+    files: list[str] = field(default_factory=list)
+    """Sorted by code point, so the same on every system."""
+    problems: list[InputError] = field(default_factory=list)
+    """Folders that cannot be read."""
+    hidden: list[str] = field(default_factory=list)
+    """Files that are hidden, or in a hidden folder."""
+    repeats: list[str] = field(default_factory=list)
+    """Links to folders that were entered under another name, or that hold the root."""
+    broken: list[str] = field(default_factory=list)
+    """Links that lead nowhere, and may have led to folders."""
+    special: list[str] = field(default_factory=list)
+    """Pipes and devices."""
+
+    @cached_property
+    def by_suffix(self) -> dict[str, list[str]]:
+        """The files, by their last suffix in lower case."""
+        groups = defaultdict(list)
+        for file in self.files:
+            groups[suffix_of(file)].append(file)
+        return dict(groups)
 
     def ending_in(self, *suffixes: str) -> list[str]:
         """The files with one of these lower-case suffixes, in any letter case."""
-        return [file for file in self.files if file.lower().endswith(suffixes)]
+        groups = []
+        for suffix in suffixes:
+            files = self.by_suffix.get(last := suffix_of(suffix), [])
+            groups.append(files if last == suffix else [file for file in files if file.lower().endswith(suffix)])
+        return sorted(chain.from_iterable(groups))
 
     def entries(self, named_files: Iterable[tuple[str, str]]) -> Iterator[Entry]:
         """An utterance for each (id, file), after the folders that could not be read."""
@@ -42,50 +70,93 @@ class Tree:
             yield Utterance(name, prefix + file.replace("/", os.sep), first_folder(file))
 
 
-def walk(root: Path) -> Tree:
-    """List a folder, without hidden files and litter. Links are followed, and each folder is entered once."""
+def walk(root: Path, notes: Notes | None = None) -> Tree:
+    """List a folder, without litter. Links are followed, and each folder is entered once."""
     real_root = root.resolve()
-    entered = {str(parent) for parent in real_root.parents}
-    pending = deque([("", str(real_root))])
-    files: list[str] = []
-    problems: list[InputError] = []
-    while pending:
-        prefix, folder = pending.pop()
-        if folder in entered:
-            continue
-        entered.add(folder)
-        try:
-            with os.scandir(folder) as scan:
-                found = sorted(scan, key=lambda entry: entry.name)
-        except OSError as error:
-            problems.append(unreadable(root / prefix, error))
-            continue
-        for entry in found:
-            if entry.name[0] == "." or entry.name.lower() in _LITTER:
+    search = _Search(notes or Notes(), {str(parent) for parent in real_root.parents})
+    tree, hidden = Tree(root), Tree(root)
+    folders = search.fill(tree, [("", str(real_root))])
+    while folders:  # Last, so that a visible link to a hidden folder is read.
+        folders = search.fill(hidden, folders)
+    tree.hidden += hidden.files + hidden.hidden
+    for names in (tree.files, tree.hidden, tree.repeats, tree.broken, tree.special):
+        names.sort()
+    return tree
+
+
+def subfolders(folder: Path) -> list[str]:
+    """The names of the visible folders in one."""
+    others = _take_files(Tree(folder), "", str(folder))
+    return [entry.name for entry in others if entry.name[0] != "." and os.path.isdir(entry.path)]  # noqa: PTH112
+
+
+def holds_audio(folder: Path, notes: Notes) -> bool:
+    """Stops at the first audio file, so a large corpus costs no more than a small one."""
+    for inner, _, files in os.walk(folder):
+        notes.depend_on([inner])
+        if any(name[0] != "." and name.lower().endswith(AUDIO_SUFFIXES) for name in files):
+            return True
+    return False
+
+
+_Folder = tuple[str, str]
+"""A folder's path from the root, ending in a slash, and its real path."""
+
+
+@dataclass
+class _Search:
+    notes: Notes
+    entered: set[str]
+
+    def fill(self, tree: Tree, folders: list[_Folder]) -> list[_Folder]:
+        """Add what lies under some folders to a tree, and return the hidden folders that were met."""
+        pending, hidden, root = deque(folders), [], folder_prefix(tree.root)
+        while pending:
+            prefix, folder = pending.pop()
+            self.notes.depend_on([(root + prefix[:-1]) if prefix else tree.root])
+            if folder in self.entered:
+                tree.repeats.append(prefix[:-1])
                 continue
-            if entry.is_dir(follow_symlinks=False):
-                pending.append((f"{prefix}{entry.name}/", entry.path))
-            elif entry.is_symlink() and os.path.isdir(entry.path):  # noqa: PTH112 (never raises)
-                # Links go last, so that a folder keeps its own name.
-                pending.appendleft((f"{prefix}{entry.name}/", os.path.realpath(entry.path)))
-            elif entry.is_symlink() or entry.is_file():
-                files.append(prefix + entry.name)
-    return Tree(root, sorted(files), problems)
+            self.entered.add(folder)
+            try:
+                others = _take_files(tree, prefix, folder)
+            except OSError as error:
+                tree.problems.append(unreadable(tree.root / prefix, error))
+                self.notes.repeatable = False
+                continue
+            for entry in others:
+                path, is_link = prefix + entry.name, entry.is_symlink()
+                if not (self.notes.is_folder(root + path) if is_link else entry.is_dir()):
+                    _other_file(tree, entry).append(path)
+                elif entry.name[0] == ".":
+                    hidden.append((f"{path}/", os.path.realpath(entry.path)))
+                elif is_link:  # Links go last, so that a folder keeps its own name.
+                    pending.appendleft((f"{path}/", os.path.realpath(entry.path)))
+                else:
+                    pending.append((f"{path}/", entry.path))
+        return hidden
 
 
-def audio_entries(tree: Tree) -> Iterator[Entry]:
-    """The audio of a folder. Files that differ only in their suffix keep it in their ids."""
-    files = tree.ending_in(*AUDIO_SUFFIXES)
-    stems = [without_suffix(file) for file in files]
-    counts = Counter(stems)
-    yield from tree.entries(
-        (stem if counts[stem] == 1 else file, file) for stem, file in zip(stems, files, strict=True)
-    )
-    for file in tree.ending_in(*UNDECODABLE_SUFFIXES):
-        if without_suffix(file) not in counts:
-            yield undecodable(tree.root / file)
+def _take_files(tree: Tree, prefix: str, folder: str) -> list[os.DirEntry[str]]:
+    """Add a folder's plain files to a tree, and return its other entries in order."""
+    others = []
+    with os.scandir(folder) as scan:
+        for entry in scan:
+            name = entry.name
+            if entry.is_file(follow_symlinks=False) or (entry.is_symlink() and suffix_of(name) in _UTTERANCE_SUFFIXES):
+                if name[0] != ".":
+                    tree.files.append(prefix + name)
+                elif not name.startswith("._"):
+                    tree.hidden.append(prefix + name)
+            elif name.lower() not in _LITTER and not name.startswith(".Trash-"):
+                others.append(entry)
+    return sorted(others, key=attrgetter("name"))
 
 
-def undecodable(path: Path) -> InputError:
-    """Why audio that soundfile does not read is left out."""
-    return InputError(path, f"{path.suffix} audio cannot be decoded", "Convert it to WAV or FLAC")
+def _other_file(tree: Tree, entry: os.DirEntry[str]) -> list[str]:
+    """Where to put an entry that is neither a plain file nor a folder."""
+    if entry.name[0] == ".":
+        return tree.hidden
+    if not entry.is_symlink():
+        return tree.special
+    return tree.files if os.path.exists(entry.path) else tree.broken  # noqa: PTH110 (never raises)

@@ -5,12 +5,13 @@ import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from kmassets.core.corpus import Listing
+from kmassets.core.corpus import Listing, Utterance
 from kmassets.core.errors import InputError
 from kmassets.formats.inputs import asr_records, lhotse
 from kmassets.formats.inputs.json_record import Record
 from kmassets.formats.inputs.list_file import ListFile
 from kmassets.formats.inputs.listing import Entry, collect
+from kmassets.formats.inputs.notes import Notes
 from kmassets.formats.inputs.text_file import first_character, open_text, quoted, read_lines
 
 JSON_SUFFIXES = (".jsonl", ".json", ".jsonl.gz", ".json.gz")
@@ -33,32 +34,46 @@ _AFTER_ITEM = re.compile(r"\s*(?:,\s*|(?=\]))")
 _decode = json.JSONDecoder().raw_decode
 
 
-def read_json_list(source: Path, root: Path | None) -> Listing:
+def read_json_list(source: Path, root: Path | None, notes: Notes) -> Listing:
     """The audio of one list."""
-    return collect(source, _entries(source, root))
+    return _collect([ListFile(source, root, notes)], source, notes)
 
 
-def read_list_of_lists(source: Path, root: Path | None) -> Listing:
+def read_list_of_lists(source: Path, root: Path | None, notes: Notes) -> Listing:
     """The audio of several lists, whose paths are the lines of a file, as FunASR takes them."""
-    return collect(source, _entries_of_lists(source, root))
-
-
-def _entries_of_lists(source: Path, root: Path | None) -> Iterator[Entry]:
-    lists = ListFile(source, root)
+    outer, lists = ListFile(source, root, notes), []
     for number, line in read_lines(source):
-        path = lists.locate(line, number)
+        path = outer.locate(line, number)
         if isinstance(path, InputError):
             raise path
-        yield from _entries(Path(path), root)
+        lists.append(ListFile(Path(path), root, notes))
+    return _collect(lists, source, notes)
 
 
-def _entries(source: Path, root: Path | None) -> Iterator[Entry]:
-    list_file = ListFile(source, root)
+def _collect(lists: list[ListFile], source: Path, notes: Notes) -> Listing:
+    entries: list[Entry] = []
+    empty, shared = [], list[str]()
+    for list_file in lists:
+        before = len(entries)
+        entries += _entries(list_file, shared)
+        if len(entries) == before:
+            empty.append(str(list_file.path))
+    notes.leave_out(empty, "list", "with no entries")
+    notes.leave_out(shared, "cut", "from the speakers' shares only, for having several speakers")
+    return collect(source, entries)
+
+
+def _entries(list_file: ListFile, shared: list[str]) -> Iterator[Entry]:
+    """``shared`` gathers the ids of cuts in which several people speak."""
+    source = list_file.path
     for number, fields in _array_items(source) if first_character(source) == "[" else _line_items(source):
         record = Record(list_file, number, fields)
         for key, to_entry in _FORMATS.items():
             if key in record.fields:
-                yield to_entry(record)
+                entry = to_entry(record)
+                if to_entry is lhotse.cut_entry and isinstance(entry, Utterance) and not entry.speaker:
+                    shared += [entry.id] if lhotse.speakers_of(record) else []
+                yield entry
                 break
         else:
             cause = f"the entry names no audio: its keys are {quoted(list(record.fields))}"

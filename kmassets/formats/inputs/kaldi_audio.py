@@ -6,21 +6,57 @@ from pathlib import Path
 
 from kmassets.core.corpus import Listing, Utterance
 from kmassets.core.errors import InputError
-from kmassets.formats.inputs.kaldi_tables import read_mapping, read_speakers, read_table
+from kmassets.formats.inputs.kaldi_tables import Speakers, read_table, unique_rows
+from kmassets.formats.inputs.leftovers import note_unlisted
 from kmassets.formats.inputs.list_file import ListFile
 from kmassets.formats.inputs.listing import Entry, checked_span, collect
-from kmassets.formats.inputs.text_file import is_count, quoted, read_lines
+from kmassets.formats.inputs.notes import Notes
+from kmassets.formats.inputs.text_file import first_character, is_count, quoted, read_lines
 
 _WENET_SPAN = re.compile(r"(.+), ?([0-9.]{1,30}), ?([0-9.]{1,30})")
 _IN_ARCHIVE = re.compile(r"\.ark:\d+$")
 
 
-def read_wav_scp(source: Path, root: Path | None) -> Listing:
+def read_data_folder(folder: Path, root: Path | None, notes: Notes) -> Listing:
+    """What a folder's ``wav.scp`` lists. Audio in the folder that it does not name is counted."""
+    listing = read_wav_scp(folder / "wav.scp", root, notes)
+    note_unlisted(folder, _mentioned_files(listing.source), notes, "in the folder but not in its wav.scp")
+    return listing
+
+
+def read_wav_scp(source: Path, root: Path | None, notes: Notes) -> Listing:
     """Each recording, or each segment where the list is a data folder's own ``wav.scp``."""
-    scp, speakers, segments = ListFile(source, root), read_speakers(source.parent), source.with_name("segments")
-    if source.name == "wav.scp" and segments.exists():
-        return collect(source, _segments(scp, ListFile(segments, root), speakers))
-    return collect(source, (_recording(scp, *row, speakers.get(row[1])) for row in read_table(source)))
+    scp, speakers, segments = (
+        ListFile(source, root, notes),
+        Speakers(source.parent, notes),
+        source.with_name("segments"),
+    )
+    is_own, has_segments, keys = source.name == "wav.scp", notes.has(segments), set[str]()
+    if is_own and has_segments:
+        listing = collect(source, _segments(scp, ListFile(segments, root, notes), speakers, keys))
+    else:
+        listing = collect(source, _recordings(scp, speakers, keys))
+    speakers.note_unnamed(listing.utterances)
+    if is_own:
+        speakers.note_absent(keys, "segments" if has_segments else "wav.scp")
+    elif has_segments:
+        uncut = [line.split()[0] for _, line in read_lines(segments) if not keys.isdisjoint(line.split()[1:2])]
+        notes.leave_out(uncut, "line", "of segments, which cuts only a list named wav.scp")
+    return listing
+
+
+def _mentioned_files(source: Path) -> Iterator[str]:
+    """Every value and each of its words, so that the file in a pipe or before WeNet's times is among them."""
+    for _, _, value in read_table(source):
+        yield value
+        yield from re.split(r"[\s\\|]", value)
+        yield value.rpartition("\\")[2].rsplit(",", 2)[0]
+
+
+def _recordings(scp: ListFile, speakers: Speakers, keys: set[str]) -> Iterator[Entry]:
+    for number, key, value in read_table(scp.path):
+        keys.add(key)
+        yield _recording(scp, number, key, value, speakers.of(key))
 
 
 def _recording(scp: ListFile, number: int, key: str, value: str, speaker: str | None) -> Entry:
@@ -36,16 +72,21 @@ def _recording(scp: ListFile, number: int, key: str, value: str, speaker: str | 
     return checked_span(Utterance(key, path, speaker, start, end), scp.path, number)
 
 
-def _segments(scp: ListFile, segments: ListFile, speakers: dict[str, str]) -> Iterator[Entry]:
-    recordings = {
-        key: _recording(scp, line, key, value, None) for key, (line, value) in read_mapping(scp.path).items()
-    }
+def _segments(scp: ListFile, segments: ListFile, speakers: Speakers, keys: set[str]) -> Iterator[Entry]:
+    recordings = {key: _recording(scp, line, key, value, None) for line, key, value in unique_rows(scp.path, {})}
+    if not recordings:
+        raise InputError(scp.path, "is empty", "List the recordings that segments names")
+    if not first_character(segments.path):
+        raise InputError(segments.path, "is empty", "List the utterances in it, or remove it to take whole recordings")
+    cut = set()
     for number, line in read_lines(segments.path):
         fields = line.split()
         if len(fields) != 4 and not (len(fields) == 5 and is_count(fields[4])):
             remedy = "Write an utterance, its recording, a start, an end and perhaps a channel"
             raise segments.error(f"{quoted(line)} is not a segment", remedy, number)
         key, recording = fields[0], recordings.get(fields[1])
+        keys.add(key)
+        cut.add(fields[1])
         start, end = segments.seconds(fields[2], number), segments.seconds(fields[3], number)
         if recording is None:
             yield segments.error(f"wav.scp has no recording {quoted(fields[1])}", "Add it there", number)
@@ -54,6 +95,7 @@ def _segments(scp: ListFile, segments: ListFile, speakers: dict[str, str]) -> It
         elif recording.end is not None:
             yield segments.error(f"wav.scp already cuts {quoted(fields[1])}", "Give the times in one place", number)
         else:
-            channel = int(fields[4]) if len(fields) == 5 else None
-            segment = Utterance(key, recording.path, speakers.get(key), start, None if end == -1 else end, channel)
+            until, channel = None if end == -1 else end, int(fields[4]) if len(fields) == 5 else None
+            segment = Utterance(key, recording.path, speakers.of(key), start, until, channel, None, "", rounds=True)
             yield checked_span(segment, segments.path, number)
+    scp.notes.leave_out([key for key in recordings if key not in cut], "recording", "in wav.scp with no segment")

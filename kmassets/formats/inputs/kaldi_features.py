@@ -1,6 +1,5 @@
 """Kaldi's ``feats.scp`` and bare archives. A locator is the offset with any range, such as ``17[0:9,2:4]``."""
 
-import os
 import re
 from collections.abc import Iterator
 from io import BufferedReader
@@ -12,9 +11,10 @@ from kmassets.core.arrays import Matrix
 from kmassets.core.corpus import Listing, Utterance
 from kmassets.core.errors import InputError
 from kmassets.formats.binary_file import open_binary
-from kmassets.formats.inputs.kaldi_tables import read_speakers, read_table
+from kmassets.formats.inputs.kaldi_tables import Speakers, read_keys, read_table
 from kmassets.formats.inputs.list_file import ListFile
 from kmassets.formats.inputs.listing import Entry, collect
+from kmassets.formats.inputs.notes import Notes
 from kmassets.formats.inputs.npy import check_width
 from kmassets.formats.inputs.text_file import is_count, quoted, read_lines
 from kmassets.formats.kaldi_matrix import Layout, decode, read_layout, scan_archive
@@ -49,34 +49,45 @@ def points_at_features(value: str) -> bool:
     return path != value or path.lower().endswith((".ark", ".mat"))
 
 
-def read_feats_scp(source: Path, root: Path | None) -> Listing:
+def read_feats_scp(source: Path, root: Path | None, notes: Notes) -> Listing:
     """The matrices that an scp points at."""
-    return collect(source, _scp_entries(source, root), reader=ArkReader(), rate=_frame_rate(source.parent))
+    speakers, keys = Speakers(source.parent, notes), set[str]()
+    entries = _scp_entries(ListFile(source, root, notes), speakers, keys)
+    listing = collect(source, entries, reader=ArkReader(), rate=_frame_rate(source.parent, notes))
+    speakers.note_unnamed(listing.utterances)
+    if source.name == "feats.scp":
+        if audio := next(filter(notes.has, map(source.with_name, ("segments", "wav.scp"))), None):
+            lacking = [key for key in read_keys(audio) if key not in keys]
+            notes.leave_out(lacking, "utterance", f"named in {audio.name} but not in feats.scp")
+            keys.update(lacking)
+        speakers.note_absent(keys, "feats.scp")
+    return listing
 
 
-def read_ark(source: Path) -> Listing:
+def read_ark(source: Path, notes: Notes) -> Listing:
     """Every matrix of an archive, found by hopping from header to header."""
-    speakers, path = read_speakers(source.parent), str(source)
+    speakers, path = Speakers(source.parent, notes), str(source)
     with open_binary(source) as file:
-        entries = [Utterance(key, path, speakers.get(key), locator=str(at)) for key, at, _ in scan_archive(file)]
-    return collect(source, entries, reader=ArkReader(), rate=_frame_rate(source.parent))
+        entries = [Utterance(key, path, speakers.of(key), locator=str(at)) for key, at, _ in scan_archive(file)]
+    speakers.note_unnamed(entries)
+    return collect(source, entries, reader=ArkReader(), rate=_frame_rate(source.parent, notes))
 
 
-def _scp_entries(source: Path, root: Path | None) -> Iterator[Entry]:
-    scp, speakers = ListFile(source, root), read_speakers(source.parent)
+def _scp_entries(scp: ListFile, speakers: Speakers, keys: set[str]) -> Iterator[Entry]:
     archives: dict[str, str] = {}
-    for number, key, value in read_table(source):
+    for number, key, value in read_table(scp.path):
+        keys.add(key)
         archive, locator = _split_value(value)
         if "[" in locator and not _RANGE.fullmatch(locator, locator.index("[")):
             raise scp.error(f"the range in {quoted(value)} is malformed", "Write it as [0:9] or [0:9,2:4]", number)
         path = archives.get(archive) or scp.locate(archive, number)
         if isinstance(path, InputError):
             yield path
-        elif archive not in archives and not os.path.exists(path):  # noqa: PTH110 (never raises)
+        elif archive not in archives and not scp.notes.exists(path):
             yield scp.error(f"there is no {path}", "If the paths start elsewhere, give that folder as --root", number)
         else:
             archives[archive] = path
-            yield Utterance(key, path, speakers.get(key), 0.0, None, None, None, locator)
+            yield Utterance(key, path, speakers.of(key), 0.0, None, None, None, locator)
 
 
 def _split_value(value: str) -> tuple[str, str]:
@@ -87,12 +98,12 @@ def _split_value(value: str) -> tuple[str, str]:
     return (path, offset + selection) if path and is_count(offset) else (place, f"0{selection}")
 
 
-def _frame_rate(folder: Path) -> float | None:
+def _frame_rate(folder: Path, notes: Notes) -> float | None:
     path = folder / "frame_shift"
-    if not path.exists():
+    if not notes.has(path):
         return None
     number, line = next(read_lines(path), (1, ""))
-    shift = ListFile(path, folder).seconds(line, number)
+    shift = ListFile(path, folder, notes).seconds(line, number)
     if shift < 1e-6:
         raise InputError(path, f"the frame shift is {quoted(line)}", "Give it in seconds, such as 0.01", number)
     return 1 / shift

@@ -34,7 +34,7 @@ def cut_entry(cut: Record) -> Entry:
     path = _audio_path(recording, source)
     if isinstance(path, InputError):
         return path
-    speakers = {cut.inner(supervision).name("speaker") for supervision in cut.items("supervisions")} - {None}
+    speakers = speakers_of(cut)
     channels = source.items("channels")
     utterance = Utterance(
         cut.name("id") or cut.text("id"),
@@ -44,6 +44,11 @@ def cut_entry(cut: Record) -> Entry:
         channel=channels.index(channel) if len(channels) > 1 else None,
     )
     return checked_span(utterance, cut.list_file.path, cut.line)
+
+
+def speakers_of(cut: Record) -> set[str | None]:
+    """Everyone whom a cut's supervisions name."""
+    return {cut.inner(supervision).name("speaker") for supervision in cut.items("supervisions")} - {None}
 
 
 def _audio_path(recording: Record, source: Record) -> str | InputError:

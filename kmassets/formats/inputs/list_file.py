@@ -1,7 +1,7 @@
 """A list of files, and the rules for the paths and times that it holds."""
 
 # A Path for each line would cost more than all the rest.
-# ruff: noqa: PTH111, PTH112, PTH117, PTH118, PTH110, PTH121, PTH208
+# ruff: noqa: PTH111, PTH117, PTH118, PTH110, PTH121
 
 import math
 import os
@@ -11,6 +11,7 @@ from pathlib import Path
 
 from kmassets.core.errors import InputError
 from kmassets.formats.inputs.listing import folder_prefix, is_writable
+from kmassets.formats.inputs.notes import Notes
 from kmassets.formats.inputs.text_file import quoted
 
 _WEB_ADDRESS = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]+://")
@@ -20,13 +21,13 @@ _MAX_SECONDS = 1e9
 class ListFile:
     """Finds the files that a list names, asking the file system once a folder rather than once a line."""
 
-    def __init__(self, path: Path, root: Path | None) -> None:
-        self.path = path
+    def __init__(self, path: Path, root: Path | None, notes: Notes) -> None:
+        self.path, self.notes = path, notes
+        notes.depend_on([path])
         bases = [root] if root else [path.parent, Path.cwd()]
         self._bases = _distinct([folder_prefix(base) for base in bases], "")
         self._holders = cache(self._holders_of)
-        self._names = cache(_names_in)
-        self._real_folder = cache(os.path.realpath)
+        self._real_folder = cache(self._real_path)
 
     def error(self, cause: str, remedy: str, line: int | None) -> InputError:
         """A fault at a line of this list."""
@@ -34,6 +35,12 @@ class ListFile:
 
     def locate(self, text: str, line: int, containing: str = "") -> str | InputError:
         """The absolute path of a listed file, or of a folder ``containing`` one. It need not exist."""
+        is_odd = containing or ":" in text or "\\" in text or "|" in text or ".." in text or text[:1] in "~.-"
+        if is_odd or not text.isprintable():
+            return self._locate_odd(text, line, containing)
+        return (text if text[0] == "/" else self._base_of(text, line) + text).replace("/", os.sep)
+
+    def _locate_odd(self, text: str, line: int, containing: str) -> str | InputError:
         if text[-1:] == "|" or text[:1] == "|" or text == "-":
             return self.refuse_command(text, line)
         if "://" in text and _WEB_ADDRESS.match(text):
@@ -42,12 +49,15 @@ class ListFile:
         if not text or not is_writable(text):
             cause = f"the path {quoted(text)} is empty or has a tab, a line break or a control character"
             return self.error(cause, "Give one plain path", line)
-        text = text.replace("\\", "/")
+        if "\\" in text and not self._has_backslash_in_a_name(text):
+            text = text.replace("\\", "/")
         if text.startswith("~/"):
             text = os.path.expanduser(text)
         if not (text[0] == "/" or (text[1:2] == ":" and os.path.isabs(text))):
             text = text.removeprefix("./")
-            sought = f"{text}/{containing}".replace("\\", "/") if containing and is_writable(containing) else text
+            sought = f"{text}/{containing}" if containing and is_writable(containing) else text
+            if "\\" in sought and not self._has_backslash_in_a_name(sought):
+                sought = sought.replace("\\", "/")
             text = self._base_of(sought, line) + text
         if "/.." in text or "\\.." in text:  # The same file gets the same path, wherever the command is run.
             folder, name = os.path.split(text)
@@ -69,6 +79,16 @@ class ListFile:
             raise self.error(f"{quoted(value)} is not a time", "Give seconds as a number, such as 1.25", line)
         return seconds
 
+    def _has_backslash_in_a_name(self, text: str) -> bool:
+        """A backslash divides folders, as on Windows, unless a file or folder really has it in its name."""
+        cut = text.rfind("/", 0, text.index("\\")) + 1
+        folder, name = os.path.expanduser(text[:cut]), text[cut:].partition("/")[0]
+        return any(name in self.notes.names_in(os.path.join(base, folder)) for base in self._bases)
+
+    def _real_path(self, folder: str) -> str:
+        self.notes.depend_on([folder])
+        return os.path.realpath(folder)
+
     def _base_of(self, relative: str, line: int) -> str:
         if len(self._bases) == 1:
             return self._bases[0]
@@ -76,7 +96,7 @@ class ListFile:
         holders = self._holders(top) if slash else self._bases
         if len(holders) > 1:
             folder, _, name = relative.rpartition("/")
-            listed = [base for base in holders if name in self._names(base + folder)]
+            listed = [base for base in holders if name in self.notes.names_in(base + folder)]
             holders = listed if len(listed) == 1 else _distinct(holders, relative)
         if len(holders) > 1:
             cause = f"{quoted(relative)} is both in the list's folder and in the current folder, {holders[1]}"
@@ -84,7 +104,7 @@ class ListFile:
         return holders[0] if holders else self._bases[0]
 
     def _holders_of(self, folder: str) -> list[str]:
-        return _distinct([base for base in self._bases if os.path.isdir(base + folder)], folder)
+        return _distinct([base for base in self._bases if self.notes.is_folder(base + folder)], folder)
 
 
 def _distinct(bases: list[str], relative: str) -> list[str]:
@@ -93,10 +113,3 @@ def _distinct(bases: list[str], relative: str) -> list[str]:
         return bases
     present = [base for base in bases if os.path.exists(base + relative)]
     return present[:1] if len(present) == 2 and os.path.samefile(*(base + relative for base in present)) else present
-
-
-def _names_in(folder: str) -> frozenset[str]:
-    try:
-        return frozenset(os.listdir(folder))
-    except OSError:
-        return frozenset()

@@ -2,7 +2,9 @@
 
 import os
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
+from operator import attrgetter
 from pathlib import Path
 
 from kmassets.core.corpus import Listing, MatrixReader, Utterance
@@ -14,6 +16,7 @@ Entry = Utterance | InputError
 
 # Surrogates stand for bytes of a file name that are not UTF-8.
 _UNWRITABLE = re.compile("[\t\n\r\0\ud800-\udfff]")
+_NAMES_AT_ONCE = 4096
 
 
 def collect(
@@ -30,17 +33,49 @@ def collect(
     for entry in entries:
         if isinstance(entry, InputError):
             problems.append(entry)
-        elif is_writable(f"{entry.path}{entry.id}{entry.speaker}"):
-            utterances.append(entry)
         else:
-            name = next(name for name in (entry.path, entry.id, entry.speaker) if not is_writable(str(name)))
-            cause = f"the name {name!r} has a tab, a line break or bytes that are not UTF-8"
-            problems.append(InputError(source, cause, "Rename it, since no manifest can hold it"))
-    if not utterances and not problems:
-        raise InputError(source, "lists no utterances", "Give a list with at least one entry")
+            utterances.append(entry)
+    if not _all_writable(utterances):
+        problems += filter(None, (_unwritable(source, utterance) for utterance in utterances))
+        utterances = [utterance for utterance in utterances if not _unwritable(source, utterance)]
+    if not utterances:
+        raise _nothing_usable(source, problems)
     _number_repeated_ids(utterances)
     root = root or common_folder([utterance.path for utterance in utterances], source.parent)
     return Listing(source, root, utterances, reader, problems, rate)
+
+
+def _all_writable(utterances: list[Utterance]) -> bool:
+    """Searching many names at once for one character is many times quicker than a look at each name."""
+    for first in range(0, len(utterances), _NAMES_AT_ONCE):
+        some = utterances[first : first + _NAMES_AT_ONCE]
+        names = "".join(["".join(filter(None, map(attrgetter(field), some))) for field in ("id", "path", "speaker")])
+        if any(character in names for character in "\t\n\r\0") or not (names.isascii() or is_writable(names)):
+            return False
+    return True
+
+
+def _unwritable(source: Path, utterance: Utterance) -> InputError | None:
+    for name in (utterance.path, utterance.id, utterance.speaker or ""):
+        if not is_writable(name):
+            cause = f"the name {name!r} has a tab, a line break or bytes that are not UTF-8"
+            return InputError(source, cause, "Rename it, since no manifest can hold it")
+    return None
+
+
+def _nothing_usable(source: Path, problems: list[InputError]) -> InputError:
+    """Skipping bad entries would leave nothing, so their commonest cause is the input's."""
+    if not problems:
+        return InputError(source, "lists no utterances", "Give a list with at least one entry")
+    ((remedy, count),) = Counter(problem.remedy for problem in problems).most_common(1)
+    first = next(problem for problem in problems if problem.remedy == remedy)
+    if len(problems) == 1:
+        return first
+    share = "all" if count == len(problems) else f"{count:,}"
+    cause = (
+        f"none of its {len(problems):,} entries can be used, {share} for a reason like {first.place}: {first.cause}"
+    )
+    return InputError(source, cause, remedy)
 
 
 def is_writable(name: str) -> bool:

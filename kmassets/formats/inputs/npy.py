@@ -10,7 +10,7 @@ import numpy as np
 from kmassets.core.arrays import MAX_WIDTH, Matrix
 from kmassets.core.corpus import Utterance
 from kmassets.core.errors import InputError
-from kmassets.formats.binary_file import open_binary, read_values, require_bytes
+from kmassets.formats.binary_file import file_size, open_binary, read_values, require_bytes
 from kmassets.formats.raw_arrays import read_npy_header
 
 
@@ -54,6 +54,13 @@ def check_width(path: str | Path, columns: int) -> None:
         raise InputError(path, cause, "Check that the file is whole and is not transposed")
 
 
+def require_nothing_more(file: BufferedReader, rows: int, row_bytes: int) -> None:
+    """Refuse a file with more rows than its header counts, as when several arrays were saved to one."""
+    if (excess := file_size(file) - file.tell() - rows * row_bytes) >= row_bytes:
+        cause = f"{excess:,} bytes follow the {rows:,} rows that its header counts, and would be left out"
+        raise InputError(file.name, cause, "Save all the rows as one array")
+
+
 def _read_header(file: BufferedReader) -> _Header:
     try:
         shape, fortran, dtype = read_npy_header(file)
@@ -66,4 +73,5 @@ def _read_header(file: BufferedReader) -> _Header:
     rows, columns = shape
     check_width(file.name, columns)
     require_bytes(file, rows * columns * dtype.itemsize, f"{rows:,} frames of {columns:,} columns")
+    require_nothing_more(file, rows, columns * dtype.itemsize)
     return _Header((rows, columns), dtype, "F" if fortran else "C")

@@ -12,21 +12,17 @@ from kmassets.core.corpus import Corpus, Listing, Stacks
 from kmassets.core.errors import InputError
 from kmassets.formats.binary_file import unreadable
 from kmassets.formats.inputs import rvc, sovits
+from kmassets.formats.inputs.audio_folders import read_audio_files
 from kmassets.formats.inputs.fairseq_manifest import names_audio, read_manifest
-from kmassets.formats.inputs.fairseq_shards import holds_shards, read_shards
-from kmassets.formats.inputs.folders import (
-    AUDIO_SUFFIXES,
-    UNDECODABLE_SUFFIXES,
-    Tree,
-    audio_entries,
-    undecodable,
-    walk,
-)
+from kmassets.formats.inputs.fairseq_shards import holds_shards, note_other_arrays, read_shards
+from kmassets.formats.inputs.folders import Tree, walk
 from kmassets.formats.inputs.json_lists import JSON_SUFFIXES, read_json_list, read_list_of_lists
-from kmassets.formats.inputs.kaldi_audio import read_wav_scp
+from kmassets.formats.inputs.kaldi_audio import read_data_folder, read_wav_scp
 from kmassets.formats.inputs.kaldi_features import points_at_features, read_ark, read_feats_scp
 from kmassets.formats.inputs.kaldi_tables import read_table
-from kmassets.formats.inputs.listing import collect
+from kmassets.formats.inputs.leftovers import note_audio_beside, note_leftovers, note_unlisted
+from kmassets.formats.inputs.notes import Notes
+from kmassets.formats.inputs.suffixes import AUDIO_SUFFIXES, HEADERLESS_SUFFIXES
 from kmassets.formats.inputs.text_file import first_character, read_lines
 from kmassets.formats.inputs.vectors import VECTOR_SUFFIXES, Rows, read_vectors
 
@@ -64,21 +60,25 @@ def read_corpus(
     :param nshard: Which set to take from a folder of fairseq shards. Other inputs ignore it.
     """
     source, root = _absolute(source), root and _absolute(root)
+    notes = Notes()
+    notes.depend_on([source, root] if root else [source])
     try:
         if root and not root.is_dir():
             raise InputError(root, "the root is not a folder", "Give the folder where the list's paths start")
         source.stat()
         if source.is_dir():
-            corpus = _read_folder(source, split, root, nshard, audio=audio)
+            corpus = _read_folder(source, split, root, nshard, notes, audio=audio)
         else:
-            corpus = _read_file(source, root, rows)
+            corpus = _read_file(source, root, rows, notes)
     except OSError as error:
         raise unreadable(source, error) from error
     if audio and (isinstance(corpus, Stacks) or corpus.reader):
         raise InputError(source, "holds stored features and no audio", "Leave out the front end, or give the audio")
     if rows is not None and (source.suffix.lower() not in VECTOR_SUFFIXES or isinstance(corpus, Listing)):
         raise InputError(source, "is not a file of vectors, so it has no rows to choose", "Leave out the row range")
-    return corpus
+    if isinstance(corpus, Stacks):
+        return replace(corpus, left_out=notes.left_out)
+    return replace(corpus, left_out=notes.left_out, read_from=notes.read_from)
 
 
 def count_stored_shards(source: Path, split: str, preferred: int | None) -> int | None:
@@ -95,67 +95,83 @@ def _absolute(path: Path) -> Path:
     return Path(os.path.abspath(path))  # noqa: PTH100 (a link keeps its name, which tells its format)
 
 
-def _read_folder(folder: Path, split: str, root: Path | None, nshard: int | None, *, audio: bool) -> Corpus:
-    names = [path.name for path in folder.iterdir()]
+def _read_folder(
+    folder: Path, split: str, root: Path | None, nshard: int | None, notes: Notes, *, audio: bool
+) -> Corpus:
+    names = os.listdir(folder)  # noqa: PTH208 (there may be millions)
     if "feats.scp" in names and not (audio and "wav.scp" in names):
-        return read_feats_scp(folder / "feats.scp", root)
+        if "wav.scp" not in names:
+            note_audio_beside(folder, notes, "feats.scp")
+        return read_feats_scp(folder / "feats.scp", root, notes)
     if "wav.scp" in names:
-        return read_wav_scp(folder / "wav.scp", root)
+        return read_data_folder(folder, root, notes)
     sharded = holds_shards(names, split)
-    if sharded and not audio:
-        return read_shards(folder, names, split, nshard)
-    tree = walk(rvc.experiment_subfolder(folder, names, audio=audio))
-    if sharded and not tree.ending_in(*AUDIO_SUFFIXES):
-        return read_shards(folder, names, split, nshard)
-    return _read_tree(tree, audio=audio)
+    if not sharded or audio:
+        tree = walk(rvc.experiment_subfolder(folder, names, audio=audio), notes)
+        if not sharded or tree.ending_in(*AUDIO_SUFFIXES):
+            listing = _read_tree(tree, notes, audio=audio)
+            if tree.root != folder:
+                note_unlisted(folder, tree.files, notes, f"with nothing of the same name in {tree.root.name}")
+            return listing
+    stacks = read_shards(folder, names, split, nshard)
+    note_other_arrays(stacks, names, split, notes)
+    note_audio_beside(folder, notes, "the shards")
+    return stacks
 
 
-def _read_tree(tree: Tree, *, audio: bool) -> Listing:
-    has_audio = bool(tree.ending_in(*AUDIO_SUFFIXES, *UNDECODABLE_SUFFIXES))
+def _read_tree(tree: Tree, notes: Notes, *, audio: bool) -> Listing:
+    has_audio = not tree.by_suffix.keys().isdisjoint(AUDIO_SUFFIXES)
     if not (audio and has_audio):
         if tree.ending_in(sovits.SUFFIX):
-            return sovits.read_soft_files(tree)
-        if files := rvc.feature_files(tree):
-            return rvc.read_npy_files(tree, files)
+            return sovits.read_soft_files(tree, notes)
+        if listing := rvc.read_npy_files(tree, notes):
+            return listing
     if not has_audio and not tree.problems:
-        lists = tree.ending_in(".tsv", ".scp", ".ark", ".list", *JSON_SUFFIXES, *VECTOR_SUFFIXES[1:])
-        remedy = f"Name the file that you mean, such as {lists[0]}" if lists else _SEE_DOCS
-        raise InputError(tree.root, "holds no audio and no features of utterances", remedy)
-    return collect(tree.root, audio_entries(tree), root=tree.root)
+        raise _no_utterances(tree)
+    return read_audio_files(tree, notes)
 
 
-def _read_file(source: Path, root: Path | None, rows: Rows | None) -> Corpus:
+def _no_utterances(tree: Tree) -> InputError:
+    """Says what the folder holds instead."""
+    note_leftovers(tree, [], notes := Notes())
+    found = "; ".join(f"{what}, such as {examples[0]}" for what, examples in notes.left_out)
+    lists = tree.ending_in(".tsv", ".scp", ".ark", ".list", *JSON_SUFFIXES, *VECTOR_SUFFIXES[1:])
+    remedy = f"Name the file that you mean, such as {lists[0]}" if lists else _SEE_DOCS
+    return InputError(tree.root, f"holds no audio and no features of utterances{found and f', only {found}'}", remedy)
+
+
+def _read_file(source: Path, root: Path | None, rows: Rows | None, notes: Notes) -> Corpus:
     name = source.name.lower()
-    if name.endswith(UNDECODABLE_SUFFIXES):
-        raise undecodable(source)
+    if name.endswith(HEADERLESS_SUFFIXES):
+        raise InputError(source, "has no header to give its sample rate", "Convert it to WAV or FLAC")
     if name.endswith((*AUDIO_SUFFIXES, sovits.SUFFIX)):
-        return replace(_read_tree(Tree(source.parent, [source.name], []), audio=False), source=source)
+        return replace(_read_tree(Tree(source.parent, [source.name]), notes, audio=False), source=source)
     if source.suffix.lower() in VECTOR_SUFFIXES:
         return read_vectors(source, rows)
     if name.removesuffix(".gz").endswith(VECTOR_SUFFIXES):
         raise InputError(source, "is compressed, and vectors are read where they lie", "Unpack it with gunzip")
     if name.endswith((".ark", ".ark.txt")):
-        return read_ark(source)
+        return read_ark(source, notes)
     if ".scp" in name:
-        return _read_scp(source, root)
-    return _read_list(source, root)
+        return _read_scp(source, root, notes)
+    return _read_list(source, root, notes)
 
 
-def _read_scp(source: Path, root: Path | None) -> Listing:
+def _read_scp(source: Path, root: Path | None, notes: Notes) -> Listing:
     """The name decides where it can, since the first value may be a pipe, or audio inside an ark."""
     name, (_, _, value) = source.name.lower(), next(read_table(source), (0, "", "-"))
     if name.startswith("feats") or (not name.startswith("wav") and points_at_features(value)):
-        return read_feats_scp(source, root)
-    return read_wav_scp(source, root)
+        return read_feats_scp(source, root, notes)
+    return read_wav_scp(source, root, notes)
 
 
-def _read_list(source: Path, root: Path | None) -> Listing:
+def _read_list(source: Path, root: Path | None, notes: Notes) -> Listing:
     is_tsv = ".tsv" in source.name.lower()
     if source.name.lower().endswith(JSON_SUFFIXES) or (not is_tsv and first_character(source) == "{"):
-        return read_json_list(source, root)
+        return read_json_list(source, root, notes)
     opening = [line for _, line in islice(read_lines(source), 2)]
     if opening and opening[0].lower().endswith(JSON_SUFFIXES):
-        return read_list_of_lists(source, root)
+        return read_list_of_lists(source, root, notes)
     if is_tsv or not opening or any(map(names_audio, opening)):
-        return read_manifest(source, root)
+        return read_manifest(source, root, notes)
     raise InputError(source, "is not a kind of input that kmassets knows", _SEE_DOCS)

@@ -1,13 +1,16 @@
 """Folders with a (frames, columns) ``.npy`` for each utterance, as RVC writes them."""
 
-from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 
 from kmassets.core.corpus import Listing
 from kmassets.core.errors import InputError
-from kmassets.formats.inputs.folders import AUDIO_SUFFIXES, Tree
-from kmassets.formats.inputs.listing import Entry, collect, without_suffix
+from kmassets.formats.inputs.folders import Tree
+from kmassets.formats.inputs.leftovers import below_top, models_among, note_leftovers, recording_name, stem_of
+from kmassets.formats.inputs.listing import collect, without_suffix
+from kmassets.formats.inputs.notes import Notes
 from kmassets.formats.inputs.npy import NpyReader
+from kmassets.formats.inputs.suffixes import AUDIO_SUFFIXES, MEDIA_SUFFIXES, SOUND_SUFFIXES, suffix_of
 
 _FEATURE_FOLDERS = ("3_feature256", "3_feature768")
 _AUDIO_FOLDER = "1_16k_wavs"
@@ -28,51 +31,55 @@ def experiment_name(source: Path) -> str:
     return source.parent.name if source.name in {*_FEATURE_FOLDERS, _AUDIO_FOLDER} else source.name
 
 
-def feature_files(tree: Tree) -> list[str]:
-    """The ``.npy`` files that are utterances. Among audio, they are only if some are named after it."""
-    files = [file for file in tree.ending_in(".npy") if not _is_side_file(file)]
-    recordings = {_recording(file) for file in tree.ending_in(*AUDIO_SUFFIXES)}
-    return files if not recordings or any(_recording(file) in recordings for file in files) else []
+def read_npy_files(tree: Tree, notes: Notes) -> Listing | None:
+    """The features under a folder, or None if its ``.npy`` files are not utterances."""
+    arrays = [file for file in tree.ending_in(".npy") if not _is_side_file(file)]
+    if not arrays:
+        return None
+    recordings = set(map(recording_name, tree.ending_in(*AUDIO_SUFFIXES)))
+    models = {file for file in models_among(tree, arrays, notes) if recording_name(file) not in recordings}
+    files = [file for file in arrays if file not in models]
+    if not files or (recordings and recordings.isdisjoint(map(recording_name, files)) and _is_of_audio(tree, files)):
+        return None
+    _require_utterances(tree, files)
+    lacking = _audio_without_features(tree, files)
+    notes.leave_out(sorted(models), ".npy file", "taken for a codebook or statistics")
+    note_leftovers(tree, files, notes, settled=[*models, *lacking])
+    remedy = "Extract its features, or give --front-end"
+    entries = chain(
+        tree.entries((without_suffix(file), file) for file in files),
+        (InputError(tree.root / file, "has no .npy of its name", remedy) for file in lacking),
+    )
+    rate = 50 if tree.root.name in _FEATURE_FOLDERS else None
+    return collect(tree.root, entries, root=tree.root, reader=NpyReader(), rate=rate)
 
 
-def read_npy_files(tree: Tree, files: list[str]) -> Listing:
-    """The features under a folder."""
+def _is_of_audio(tree: Tree, files: list[str]) -> bool:
+    """For a folder whose arrays are named after none of its audio. A video or two may only show the features."""
+    return bool(tree.ending_in(*SOUND_SUFFIXES)) or len(tree.ending_in(*MEDIA_SUFFIXES)) > len(files)
+
+
+def _require_utterances(tree: Tree, files: list[str]) -> None:
     lengths = {without_suffix(file) for file in tree.ending_in(".len")}
-    if stacked := next((file for file in files if without_suffix(file) in lengths), None):
+    if lengths and (stacked := next((file for file in files if without_suffix(file) in lengths), None)):
         cause = f"{stacked} has a .len beside it, so it holds many utterances"
         raise InputError(tree.root, cause, "Give that file, or the folder that holds a set of shards")
-    if experiment := next(filter(None, (file.rpartition(f"/{_AUDIO_FOLDER}/")[0] for file in tree.files)), None):
+    inside = f"/{_AUDIO_FOLDER}/"
+    if experiment := next((file.rpartition(inside)[0] for file in tree.files if inside in file), None):
         raise InputError(tree.root, "holds RVC's experiments", f"Give one of them, such as {tree.root / experiment}")
-    rate = 50 if tree.root.name in _FEATURE_FOLDERS else None
-    return collect(tree.root, _entries(tree, files), root=tree.root, reader=NpyReader(), rate=rate)
 
 
-def _entries(tree: Tree, files: list[str]) -> Iterator[Entry]:
-    yield from tree.entries((without_suffix(file), file) for file in files)
-    audio = tree.ending_in(*AUDIO_SUFFIXES)
-    stems, recorded = {_stem(file) for file in files}, {_stem(file) for file in audio}
-    # Features with no audio beside them may mirror it from another folder: feats/s/x.npy for wavs/s/x.wav.
-    mirrored = {_below_top(stem) for stem in stems - recorded}
-    for file in audio:
-        if _stem(file) not in stems and _below_top(_stem(file)) not in mirrored:
-            yield InputError(tree.root / file, "has no .npy of its name", "Extract its features, or give --front-end")
+def _audio_without_features(tree: Tree, files: list[str]) -> list[str]:
+    if not (audio := tree.ending_in(*SOUND_SUFFIXES)):
+        return []
+    stems = set(map(stem_of, files))
+    mirrored = set(map(below_top, stems.difference(map(stem_of, audio))))
+    return [file for file in audio if (stem := stem_of(file)) not in stems and below_top(stem) not in mirrored]
 
 
 def _is_side_file(file: str) -> bool:
     """Such as so-vits-svc's ``x.wav.f0.npy``."""
-    stem = without_suffix(file).lower()
-    return not stem.endswith(AUDIO_SUFFIXES) and without_suffix(stem).endswith(AUDIO_SUFFIXES)
-
-
-def _stem(file: str) -> str:
-    """``s/x`` for ``s/x.wav``, ``s/x.npy`` and ``s/x.wav.npy``."""
+    if file.count(".") < 3:
+        return False
     stem = without_suffix(file)
-    return without_suffix(stem) if stem.lower().endswith(AUDIO_SUFFIXES) else stem
-
-
-def _below_top(stem: str) -> str:
-    return stem.partition("/")[2] or stem
-
-
-def _recording(file: str) -> str:
-    return _stem(file).rpartition("/")[2]
+    return suffix_of(stem) not in SOUND_SUFFIXES and suffix_of(without_suffix(stem)) in SOUND_SUFFIXES

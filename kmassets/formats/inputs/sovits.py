@@ -8,9 +8,12 @@ from kmassets.core.arrays import Matrix
 from kmassets.core.corpus import Listing, Utterance
 from kmassets.core.errors import InputError
 from kmassets.formats.binary_file import open_binary
-from kmassets.formats.inputs.folders import AUDIO_SUFFIXES, Tree
+from kmassets.formats.inputs.folders import Tree
+from kmassets.formats.inputs.leftovers import note_leftovers
 from kmassets.formats.inputs.listing import Entry, collect, without_suffix
+from kmassets.formats.inputs.notes import Notes
 from kmassets.formats.inputs.npy import check_width
+from kmassets.formats.inputs.suffixes import SOUND_SUFFIXES
 from kmassets.formats.torch_file import Tensor, locate_tensor, read_tensor
 from kmassets.formats.untrusted import parsing
 
@@ -50,15 +53,15 @@ class SoftReader:
         return tensor
 
 
-def read_soft_files(tree: Tree) -> Listing:
+def read_soft_files(tree: Tree, notes: Notes) -> Listing:
     """The features under a folder."""
-    return collect(tree.root, _entries(tree), root=tree.root, reader=SoftReader(), rate=50)
+    return collect(tree.root, _entries(tree, notes), root=tree.root, reader=SoftReader(), rate=50)
 
 
-def _entries(tree: Tree) -> Iterator[Entry]:
+def _entries(tree: Tree, notes: Notes) -> Iterator[Entry]:
     files = tree.ending_in(SUFFIX)
     audio = [file[: -len(SUFFIX)] for file in files]
-    names = [without_suffix(name) if name.lower().endswith(AUDIO_SUFFIXES) else name for name in audio]
+    names = [without_suffix(name) if name.lower().endswith(SOUND_SUFFIXES) else name for name in audio]
     for entry in tree.entries(zip(names, files, strict=True)):
         # The speaker is the folder that holds the file, so that `dataset` means what `dataset/44k` does.
         if isinstance(entry, Utterance) and entry.speaker:
@@ -66,6 +69,7 @@ def _entries(tree: Tree) -> Iterator[Entry]:
         else:
             yield entry
     covered = set(audio)
-    for file in tree.ending_in(*AUDIO_SUFFIXES):
-        if file not in covered and without_suffix(file) not in covered:
-            yield InputError(tree.root / file, f"has no {SUFFIX} beside it", f"{_REMEDY}, or give --front-end")
+    lacking = [file for file in tree.ending_in(*SOUND_SUFFIXES) if covered.isdisjoint((file, without_suffix(file)))]
+    note_leftovers(tree, files, notes, settled=lacking)
+    for file in lacking:
+        yield InputError(tree.root / file, f"has no {SUFFIX} beside it", f"{_REMEDY}, or give --front-end")

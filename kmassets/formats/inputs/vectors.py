@@ -10,7 +10,7 @@ from kmassets.core.corpus import Stack, Stacks
 from kmassets.core.errors import InputError
 from kmassets.formats.binary_file import file_size, open_binary, read_values, require_bytes
 from kmassets.formats.inputs.fairseq_shards import open_stack
-from kmassets.formats.inputs.npy import check_width, map_file, map_npy
+from kmassets.formats.inputs.npy import check_width, map_file, map_npy, require_nothing_more
 
 Rows = tuple[int, int | None]
 """The first row, and the one after the last; None is the end of the file."""
@@ -66,4 +66,5 @@ def _map_bin(path: Path) -> Matrix:
         count, columns = read_values(file, "<u4", 2).tolist()
         check_width(path, columns)
         require_bytes(file, dtype.itemsize * count * columns, f"{count:,} rows of {columns:,} columns")
+        require_nothing_more(file, count, dtype.itemsize * columns)
         return np.ndarray((count, columns), dtype, map_file(file), 8)

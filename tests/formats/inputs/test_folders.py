@@ -44,12 +44,6 @@ def test_one_file(tmp_path, write):
     assert (ids(listing), listing.root, listing.source) == (["one"], tmp_path, tmp_path / "one.wav")
 
 
-def test_audio_that_cannot_be_decoded_is_reported_unless_it_was_converted(tmp_path, write):
-    for name in ["a.m4a", "a.wav", "b.m4a"]:
-        write(name)
-    assert [problem.place for problem in read_corpus(tmp_path).problems] == [str(tmp_path / "b.m4a")]
-
-
 @linux_only
 def test_links_are_followed_once(tmp_path, write):
     for name in ["corpus/real/1.wav", "outside/2.wav", "sibling/3.wav"]:

@@ -1,5 +1,6 @@
 import json
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -54,7 +55,7 @@ SAVED = {
 def test_lists_as_people_save_them(tmp_path, write, name, saved):
     clean = read_corpus(write(name, LISTS[name]))
     assert [Path(u.path) for u in clean.utterances] == [tmp_path / FIRST, tmp_path / SECOND]
-    assert read_corpus(write(name, SAVED[saved](LISTS[name]))) == clean
+    assert replace(read_corpus(write(name, SAVED[saved](LISTS[name]))), read_from=clean.read_from) == clean
 
 
 @pytest.mark.parametrize(
@@ -121,7 +122,10 @@ def test_segments_and_speakers(tmp_path, write):
     write("segments", "a r 0.5 1\r\nb\tr  1 -1 1\r\nlost x 0 1\r\nback r 2 1\r\np piped 0 1\r\n")
     write("utt2spk", "\ufeffa  Ana María \n")
     listing, path = read_corpus(tmp_path), str(tmp_path / "r.wav")
-    assert listing.utterances == [Utterance("a", path, "Ana María", 0.5, 1), Utterance("b", path, None, 1, None, 1)]
+    assert listing.utterances == [
+        Utterance("a", path, "Ana María", 0.5, 1, rounds=True),
+        Utterance("b", path, None, 1, None, 1, rounds=True),
+    ]
     assert [Path(problem.place).name for problem in listing.problems] == ["segments:3", "segments:4", "wav.scp:2"]
 
 
@@ -136,7 +140,8 @@ def test_wenet_spans_in_an_scp(tmp_path, write):
 @pytest.mark.parametrize("name", ["wav.scp", "feats.scp"])
 def test_commands_are_never_run(tmp_path, write, monkeypatch, name):
     monkeypatch.chdir(tmp_path)
-    listing = read_corpus(write(name, "a mkdir made |\nb | mkdir made\nc -\n"))
+    write("a.ark")
+    listing = read_corpus(write(name, "a mkdir made |\nb | mkdir made\nc -\nd a.ark\n"))
     assert ["never run" in problem.cause for problem in listing.problems] == [True] * 3
     assert not (tmp_path / "made").exists()
 

@@ -101,8 +101,8 @@ def test_vectors_are_rows(data):
 
 
 def test_an_scp_whose_archive_is_elsewhere_asks_for_the_root(data):
-    listing = read_corpus(data / "kaldi/arks/tests/data/conf.scp")
-    assert ["--root" in str(problem) for problem in listing.problems] == [True] * 10
+    with pytest.raises(InputError, match=r"none of its 10 entries .* all .*conf\.scp:1: there is no .*--root"):
+        read_corpus(data / "kaldi/arks/tests/data/conf.scp")
 
 
 @pytest.mark.parametrize("name", ["ali.ark", "ali_ascii.ark"])
@@ -145,11 +145,9 @@ def test_a_data_folder_with_a_speaker_too_many(data):
         ("lists/funasr/train_wav.scp", 4, "never fetched"),
     ],
 )
-def test_pipes_and_addresses_are_reported_by_line(data, name, count, cause):
-    listing = read_corpus(data / name, audio=True)
-    assert not listing.utterances
-    assert [problem.place.rpartition(":")[2] for problem in listing.problems] == [str(n + 1) for n in range(count)]
-    assert all(cause in problem.cause for problem in listing.problems)
+def test_lists_of_nothing_but_pipes_or_addresses(data, name, count, cause):
+    with pytest.raises(InputError, match=f"none of its {count} entries can be used, all .*:1: .*{cause}"):
+        read_corpus(data / name, audio=True)
 
 
 @pytest.mark.parametrize("name", ["data.list", "wav.scp"])
