@@ -13,7 +13,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kmassets.core.corpus import Utterance
+from kmassets.core.errors import InputError
 from kmassets.frontends import describe, design_of, open_front_end
+from kmassets.frontends.filterbank import kernels, proofs
 from kmassets.frontends.filterbank.front_end import FilterBank
 from tests.frontends.references import native_fbank
 
@@ -164,6 +166,27 @@ def test_a_long_recording_stays_within_working_bytes(name, options, noise, noise
     tracemalloc.stop()
     assert count == (60_001 if name == "espnet" else 59_998)
     assert peak < front_end.working_bytes < 32 * 2**20
+
+
+@pytest.mark.parametrize(
+    ("module", "kernel", "output", "proof", "work"),
+    [
+        (kernels, "filter_bank", 4, proofs.prove_filter_bank, "filter banks"),
+        (kernels, "fill_deltas", 0, proofs.prove_deltas, "deltas"),
+        (proofs, "convolve", 5, proofs.prove_convolution, "resampling"),
+    ],
+)
+def test_a_wrong_kernel_makes_no_frames(module, kernel, output, proof, work, noise_file, run, monkeypatch):
+    right = getattr(module, kernel)
+
+    def wrong(*arguments):
+        right(*arguments)
+        arguments[output].flat[-1] += 1
+
+    monkeypatch.setattr(module, kernel, wrong)
+    proof.cache_clear()
+    with pytest.raises(InputError, match=f"{work} .* wrong answer"):
+        run(opened("wenet", sample_rate=8000, deltas=1), noise_file)
 
 
 CHILD = """

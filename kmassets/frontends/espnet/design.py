@@ -55,7 +55,8 @@ def _mel_filters(options: EspnetOptions) -> Float64s:
     """Triangles that are linear in Hz, with an area of 1. None gives weight to the bin at Nyquist."""
     ends = np.array([options.fmin, options.top_freq])
     if options.htk:
-        edges = 700 * np.expm1(np.linspace(*np.log1p(ends / 700), options.n_mels + 2))
+        low, top = np.log1p(ends / 700)
+        edges = 700 * np.expm1(np.linspace(low, top, options.n_mels + 2))
     else:
         low, top = np.minimum(ends / 1000, 1) + _SLANEY_SLOPE * np.log(np.maximum(ends / 1000, 1))
         mels = np.linspace(low, top, options.n_mels + 2)

@@ -8,7 +8,7 @@ import numpy as np
 from kmassets.core.arrays import Float32s
 from kmassets.core.corpus import Utterance
 from kmassets.frontends.audio import BLOCK_SAMPLES, DECODING_BYTES, open_audio
-from kmassets.frontends.filterbank import kernels, tables
+from kmassets.frontends.filterbank import kernels, proofs, tables
 from kmassets.frontends.filterbank.design import Design
 from kmassets.frontends.filterbank.resampling import TABLES_BYTES
 
@@ -89,8 +89,10 @@ class FilterBank:
             kept = np.pad(kept, (max(0, -start), max(0, overhang)), mode=design.mirror)
         values = np.empty((len(frames), self.dim // design.stack), np.float32)
         scratch = kernels.new_scratch(design.fft_size, len(design.filters))
+        proofs.prove_filter_bank()
         kernels.filter_bank(kept[max(0, start) :], frames.start, noise_key, scratch, values, *self._constants)
         if design.deltas:
+            proofs.prove_deltas()
             kernels.fill_deltas(values, len(design.transform))
         return values
 

@@ -10,12 +10,10 @@ from functools import lru_cache
 
 import numpy as np
 
-from kmassets.compiled.jit import inlined, kernel
-from kmassets.compiled.processor import LANES
-from kmassets.compiled.simd import Vector, fma, load, splat, total
 from kmassets.core.arrays import Float32s, Float64s, Int64s
+from kmassets.frontends.filterbank.convolution import TAP_GROUP, convolve
+from kmassets.frontends.filterbank.proofs import prove_convolution
 
-_GROUP = 16  # Taps are summed in this many interleaved parts, whatever the width of a vector.
 _TABLE_VALUES = 2**18
 _CACHED_TABLES = 4
 TABLES_BYTES = _CACHED_TABLES * 4 * (_TABLE_VALUES + 2**17)
@@ -29,6 +27,7 @@ class SincStream(ABC):
     """How far the filter extends on each side, in samples of the lower rate."""
 
     def __init__(self, from_rate: int, to_rate: int) -> None:
+        prove_convolution()
         common = math.gcd(from_rate, to_rate)
         self._down, self._up = from_rate // common, to_rate // common
         self._table, self._before = self._tabulate(self._down, self._up)
@@ -59,7 +58,7 @@ class SincStream(ABC):
         """
         scale = min(1.0, up / down)
         half = math.ceil(cls.REACH / scale)
-        taps = np.arange(-(-2 * half // _GROUP) * _GROUP) - (half - 1)
+        taps = np.arange(-(-2 * half // TAP_GROUP) * TAP_GROUP) - (half - 1)
         phases = min(up, _TABLE_VALUES // len(taps))
         times = cls._times(down, up) if phases == up else np.linspace(0, 1, phases + 1)
         table = np.empty((phases + 1, len(taps)), np.float32)
@@ -75,7 +74,7 @@ class SincStream(ABC):
         whole_windows = self._dropped + len(kept) - width + 1
         stop = self._length(seen) if last else -(-whole_windows * self._up // self._down)
         out = np.empty(max(0, stop - self._made), np.float32)
-        _convolve(kept, self._made * self._down - self._dropped * self._up, self._down, self._up, self._table, out)
+        convolve(kept, self._made * self._down - self._dropped * self._up, self._down, self._up, self._table, out)
         self._made += len(out)
         drop = self._made * self._down // self._up - self._dropped
         self._kept, self._dropped = kept[drop:].copy(), self._dropped + drop
@@ -122,41 +121,3 @@ class Resampy(SincStream):
 
     def _length(self, samples: int) -> int:
         return samples * self._up // self._down
-
-
-@inlined
-def _part(samples: Float32s, start: int, table: Float32s, row: int, part: int) -> Vector:
-    width, sums = table.shape[1], splat(0.0)
-    for tap in range(part * LANES, width, _GROUP):
-        sums = fma(load(samples, start + tap), load(table, row * width + tap), sums)
-    return sums
-
-
-@inlined
-def _dot(samples: Float32s, start: int, table: Float32s, row: int) -> float:
-    """Narrow vectors are added as the halves of a wide one would be, so that the width changes no bit."""
-    sums = _part(samples, start, table, row, 0)
-    if LANES == _GROUP // 2:
-        sums = sums + _part(samples, start, table, row, 1)
-    elif LANES == _GROUP // 4:
-        odd = _part(samples, start, table, row, 1) + _part(samples, start, table, row, 3)
-        sums = sums + _part(samples, start, table, row, 2) + odd
-    return total(sums)  # type: ignore[no-any-return]
-
-
-@kernel
-def _convolve(samples: Float32s, time: int, down: int, up: int, table: Float32s, out: Float32s) -> None:
-    """Fill ``out``. The first window starts ``time / up`` samples in, and each next one ``down / up`` later."""
-    phases = len(table) - 1
-    start, phase = divmod(time, up)
-    stride, turn = divmod(down, up)
-    for index in range(len(out)):
-        if phases == up:
-            out[index] = _dot(samples, start, table, phase)
-        else:
-            row, rest = divmod(phase * phases, up)
-            earlier = _dot(samples, start, table, row)
-            out[index] = earlier + (_dot(samples, start, table, row + 1) - earlier) * (rest / up)
-        start, phase = start + stride, phase + turn
-        if phase >= up:
-            start, phase = start + 1, phase - up
