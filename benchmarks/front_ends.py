@@ -16,13 +16,13 @@ from kmassets.core.corpus import Utterance
 from kmassets.frontends import describe, open_front_end
 
 ENCODER, LAYER = "facebook/wav2vec2-base-960h", 6
-KALDI_RACES = {"mfcc": {}, "wenet": {}, "funasr": {"lfr_m": 7, "lfr_n": 6}}
+FILTER_BANK_RACES = {"mfcc": {}, "wenet": {}, "funasr": {"lfr_m": 7, "lfr_n": 6}, "espnet": {}}
 
 
 def measure(run):
     paths = recordings(run, HELD_OUT)
-    kaldi, encoder = (paths[:3], paths[1:2]) if run.small else (paths, paths[::5])
-    for race, files, target in (race_kaldi, kaldi, 3), (race_encoder, encoder, 2):
+    banks, encoder = (paths[:3], paths[1:2]) if run.small else (paths, paths[::5])
+    for race, files, target in (race_filter_banks, banks, 3), (race_encoder, encoder, 2):
         for row in race(files, run.threads):
             yield {**row, "files": len(files), "target": target}
 
@@ -44,18 +44,19 @@ def _cells(row):
     }
 
 
-def race_kaldi(paths, threads, repeats=3):
-    """Samples in memory to frames, for each preset. ``paths`` are 16 kHz mono files of a window or more."""
+def race_filter_banks(paths, threads, repeats=3):
+    """Samples in memory to frames, for each front end. ``paths`` are 16 kHz mono files of a window or more."""
     waveforms = [soundfile.read(path, dtype="float32")[0] for path in paths]
     rows = []
-    for name, options in KALDI_RACES.items():
-        ours, peer = _kaldi_pair(name, {**options, "dither": 0})  # Each side draws its own noise.
+    for name, options in FILTER_BANK_RACES.items():
+        quiet = {"dither": 0} if name == "funasr" else {}  # Each side draws its own noise.
+        ours, peer = _pair(name, options | quiet)
         for waveform in waveforms:
             # Both round in float32, which the logarithm magnifies in the odd band far weaker than its frame.
             errors = np.abs(ours(waveform) - peer(waveform))
             assert errors.mean() < 1e-4, f"{name} differs by {errors.mean()} on average"
             assert errors.max() < 0.5, f"{name} differs by up to {errors.max()}"
-        ours, peer = _kaldi_pair(name, options)
+        ours, peer = _pair(name, options)
         rows += _race(f"{name} front end", "torch operations", ours, peer, waveforms, threads, repeats)
     return rows
 
@@ -105,14 +106,28 @@ def _best(function, inputs, repeats, *, workers, torch_threads):
     return min(times)
 
 
-def _kaldi_pair(name, options):
+def _pair(name, options):
     kind = describe(name, options)
     front_end = open_front_end(kind)
 
     def ours(waveform):
         return next(front_end.transform([(waveform, True)], "utterance"))
 
-    return ours, _torch_front_end(SimpleNamespace(**kind.options))
+    return ours, _torch_espnet() if name == "espnet" else _torch_front_end(SimpleNamespace(**kind.options))
+
+
+def _torch_espnet():
+    """The steps of ESPnet's default front end, with the constants worked out once."""
+    from transformers.audio_utils import mel_filter_bank
+
+    window = torch.hann_window(512)
+    filters = torch.from_numpy(mel_filter_bank(257, 80, 0, 8000, 16000, "slaney", "slaney")).float()
+
+    def frames(waveform):
+        spectrum = torch.stft(torch.from_numpy(waveform), 512, 128, window=window, return_complex=True).T
+        return ((spectrum.real**2 + spectrum.imag**2) @ filters).clamp(min=1e-10).log().numpy()
+
+    return frames
 
 
 def _torch_front_end(options):
