@@ -66,8 +66,8 @@ class Listing:
     read_from: Sequence[str] = ()
     """The lists that were read and the folders that were searched, as absolute paths.
 
-    While each keeps its size and modification time, or stays absent, the same input gives this listing again.
-    Empty where that cannot be promised.
+    While each keeps its size and modification time, or stays absent, the same input gives this listing again
+    from the same current folder. Empty where that cannot be promised.
     """
 
 

@@ -31,4 +31,4 @@ def _entry(record: Record, audio_key: str, start: float, end: float | None) -> E
     if isinstance(path, InputError):
         return path
     name = record.name("key") or without_suffix(record.text(audio_key).strip().replace("\\", "/"))
-    return checked_span(Utterance(name, path, record.name("speaker"), start, end), record.list_file.path, record.line)
+    return checked_span(Utterance(name, path, record.speaker(), start, end), record.list_file.path, record.line)

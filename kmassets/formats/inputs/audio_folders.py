@@ -12,7 +12,7 @@ from kmassets.formats.inputs.suffixes import MEDIA_SUFFIXES, SOUND_SUFFIXES
 
 def read_audio_files(tree: Tree, notes: Notes) -> Listing:
     """The audio under a folder. Files that differ only in their suffix keep it in their ids."""
-    files, originals = tree.ending_in(*SOUND_SUFFIXES), []
+    files, originals = tree.ending_in(*SOUND_SUFFIXES), list[str]()
     if media := tree.ending_in(*MEDIA_SUFFIXES):
         converted = set(map(without_suffix, files))
         for file in media:  # x.wav was made from x.mp4, or from x.mp4 as x.mp4.wav: both would count its speech twice.

@@ -39,6 +39,10 @@ class Record:
             return str(value)
         raise self._wrong(key, "a name")
 
+    def speaker(self) -> str | None:
+        """The optional speaker. A stray space does not make another person."""
+        return (self.name("speaker") or "").strip() or None
+
     def count(self, key: str) -> int:
         """A field that must be a whole number."""
         value = self.fields.get(key)

@@ -31,11 +31,11 @@ _SUFFIXES_NAMED = 5
 
 _NOT_SPEECH_NAME = re.compile(
     r"(readme|licen[cs]e|copying|notice|authors|changelog|citation|prompts|events\.out\.tfevents)(\..*)?"
-    r"|makefile|version|md5sums?|sha\d+sums?|text|segments|frame_shift|(utt|spk|reco)2\w+|(global_)?cmvn",
+    r"|checkpoint.*\.pt|makefile|version|md5sums?|sha\d+sums?|text|segments|frame_shift|(utt|spk|reco)2\w+|(global_)?cmvn",
     re.IGNORECASE,
 )
 _MODEL_NAME = re.compile(
-    r"(.*[_.-])?(total_fea|big_src_feature|centroids|cluster_cent(er|re)s|codebooks?|k-?means|cmvn|mean_std|feats_stats)"
+    r"(.*[_.-])?(total_fea|big_src_feature|centroids|cluster_cent(er|re)s|codebooks?|k-?means|g?cmvn|mean_std|feats_stats)"
     r"([\d_.-].*)?|km([_-]?[1-9]\d*)?|stats|cent(er|re)s",
     re.IGNORECASE,
 )

@@ -28,14 +28,14 @@ def cut_entry(cut: Record) -> Entry:
         return cut.error("the cut has no recording", "Give cuts that have audio, or the features as .npy or ark")
     recording, channel = cut.inner(cut.fields["recording"]), cut.count("channel")
     sources = map(recording.inner, recording.items("sources"))
-    source = next((source for source in sources if channel in source.items("channels")), None)
+    source = next((source for source in sources if channel in _channels(source)), None)
     if source is None:
         return cut.error(f"the recording has no channel {channel}", "Correct the cut")
     path = _audio_path(recording, source)
     if isinstance(path, InputError):
         return path
     speakers = speakers_of(cut)
-    channels = source.items("channels")
+    channels = _channels(source)
     utterance = Utterance(
         cut.name("id") or cut.text("id"),
         path,
@@ -48,7 +48,11 @@ def cut_entry(cut: Record) -> Entry:
 
 def speakers_of(cut: Record) -> set[str | None]:
     """Everyone whom a cut's supervisions name."""
-    return {cut.inner(supervision).name("speaker") for supervision in cut.items("supervisions")} - {None}
+    return {cut.inner(supervision).speaker() for supervision in cut.items("supervisions")} - {None}
+
+
+def _channels(source: Record) -> list[int]:
+    return [source.inner({"channels": channel}).count("channels") for channel in source.items("channels")]
 
 
 def _audio_path(recording: Record, source: Record) -> str | InputError:

@@ -72,8 +72,8 @@ class ListFile:
     def seconds(self, value: object, line: int) -> float:
         """A time, written as a number or as text."""
         try:
-            seconds = float(value) if isinstance(value, str | int | float) else math.nan
-        except (ValueError, OverflowError):
+            seconds = float(value)  # type: ignore[arg-type]
+        except (TypeError, ValueError, OverflowError):
             seconds = math.nan
         if not abs(seconds) < _MAX_SECONDS:
             raise self.error(f"{quoted(value)} is not a time", "Give seconds as a number, such as 1.25", line)

@@ -35,7 +35,7 @@ class Notes:
 
     def depend_on(self, paths: Iterable[str | Path]) -> None:
         """Record files that are read, folders that are searched, and paths whose absence matters."""
-        self._paths.update(dict.fromkeys(map(os.fspath, paths)))
+        self._paths.update(dict.fromkeys(map(str, paths)))
 
     def has(self, path: Path) -> bool:
         """Whether an optional file is there. A broken link is, so that it is refused and not passed over."""
@@ -58,7 +58,7 @@ class Notes:
             self.depend_on([folder])
             try:
                 names = frozenset(os.listdir(folder))
-            except OSError:
+            except (OSError, ValueError):
                 names = frozenset()
             self._names[folder] = names
         return names

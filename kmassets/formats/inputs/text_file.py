@@ -41,7 +41,7 @@ def open_text(path: Path) -> Iterator[TextIO]:
         try:
             head = stream.read(_HEAD_BYTES)
             stream.seek(0)
-            if b"\0" in head:  # An archive of text files, or UTF-16, may well decode.
+            if head.count(0) > 1:  # An archive of text files, or UTF-16, may well decode. One NUL is a line's fault.
                 raise _not_text(path, head)
             with io.TextIOWrapper(stream, encoding="utf-8-sig") as text:
                 yield text

@@ -170,10 +170,13 @@ def test_lhotse_samples_survive_truncation(write, first, count, rate):
 
 
 def test_lhotse_channels_and_speakers(write):
-    sources = [{"type": "file", "channels": c, "source": name} for name, c in [("l.wav", [0]), ("r.wav", [1, 2])]]
+    sources = [{"type": "file", "channels": c, "source": name} for name, c in [("l.wav", [0]), ("r.wav", [1, "2"])]]
     spread = recording("", sources=sources)
     two = [{"speaker": "x"}, {"speaker": "y"}]
-    cuts = [cut(recording=spread, supervisions=two), cut(recording=spread, channel="2", supervisions=two[:1] * 2)]
+    cuts = [
+        cut(recording=spread, supervisions=two),
+        cut(recording=spread, channel="2", supervisions=[two[0], {"speaker": " x "}]),
+    ]
     listing = read_corpus(write("cuts.jsonl", jsonl(*cuts)))
     assert [(Path(u.path).name, u.channel, u.speaker, u.end) for u in listing.utterances] == [
         ("l.wav", None, None, None),
@@ -236,3 +239,29 @@ def test_limits(write, monkeypatch):
     monkeypatch.setattr(json_lists, "MAX_ARRAY_CHARACTERS", 100)
     with pytest.raises(InputError, match="limit of 100"):
         read_corpus(write("cuts.json", LISTS["cuts.json"]))
+
+
+@pytest.mark.parametrize(
+    ("duration", "end"), [(None, None), (0, None), (-1, None), (100_000, None), (10_000.0, None), (100, 101)]
+)
+def test_nemo_placeholders_mean_the_rest_of_the_file(write, duration, end):
+    record = {"audio_filepath": "a.wav", "offset": 1, "duration": duration}
+    assert read_corpus(write("nemo.json", jsonl(record))).utterances[0][3:5] == (1, end)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs names that Windows forbids")
+@pytest.mark.parametrize(
+    "name", ["b\\s/a.wav", "s/a\\b.wav", "\\/\\.wav", " a.wav", "~/a.wav", "|a.wav", "a\\..\\b.wav"]
+)
+@pytest.mark.parametrize("root", ["corpus", "cor\\pus", "corpus.wav"])
+def test_our_own_manifest_is_read_back(tmp_path, write, root, name):
+    write(f"{root}/{name}")
+    folder = read_corpus(tmp_path / root)
+    rows = "".join(manifest_line(folder.root, u.path, 1) for u in folder.utterances)
+    listed = read_corpus(write("train.tsv", f"{folder.root}\n{rows}"))
+    assert [u[:3] for u in listed.utterances] == [u[:3] for u in folder.utterances]
+
+
+def test_line_numbers_run_on_through_a_long_list(write):
+    with pytest.raises(InputError, match=r"wav\.scp:40001: 'last' has one field"):
+        read_corpus(write("wav.scp", "a /a.wav\r\n\r\n" * 20_000 + "last"))
