@@ -1,6 +1,6 @@
 """Each kernel works a small case before its first use in a process, and must agree with float64.
 
-The cases hold small whole numbers, so float64 is exact in any order and the results must be equal.
+The cases hold numbers of few digits, so float64 is exact in any order and the results must be equal.
 """
 
 from functools import cache
@@ -22,9 +22,9 @@ def prove_screen(precision: Precision) -> None:
     """The case has more than a block of rows, a panel of centroids and a run of columns."""
     k, dim = PANEL + LANES + 3, 4 * RUN_WORDS + 5
     centroids, noise = 2 * trial_rows(2 * k, dim, np.float32).reshape(2, k, dim)
-    # Each centroid wins a row outright. Rows midway between two, or one step from there, need the finer steps.
-    midway = (centroids[:24] + centroids[-24:]) / 2
-    midway[:, -1] += np.arange(24) % 3 - 1
+    # Each centroid wins a row outright. Rows midway between two, or very near there, need the finer steps.
+    midway = (centroids + np.roll(centroids, 1, axis=0)) / 2
+    midway[4:] += noise[4:] / 2**13
     rows = np.concatenate([noise[:12], midway, centroids + noise])
     labels = np.full(len(rows), -1, np.int32)
     Screen(centroids, Origin.among(centroids), precision, Workers(1)).label(rows, labels, exact=True)

@@ -139,7 +139,7 @@ def spoil(monkeypatch, name, after, *modules):
 
 FAULTS = {
     "a lane of centroids is lost": ("label", "pack", lambda _a, _f, packed, *_: packed.panels[..., 5].fill(0), screen),
-    "the last columns are lost": ("label", "pack", lambda _a, _f, packed, *_: packed.centred[:, -20:].fill(9), screen),
+    "the last columns are lost": ("label", "pack", lambda _a, _f, packed, *_: packed.centred[:, -20:].fill(0), screen),
     "the last row is wrong": ("label", "search", lambda *given: given[5][-1:].fill(0), screen),
     "a fit's order": ("fit", "order_by_label", lambda _l, _e, order: order.sort(), proofs, backend),
     "a fit's sums": ("fit", "add_rows", lambda *given: given[6][1][:, -1].fill(0), proofs, backend),
