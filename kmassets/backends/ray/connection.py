@@ -65,12 +65,25 @@ def connect(address: str, threads: int) -> ModuleType:
                 _joined[:] = [address]
         if _joined and _joined != [address]:
             raise InputError(address, f"this process has joined the cluster {_joined[0]}", "Use one cluster a process")
+        if ray.util.client.ray.is_connected():
+            raise _through_client(address)
         return ray
+
+
+def _through_client(address: str) -> InputError:
+    remedy = "Run the command on a machine of the cluster, or through `ray job submit`, with the address auto"
+    return InputError(address, "kmassets cannot work through Ray Client (ray://)", remedy)
 
 
 def _join(ray: ModuleType, address: str) -> None:
     remedy = "Give the HOST:PORT that `ray start --head` printed, from a machine of that cluster, or use local"
+    if address == "auto":
+        address = os.environ.get("RAY_ADDRESS") or address  # As Ray would.
     host, _, port = address.rpartition(":")
+    if address.startswith("ray://"):
+        raise _through_client(address)
+    if address != "auto" and ("/" in address or not host or not port.isdecimal()):
+        raise InputError(address, "this is not the address of a Ray cluster's head", remedy)
     try:
         if address != "auto":  # Ray itself would retry for many minutes.
             socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
