@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 import torch
@@ -16,7 +15,7 @@ from kmassets.core.errors import InputError, KmassetsError
 from kmassets.core.gpu_errors import is_out_of_memory
 from kmassets.frontends.encoder.architecture import Architecture
 from kmassets.frontends.encoder.batcher import Batcher
-from kmassets.frontends.encoder.lanes import GpuLane, Lane, Request
+from kmassets.frontends.encoder.lanes import GpuLane, Lane, Request, one_thread
 from kmassets.frontends.encoder.layers import Layers
 from kmassets.frontends.encoder.network import Network
 from kmassets.frontends.encoder.weights import Weights
@@ -60,23 +59,25 @@ class Model:
 class Encoder:
     """On a CPU each call computes on its own thread. On a GPU, calls that come together share a batch.
 
-    ``packed`` says whether to use our Triton kernels, as a GPU does by default. A CPU needs Triton's interpreter.
+    ``packed`` says whether to use our Triton kernels, as GPUs do from Ampere on. A CPU needs their interpreter.
     """
 
     def __init__(self, model: Model, device: torch.device, precision: str, *, packed: bool | None = None) -> None:
         self._device, self._torch_threads = device, torch.get_num_threads()
         self._batcher: Batcher[Request, list[Float32s]] | None = None
-        packed = device.type == "cuda" if packed is None else packed
         with self._computing():
+            if packed is None:  # Triton leaves the tensor cores of older GPUs idle.
+                packed = device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
             if device.type == "cpu" and not packed:
                 self._lane = model.on_cpu(precision, model.blocks)
             else:
                 self._lane = _proven_lane(model, device, precision, packed=packed)
                 more = [GpuLane(self._lane.network) for _ in range(LANES - 1) if self.packs and device.type == "cuda"]
-                self._batcher = Batcher([self._lane, *more], BATCH_FRAMES * model.architecture.hop * self.packs)
+                lanes = [one_thread(self._torch_threads)(lane) for lane in (self._lane, *more)]
+                self._batcher = Batcher(lanes, BATCH_FRAMES * model.architecture.hop * self.packs)
         self.dim: int = self(np.zeros(model.architecture.window, np.float32), [model.blocks])[0].shape[1]
 
-    @cached_property
+    @property
     def packs(self) -> bool:
         """Whether our kernels are in use, and so batches."""
         return self._lane.network.layers.packs
@@ -91,14 +92,9 @@ class Encoder:
 
     @contextmanager
     def _computing(self) -> Iterator[None]:
-        """Keep torch on the calling thread: with more, the order of its sums would follow their number.
-
-        A device's failure is no ``InputError``, since a stage may take that for a bad file and skip it.
-        """
-        torch.get_num_threads()  # Makes torch set this thread up now, not later over our setting.
-        torch.set_num_threads(1)
+        """A device's failure is no ``InputError``, since a stage may take that for a bad file and skip it."""
         try:
-            with torch.inference_mode():
+            with one_thread(self._torch_threads), torch.inference_mode():
                 yield
         except (RuntimeError, MemoryError) as error:
             if _lacks_memory(error):
@@ -109,8 +105,6 @@ class Encoder:
                 raise
             cause = f"The encoder failed on {self._device} ({_in_words(error)})"
             raise KmassetsError(f"{cause}. Choose another device.") from error
-        finally:
-            torch.set_num_threads(self._torch_threads)
 
 
 def find_device(name: str) -> torch.device:

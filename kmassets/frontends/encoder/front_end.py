@@ -1,5 +1,6 @@
 """Runs an encoder over an utterance that is normalised as a whole, and then cut into chunks of whole frames."""
 
+import threading
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from functools import reduce
@@ -41,6 +42,7 @@ class EncoderFrontEnd:
         self._encode = Encoder(model, place, options.precision)
         self.dim, self.sample_rate = self._encode.dim, options.sample_rate
 
+        self._cores = threading.Semaphore(threads)  # A GPU has more workers, since half of them wait for it.
         frames, frame_bytes = self._step // shape.hop, 4 * shape.width
         self.working_bytes = DECODING_BYTES + _BYTES_PER_SAMPLE * self._step
         if place.type == "cpu":
@@ -91,7 +93,10 @@ class EncoderFrontEnd:
         A chunk reaches into the next by as much as one frame's window does, so that no frame is lost between them.
         """
         shape, pending = self._architecture, np.empty(0, np.float32)
-        for samples, _ in audio.blocks(self._options.sample_rate, self._options.channels):
+        blocks, last = audio.blocks(self._options.sample_rate, self._options.channels), False
+        while not last:
+            with self._cores:
+                samples, last = next(blocks)
             pending = np.concatenate([pending, samples])
             while len(pending) >= self._step + shape.window:
                 yield pending[: self._step + max(0, shape.window - shape.hop)], False
