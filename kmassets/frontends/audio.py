@@ -1,9 +1,12 @@
 """An utterance's samples: checked, cut to its span, mixed to one channel and resampled, a block at a time."""
 
 import math
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+import threading
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
+from functools import lru_cache, partial
+from itertools import groupby
 from typing import Protocol
 
 import numpy as np
@@ -12,13 +15,19 @@ import soundfile
 from kmassets.core.arrays import Float32s
 from kmassets.core.corpus import Utterance
 from kmassets.core.errors import InputError
-from kmassets.frontends.containers import Container
+from kmassets.frontends.decoding import replay
+from kmassets.frontends.decoding.parts import Part, parts_of
+from kmassets.frontends.decoding.recording import Blocks, Facts, Recording
+from kmassets.frontends.decoding.sndfile import SndfileRecording
+from kmassets.frontends.decoding.source import Source
 from kmassets.frontends.options import SAMPLE_RATES
 
 BLOCK_SAMPLES = 2**18
 DECODING_BYTES = 8 * 2**20  # What a pass holds: a block of every channel, its copies, the decoder and the resampler.
 MAX_AMPLITUDE = 1e8  # Full scale is 1. Much beyond this, a power spectrum overflows float32.
 MAX_OVERSHOOT_SECONDS = 0.5  # Kaldi's.
+_REMEMBERED_FILES = 2**13
+_LONGEST_SECONDS = 2**40  # Stands for a length that only decoding will tell.
 
 
 class Resampler(Protocol):
@@ -38,7 +47,7 @@ class AudioInfo:
     revised: bool
     """Whether the samples may differ from those that libsndfile alone and truncated times gave."""
     plain: bool
-    """Whether ``soundfile.read``, with which fairseq loads audio, gives the same samples of this file."""
+    """Whether ``soundfile.read``, with which fairseq loads audio, gives this file's samples (to within 1e-5)."""
 
     def __iter__(self) -> Iterator[int]:
         """Unpack as ``samples, sample_rate``."""
@@ -46,111 +55,218 @@ class AudioInfo:
 
 
 def probe(utterance: Utterance) -> AudioInfo:
-    """Check an utterance without decoding it. The length of an mp3 may be a little off."""
-    with open_audio(utterance) as audio:
-        audio.check_complete()
-        return AudioInfo(audio.stop - audio.start, audio.sample_rate, revised=audio.moved, plain=True)
+    """Check an utterance without decoding it. A recording is looked through once for all its segments.
+
+    The length is exact for the files that libsndfile decodes, such as wav and flac. For the others it is an estimate
+    from the packets, which may be off by a packet or two, or by a pause in their times. ``Audio.decoded`` is exact.
+    """
+    file = _file(utterance)
+    facts, rate, channels = file.checked()
+    _check_format(file.source, utterance, rate, channels)
+    length = facts.samples
+    if not _lies_within(utterance, length / rate):
+        length = file.exact_length()  # An estimate must not refuse anything.
+        _check_span(file.source, utterance, length / rate)
+    start, stop = _span(utterance, rate, length)
+    moved = (start, stop) != _span(utterance._replace(rounds=False), rate, length)
+    return AudioInfo(stop - start, rate, facts.revised or moved, facts.plain)
 
 
 @contextmanager
 def open_audio(utterance: Utterance) -> Iterator["Audio"]:
-    """Open an utterance for one pass. Within the block, the decoder's failures become ``InputError``."""
-    with ExitStack() as cleanup:
-        container = Container(utterance, cleanup)
-        try:
-            yield Audio(container, utterance)
-        except soundfile.LibsndfileError as error:
-            cause = f"the audio is truncated or damaged ({error.error_string.removeprefix('Error : ').rstrip('.')})"
-            raise InputError(container.where, cause, "Copy it again or remove it") from error
+    """Open an utterance for one pass."""
+    with closing(Audio(_file(utterance), utterance)) as audio:
+        yield audio
+
+
+class _File:
+    """What has been found out about a recording, so that its segments need not find it out again."""
+
+    def __init__(self, source: Source) -> None:
+        self.source, self._lock = source, threading.RLock()
+        self._parts: list[Part] | None = None
+        self._checked: tuple[Facts, int, int] | InputError | None = None
+        self._length: int | None = None
+        self.sequential_format: tuple[int, int] | None = None
+        """The rate and the channels, once the recording is known not to seek."""
+
+    def open(self) -> Recording:
+        with self._lock:
+            parts = self._parts = self._parts or parts_of(self.source)
+        recording = _decoder(self.source, parts)
+        if not recording.can_seek:
+            self.sequential_format = recording.sample_rate, recording.channels
+        return recording
+
+    def checked(self) -> tuple[Facts, int, int]:
+        """The facts, the rate and the channels."""
+        with self._lock:
+            if self._checked is None:
+                try:
+                    with closing(self.open()) as recording:
+                        self._checked = recording.check(), recording.sample_rate, recording.channels
+                except InputError as error:
+                    self._checked = InputError(*error.args)  # A copy, without the traceback and all that it holds.
+            if isinstance(self._checked, InputError):
+                raise InputError(*self._checked.args)
+            return self._checked
+
+    def exact_length(self) -> int:
+        with self._lock:
+            if self._length is None:
+                exact = self.sequential_format is None
+                self._length = self.checked()[0].samples if exact else sum(map(len, self.whole(0)))
+            return self._length
+
+    def whole(self, channel: int | None) -> Generator[Float32s, None, None]:
+        with closing(self.open()) as recording:
+            blocks = recording.blocks(0, None, BLOCK_SAMPLES // recording.channels)
+            yield from _mono(self.source, blocks, recording.sample_rate, channel)
+
+
+_shared_file = lru_cache(maxsize=_REMEMBERED_FILES)(_File)
+
+
+def _file(utterance: Utterance) -> _File:
+    return (_shared_file if utterance.start else _File)(Source(utterance))
+
+
+def _decoder(source: Source, parts: list[Part]) -> Recording:
+    first = parts[0]
+    if len(parts) == 1 and (first.format in {"wav", None} or (first.format == "flac" and first.regular)):
+        with suppress(soundfile.SoundFileError):
+            return SndfileRecording(source, first)
+    from kmassets.frontends.decoding.ffmpeg import FFmpegRecording  # Deferred: wav and flac do without its libraries.
+
+    return FFmpegRecording(source, parts)
 
 
 class Audio:
-    """The samples ``start`` to ``stop`` of an open recording."""
+    """An open utterance. ``decoded`` counts its samples so far, at ``sample_rate``."""
 
-    def __init__(self, container: Container, utterance: Utterance) -> None:
-        self._container, self._sound, self._utterance = container, container.sound, utterance
-        self.sample_rate: int = self._sound.samplerate
-        self.decoded = 0
-        if self.sample_rate not in SAMPLE_RATES:
-            remedy = f"Rates from {SAMPLE_RATES[0]} to {SAMPLE_RATES[-1]} Hz are read"
-            raise InputError(container.where, f"the sample rate is {self.sample_rate} Hz", remedy)
-        if utterance.channel is not None and not 0 <= utterance.channel < self._sound.channels:
-            cause = f"{utterance.id} asks for channel {utterance.channel} of {self._sound.channels}"
-            raise InputError(container.where, cause, "Channels are numbered from 0")
-        self.start, self.stop = self._span(self._length())
+    def __init__(self, file: _File, utterance: Utterance) -> None:
+        self._file, self._utterance, self.decoded = file, utterance, 0
+        self._recording: Recording | None = None
+        if utterance.start and file.sequential_format:
+            self.sample_rate, self._channels = file.sequential_format
+        else:
+            self._recording = file.open()
+            self.sample_rate, self._channels = self._recording.sample_rate, self._recording.channels
 
-    def _length(self) -> int:
-        length: int = self._sound.frames
-        if length >= 2**62:  # A flac written to a pipe does not state it.
-            length = self._skip(length)
-            self._sound.seek(0)
-        return length
-
-    def _skip(self, samples: int) -> int:
-        skipped, size = 0, BLOCK_SAMPLES // self._sound.channels
-        while count := len(self._sound.read(min(size, samples - skipped), "int16")):
-            skipped += count
-        return skipped
-
-    def _span(self, length: int) -> tuple[int, int]:
-        start, end, duration = self._utterance.start, self._utterance.end, length / self.sample_rate
-        until = duration if end is None else end
-        if not (0 <= start <= until < duration + MAX_OVERSHOOT_SECONDS and (start < duration or start == 0)):
-            cause = f"{self._utterance.id} runs from {start:g} s to {until:g} s of a recording of {duration:g} s"
-            raise InputError(self._container.where, cause, "Correct the times, which are in seconds")
-
-        def span(sample: Callable[[float], int]) -> tuple[int, int]:
-            last = length if end is None else min(length, sample(end * self.sample_rate))
-            return min(last, sample(start * self.sample_rate)), last
-
-        chosen = span((lambda place: math.floor(round(place, 8) + 0.5)) if self._utterance.rounds else int)
-        self.moved = chosen != span(int)
-        return chosen
-
-    def check_complete(self) -> None:
-        """Refuse a truncated file. Nothing can be read afterwards."""
-        if self._container.is_cut_short():
-            raise self._truncated()
-
-    def _truncated(self) -> InputError:
-        return InputError(self._container.where, "the file is truncated", "Copy it again or remove it")
+    def close(self) -> None:
+        """Release the file."""
+        if self._recording:
+            self._recording.close()
 
     def blocks(
         self, rate: int, mix: str, size: int = BLOCK_SAMPLES, resampler: Callable[[int, int], Resampler] | None = None
     ) -> Iterator[tuple[Float32s, bool]]:
-        """Yield about ``size`` mono samples at a time, at ``rate``, and whether they are the last."""
+        """Yield at most about ``size`` mono samples at a time, at ``rate``, and whether they are the last.
+
+        :param resampler: makes one from the file's rate and ``rate``, if they differ. The default is soxr's.
+        """
+        _check_format(self._file.source, self._utterance, self.sample_rate, self._channels)
         stream = None if rate == self.sample_rate else (resampler or _soxr)(self.sample_rate, rate)
-        if self.start and self._sound.can_seek:
-            self._sound.seek(self.start)
-        elif self.start:
-            self._skip(self.start)
-        size = max(1, min(size * self.sample_rate // rate, size, 2 * BLOCK_SAMPLES // self._sound.channels))
-        last = False
-        while not last:
-            wanted = min(size, self.stop - self.start - self.decoded)
-            samples = self._sound.read(wanted, "float32")
-            if len(samples) < wanted and self._sound.format != "MP3":
-                raise self._truncated()
-            samples = self._mono(samples, mix)
-            self._check_values(samples)
-            self.decoded += len(samples)
-            last = len(samples) < wanted or self.start + self.decoded == self.stop
+        size = max(1, min(size * self.sample_rate // rate, size, 2 * BLOCK_SAMPLES // self._channels))
+        channel = 0 if mix == "first" and self._utterance.channel is None else self._utterance.channel
+        for samples, last in _marking_last(self._checked_samples(channel, size)):
             yield samples if stream is None else stream.resample_chunk(samples, last), last
 
-    def _mono(self, samples: Float32s, mix: str) -> Float32s:
-        if samples.ndim == 1:
-            return samples
-        if self._utterance.channel is not None or mix == "first":
-            return np.ascontiguousarray(samples[:, self._utterance.channel or 0])
-        with np.errstate(all="ignore"):  # Values that are not finite are reported next.
-            return np.asarray(sum(samples.T) / samples.shape[1])  # Far quicker than a mean along the short axis.
+    def _checked_samples(self, channel: int | None, size: int) -> Iterator[Float32s]:
+        utterance, source, recording = self._utterance, self._file.source, self._recording
+        if not _lies_within(utterance, _LONGEST_SECONDS):
+            _check_span(source, utterance, self._file.exact_length() / self.sample_rate)
+        start, stop = _span(utterance, self.sample_rate, _LONGEST_SECONDS * self.sample_rate)
+        if recording and (recording.can_seek or not start):
+            blocks = _mono(source, recording.blocks(start, stop, size), self.sample_rate, channel)
+        else:
+            blocks = replay.segment((source, channel), partial(self._file.whole, channel), start, stop, size)
+        for block in blocks:
+            wanted = block[: stop - start - self.decoded]
+            if not (recording and recording.is_bounded):
+                self._check_values(wanted, start + self.decoded)
+            self.decoded += len(wanted)
+            yield from (wanted[at : at + size] for at in range(0, len(wanted), size))
+            if start + self.decoded == stop:
+                return
+        length = start + self.decoded if self.decoded or not start else self._file.exact_length()
+        _check_span(source, utterance, length / self.sample_rate)
 
-    def _check_values(self, samples: Float32s) -> None:
-        if self._sound.subtype.startswith("PCM") or (valid := np.abs(samples) <= MAX_AMPLITUDE).all():
-            return
-        index = int(valid.argmin())
-        cause = f"sample {self.start + self.decoded + index} (in {self._utterance.id}) is {samples[index]:g}"
-        raise InputError(self._container.where, cause, "Samples must be finite, with full scale at 1")
+    def _check_values(self, samples: Float32s, first: int) -> None:
+        if not (valid := np.abs(samples) <= MAX_AMPLITUDE).all():
+            index = int(valid.argmin())
+            cause = f"sample {first + index} (in {self._utterance.id}) is {samples[index]:g}"
+            raise InputError(self._file.source.where, cause, "Samples must be finite, with full scale at 1")
+
+
+def _check_format(source: Source, utterance: Utterance, rate: int, channels: int) -> None:
+    _check_rate(source, rate)
+    if utterance.channel is not None and not 0 <= utterance.channel < channels:
+        cause = f"{utterance.id} asks for channel {utterance.channel} of {channels}"
+        raise InputError(source.where, cause, "Channels are numbered from 0")
+
+
+def _check_rate(source: Source, rate: int) -> None:
+    if rate not in SAMPLE_RATES:
+        remedy = f"Rates from {SAMPLE_RATES[0]} to {SAMPLE_RATES[-1]} Hz are read"
+        raise InputError(source.where, f"the sample rate is {rate} Hz", remedy)
+
+
+def _lies_within(utterance: Utterance, duration: float) -> bool:
+    start, until = utterance.start, duration if utterance.end is None else utterance.end
+    return 0 <= start <= until < duration + MAX_OVERSHOOT_SECONDS and (start < duration or start == 0)
+
+
+def _check_span(source: Source, utterance: Utterance, duration: float) -> None:
+    if not _lies_within(utterance, duration):
+        until = duration if utterance.end is None else utterance.end
+        cause = f"{utterance.id} runs from {utterance.start:g} s to {until:g} s of a recording of {duration:g} s"
+        raise InputError(source.where, cause, "Correct the times, which are in seconds")
+
+
+def _span(utterance: Utterance, rate: int, length: int) -> tuple[int, int]:
+    """The first sample, and the one after the last."""
+
+    def sample(seconds: float) -> int:
+        # Halves go up, as in lhotse, even where the product falls a hair short of one.
+        return min(length, math.floor(round(seconds * rate, 8) + 0.5) if utterance.rounds else int(seconds * rate))
+
+    return sample(utterance.start), length if utterance.end is None else sample(utterance.end)
+
+
+def _mono(source: Source, blocks: Blocks, rate: int, channel: int | None) -> Iterator[Float32s]:
+    """One channel, or the mean of all, at one rate even if the recording's changes."""
+    for found, run in groupby(blocks, key=lambda block: block[1]):
+        mixed = (_mix(source, samples, channel) for samples, _ in run)
+        if found == rate:
+            yield from mixed
+        else:
+            _check_rate(source, found)
+            stream = _soxr(found, rate)
+            yield from (stream.resample_chunk(samples, last) for samples, last in _marking_last(mixed))
+
+
+def _mix(source: Source, samples: Float32s, channel: int | None) -> Float32s:
+    channels = samples.shape[1]
+    if channels == 1:  # A mono stretch of a recording stands for each of its channels.
+        return np.ascontiguousarray(samples[:, 0])
+    if channel is None:
+        with np.errstate(all="ignore"):  # Values that are not finite are reported later.
+            return np.asarray(sum(samples.T) / channels)  # Far quicker than a mean along the short axis.
+    if channel >= channels:
+        cause = f"channel {channel} is asked for, and a part of the recording has only {channels}"
+        raise InputError(source.where, cause, "Channels are numbered from 0")
+    return np.ascontiguousarray(samples[:, channel])
+
+
+def _marking_last(blocks: Iterable[Float32s]) -> Iterator[tuple[Float32s, bool]]:
+    """Each block with whether it is the last. No blocks give one empty one."""
+    blocks = iter(blocks)
+    held = next(blocks, np.empty(0, np.float32))
+    for block in blocks:
+        yield held, False
+        held = block
+    yield held, True
 
 
 def _soxr(from_rate: int, to_rate: int) -> Resampler:

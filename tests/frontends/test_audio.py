@@ -40,11 +40,15 @@ def test_real_files_give_what_soundfile_reads_at_once(data):
     for path in paths:
         samples, rate = soundfile.read(path, dtype="float32", always_2d=True)
         utterance = Utterance("a", str(path))
-        assert tuple(probe(utterance)) == (soundfile.info(path).frames, rate)
-        np.testing.assert_allclose(decode(utterance, rate), samples.mean(1), atol=1e-6)
-        np.testing.assert_allclose(
-            decode(utterance, mix="first"), soxr.resample(samples[:, 0], rate, 16000), atol=1e-6
-        )
+        info = probe(utterance)
+        assert (info.samples, info.sample_rate) == (len(samples), rate)
+        assert info.plain == (path.suffix not in {".mp3", ".opus"})
+        assert info.revised == (path.suffix not in {".wav", ".sph"})
+        if path.suffix != ".opus":
+            tolerance = 1e-5 if info.revised else 1e-6
+            np.testing.assert_allclose(decode(utterance, rate), samples.mean(1), atol=tolerance)
+            expected = soxr.resample(samples[:, 0], rate, 16000)
+            np.testing.assert_allclose(decode(utterance, mix="first"), expected, atol=tolerance)
 
 
 @pytest.mark.parametrize("rate", [8000, 11025, 22050, 44100, 48000])
@@ -55,9 +59,42 @@ def test_equal_durations_give_equal_lengths(rate, record):
 def test_span_and_channel(noise, record):
     stereo = record(np.stack([noise, noise[::-1]], axis=1))
     part = stereo._replace(start=0.25, end=0.50005, channel=1)
-    assert tuple(probe(part)) == (4000, 16000)
+    assert probe(part).samples == 4000
     np.testing.assert_array_equal(decode(part), noise[::-1][4000:8000])
     assert probe(stereo._replace(start=0.5, end=1.49)).samples == 8000
+
+
+@pytest.mark.parametrize(
+    ("start", "end", "nearest", "before"),
+    [
+        (0.0, 1.005, (0, 16080), (0, 16079)),
+        (2.03, 3.0, (32480, 48000), (32479, 48000)),
+        (0.50003125, 1.00002, (8001, 16000), (8000, 16000)),
+        (1.0, 2.0, (16000, 32000), (16000, 32000)),
+        (2.0, 3.00005, (32000, 48000), (32000, 48000)),
+    ],
+)
+def test_times_become_the_nearest_sample_or_the_one_before(start, end, nearest, before, noise, record):
+    samples = np.tile(noise, 3)
+    utterance = record(samples)._replace(start=start, end=end)
+    for rounds, (first, stop) in [(True, nearest), (False, before)]:
+        info = probe(utterance._replace(rounds=rounds))
+        assert (info.samples, info.revised) == (stop - first, (first, stop) != before)
+        np.testing.assert_array_equal(decode(utterance._replace(rounds=rounds)), samples[first:stop])
+
+
+def test_a_resampler_of_the_callers_own(noise, record):
+    class EveryOther:
+        def __init__(self, from_rate, to_rate):
+            self.step = from_rate // to_rate
+
+        def resample_chunk(self, samples, _last):
+            return samples[:: self.step]
+
+    with open_audio(record(noise)) as audio:
+        blocks, flags = zip(*audio.blocks(8000, "mean", 4000, EveryOther), strict=True)
+    np.testing.assert_array_equal(np.concatenate(blocks), noise[::2])
+    assert flags == (False, False, False, True)
 
 
 @pytest.mark.parametrize(
@@ -72,9 +109,8 @@ def test_a_span_outside_the_file_is_refused(fields, noise, record):
 @pytest.mark.parametrize(("container", "subtype"), FORMATS)
 def test_a_whole_file_is_read_and_a_cut_one_refused(container, subtype, noise, record):
     utterance = record(np.tile(noise, 6), name="a.bin", subtype=subtype, format=container)
-    assert tuple(probe(utterance)) == (96000, 16000)
-    # Opus starts afresh at a seek, and takes a while to settle on the same samples.
-    np.testing.assert_allclose(decode(utterance._replace(start=2)), decode(utterance)[32000:], atol=1e-2)
+    assert probe(utterance).samples == 96000
+    np.testing.assert_array_equal(decode(utterance._replace(start=2)), decode(utterance)[32000:])
     with pytest.raises(InputError, match=r"a\.bin: the file is truncated"):
         probe(rewrite(utterance, lambda content: content[: len(content) * 3 // 4]))
 
@@ -102,21 +138,21 @@ def test_a_streamed_flac_is_read_to_its_end(noise, record):
     np.testing.assert_array_equal(decode(utterance), expected)
 
 
-@pytest.mark.parametrize("name", ["a.wav", "a.flac"])
+@pytest.mark.parametrize("name", ["a.wav", "a.flac", "a.ogg", "a.mp3"])
 def test_audio_inside_a_zip(name, noise, record, tmp_path):
-    plain, path = record(noise, name=name, subtype="PCM_16"), tmp_path / "all.zip"
+    plain, path = record(noise, name=name, subtype=None), tmp_path / "all.zip"
     with zipfile.ZipFile(path, "w") as archive:
         archive.write(plain.path, "one")
         archive.write(plain.path, "two")
     content = Path(plain.path).read_bytes()
     offset = path.read_bytes().rindex(content)
     member = Utterance("a", str(path), locator=f"{offset}:{len(content)}")
-    assert tuple(probe(member)) == (16000, 16000)
+    assert probe(member).samples == 16000
     np.testing.assert_array_equal(decode(member._replace(start=0.5)), decode(plain)[8000:])
     for locator, cause in [
         (f"{offset}:{10**9}", "not a range"),
         ("x", "not a range"),
-        (f"{offset}:9000", "truncated"),
+        (f"{offset}:{len(content) - 200}", "truncated"),
     ]:
         with pytest.raises(InputError, match=cause):
             probe(member._replace(locator=locator))
@@ -152,7 +188,7 @@ def test_samples_that_are_not_finite(value, noise, record):
 
 @settings(max_examples=150)
 @given(
-    kind=st.sampled_from([("WAV", "PCM_16"), ("WAV", "FLOAT"), ("FLAC", "PCM_16"), ("NIST", "PCM_16")]),
+    kind=st.sampled_from([*FORMATS, ("WAV", "FLOAT")]),
     changes=st.dictionaries(st.integers(0, 90), st.integers(0, 255), max_size=3),
     keep=st.none() | st.integers(0, 4000),
 )
@@ -164,4 +200,4 @@ def test_an_altered_file_gives_samples_or_our_error(kind, changes, keep, noise, 
     except InputError:
         return
     assert np.isfinite(samples).all()
-    assert abs(len(samples) - info.samples * 16000 / info.sample_rate) <= 1
+    assert info.revised or abs(len(samples) - info.samples * 16000 / info.sample_rate) <= 1

@@ -1,0 +1,97 @@
+"""Decode wav, flac and other lossless files with libsndfile, which opens them sooner than FFmpeg and seeks exactly."""
+
+import os
+import re
+from contextlib import ExitStack, suppress
+
+import soundfile
+
+from kmassets.frontends.decoding.parts import Part, is_placeholder
+from kmassets.frontends.decoding.recording import Blocks, Facts
+from kmassets.frontends.decoding.source import Source
+
+_OVERSTATED_SIZE = re.compile(r"^ *(?:data|SSND|Data Size|riff|Riff size) *: (\d+) \(should be (\d+)\)", re.MULTILINE)
+_UNKNOWN_LENGTH = 2**62  # A flac written to a pipe states none.
+_COUNTING_SAMPLES = 2**16
+
+
+class _Sound(soundfile.SoundFile):  # type: ignore[misc]
+    def seekable(self) -> bool:
+        """Stop soundfile from seeking after every read, which is slow in flac."""
+        return False
+
+
+class SndfileRecording:
+    """A recording of one part. Making one raises ``soundfile.SoundFileError`` if it is FFmpeg's to decode."""
+
+    def __init__(self, source: Source, part: Part) -> None:
+        self._source, self._part = source, part
+        with ExitStack() as cleanup:
+            self._sound = sound = cleanup.enter_context(self._open(cleanup))
+            self._header_length: int = sound.frames
+            if sound.subtype.startswith("MPEG"):
+                raise soundfile.SoundFileError
+            if not part.regular:
+                samples = cleanup.enter_context(source.open(part.samples_at, part.stop))
+                if not re.fullmatch(r"PCM_.*|FLOAT|DOUBLE|.LAW", sound.subtype):
+                    raise soundfile.SoundFileError
+                raw = _Sound(samples, "r", sound.samplerate, sound.channels, sound.subtype, "LITTLE", "RAW")
+                self._sound = cleanup.enter_context(raw)
+            self.close = cleanup.pop_all().close
+        self.sample_rate: int = sound.samplerate
+        self.channels: int = sound.channels
+        self.is_bounded: bool = sound.subtype.startswith("PCM")
+        self._length: int | None = self._sound.frames if self._sound.frames < _UNKNOWN_LENGTH else None
+        self.can_seek = bool(self._length is not None and soundfile.SoundFile.seekable(self._sound))
+
+    def _open(self, cleanup: ExitStack) -> _Sound:
+        path, part = self._source.path, self._part
+        if part.format == "flac" and part.stop < self._source.size:
+            return _Sound(cleanup.enter_context(self._source.open(part.start, part.stop)))
+        # Given such a name, libsndfile takes anything for audio, and its mp3 decoder prints complaints.
+        if path is None or part.start or path.lower().endswith((".raw", ".mp3")):
+            return _Sound(cleanup.enter_context(self._source.open(part.start)))
+        return _Sound(path if os.name == "nt" else os.fsencode(path))  # A name need not be valid text.
+
+    def check(self) -> Facts:
+        if self._length is None:
+            counted = sum(len(block) for block, _ in self.blocks(0, None, _COUNTING_SAMPLES))
+            return Facts(counted, revised=False, plain=False)
+        if self._is_cut_short(self._length):
+            raise self._source.truncated()
+        return Facts(self._length, self._header_length not in {0, self._length}, self._header_length == self._length)
+
+    def _is_cut_short(self, length: int) -> bool:
+        if self._part.format == "wav":  # Finding its end has told.
+            return False
+        if self._sound.format == "FLAC":
+            with suppress(soundfile.SoundFileError):
+                self._sound.seek(length - 1)
+                return len(self._sound.read(1, "float32")) == 0
+            return True
+        if self._sound.format == "NIST":
+            with self._source.open() as file:
+                stated = re.search(rb"sample_count -i (\d{1,19})", file.read(4096))
+            return stated is not None and int(stated[1]) > length
+        return any(
+            int(stated) > int(found) + 1  # The byte that pads a chunk to an even size is often left out.
+            and not is_placeholder(int(stated))
+            for stated, found in _OVERSTATED_SIZE.findall(self._sound.extra_info)
+        )
+
+    def blocks(self, start: int, stop: int | None, size: int) -> Blocks:
+        if self._length is not None:
+            stop = self._length if stop is None else min(stop, self._length)
+        try:
+            if start and (stop is None or start < stop):
+                self._sound.seek(start)
+            while (wanted := size if stop is None else min(size, stop - start)) > 0:
+                samples = self._sound.read(wanted, "float32", always_2d=True)
+                if len(samples) < wanted and self._length is not None:
+                    raise self._source.truncated()
+                if not len(samples):
+                    return
+                start += len(samples)
+                yield samples, self.sample_rate
+        except soundfile.LibsndfileError as error:
+            raise self._source.damaged(error.error_string.removeprefix("Error : ")) from error

@@ -1,0 +1,106 @@
+"""The bytes of a recording: a whole file, or a range of an archive."""
+
+import io
+import os
+import re
+import stat
+from typing import Any, BinaryIO
+
+from kmassets.core.corpus import Utterance
+from kmassets.core.errors import InputError
+
+_COPY_AGAIN = "Copy it again or remove it"
+
+
+class ByteRange(io.RawIOBase):
+    """A part of an open file, as a file of its own. Closing it closes that file."""
+
+    name = ""
+
+    def __init__(self, file: BinaryIO, offset: int, size: int) -> None:
+        self._file, self._offset, self.size, self._position = file, offset, size, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, position: int, whence: int = os.SEEK_SET) -> int:
+        self._position = max(0, position + (0, self._position, self.size)[whence])
+        return self._position
+
+    def at(self, position: int, count: int) -> bytes:
+        """Up to ``count`` bytes from ``position``."""
+        if position >= self.size:
+            return b""
+        self._file.seek(self._offset + position)
+        return self._file.read(min(count, self.size - position))
+
+    def read(self, count: int = -1) -> bytes:
+        data = self.at(self._position, self.size if count < 0 else count)
+        self._position += len(data)
+        return data
+
+    def readinto(self, buffer: Any) -> int:  # noqa: ANN401
+        data = self.read(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
+
+    def close(self) -> None:
+        self._file.close()
+        super().close()
+
+
+class Source:
+    """Where an utterance's recording lies. It holds nothing open, and equals another of the same unchanged bytes."""
+
+    def __init__(self, utterance: Utterance) -> None:
+        self._path, locator = utterance.path, utterance.locator
+        self.where = f"{self._path}:{locator}" if locator else self._path
+        self.path = None if locator else self._path
+        """The file, if the recording is all of it."""
+        try:
+            status = os.stat(self._path)  # noqa: PTH116  Path objects cost as much as the call.
+        except (OSError, ValueError) as error:
+            raise self._unreadable(error) from error
+        if not stat.S_ISREG(status.st_mode):
+            raise InputError(self.where, "this is not a regular file", "Name an audio file")
+        if status.st_size == 0:
+            raise InputError(self.where, "the file is empty", _COPY_AGAIN)
+        self._offset, self.size = self._range(locator, status.st_size) if locator else (0, status.st_size)
+        self._identity = (self.where, status.st_size, status.st_ino, status.st_mtime_ns, status.st_ctime_ns)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Source) and self._identity == other._identity
+
+    def __hash__(self) -> int:
+        return hash(self._identity)
+
+    def _range(self, locator: str, size: int) -> tuple[int, int]:
+        numbers = re.fullmatch(r"([0-9]{1,19}):([0-9]{1,19})", locator)
+        if numbers is None or int(numbers[1]) + int(numbers[2]) > size:
+            cause = f"this is not a range within the archive's {size} bytes"
+            raise InputError(self.where, cause, "Write archive.zip:offset:length, in bytes")
+        return int(numbers[1]), int(numbers[2])
+
+    def open(self, start: int = 0, stop: int | None = None) -> ByteRange:
+        """The recording's bytes from ``start`` to ``stop``."""
+        try:
+            file = open(self._path, "rb", buffering=io.DEFAULT_BUFFER_SIZE)  # noqa: PTH123, SIM115
+        except OSError as error:
+            raise self._unreadable(error) from error
+        return ByteRange(file, self._offset + start, (self.size if stop is None else stop) - start)
+
+    def _unreadable(self, error: Exception) -> InputError:
+        reason = getattr(error, "strerror", None) or str(error)
+        remedy = "Check the path and its permissions; --root says where a list's paths start"
+        return InputError(self.where, f"the file cannot be opened ({reason})", remedy)
+
+    def truncated(self) -> InputError:
+        """The error for a file that ends too soon."""
+        return InputError(self.where, "the file is truncated", _COPY_AGAIN)
+
+    def damaged(self, detail: str) -> InputError:
+        """The error for a file of which some audio cannot be decoded."""
+        return InputError(self.where, f"the file is truncated or damaged ({detail.strip().rstrip('.!')})", _COPY_AGAIN)
