@@ -40,6 +40,7 @@ WORLDS = {
         {"c/feats.scp": "a {}/k/a.ark:2\nb {}/l/b.ark:2", "k/a.ark": "", "c/wav.scp": "a x", "c/frame_shift": "1"},
         ["l/b.ark", "c/segments", "c/utt2spk"],
     ),
+    "features alone": ("c", {"c/feats.scp": "a a.ark:2", "c/a.ark": "", "c/w/s/o": ""}, ["c/w/s/a.wav"]),
     "ark": ("c/a.ark", {"c/a.ark": "a [ 1 2 ]\n"}, ["c/utt2spk", "c/frame_shift"]),
     "manifest": ("c/a.tsv", {"c/a.tsv": "r\ns/a.wav\t1", "here/r/s/o": "", "c/r/s/o": ""}, ["here/r/s/a.wav"]),
     "through a link": ("c/a.tsv", {"c/a.tsv": "{}/hop/../a.wav", "hop": ">x/y", "x/y/o": ""}, []),
