@@ -10,7 +10,7 @@ from functools import cache
 from pathlib import Path
 from typing import Literal, Self, get_args
 
-from kmassets.backends.gpu.handout import gpus_matching, hold
+from kmassets.backends.gpu.handout import hold
 from kmassets.core.backend import Backend
 from kmassets.core.errors import InputError
 
@@ -107,9 +107,8 @@ class Compute:
     @contextmanager
     def devices(self, most: int | None = 1) -> Iterator[list[str]]:
         """Hold devices for a job: ``["cpu"]``, or up to ``most`` GPUs such as ``"cuda:0"``."""
-        gpus = {} if self.device == "cpu" else gpus_matching(self.device)
-        with hold(gpus, most) if gpus else nullcontext(["cpu"]) as devices:
-            yield devices
+        with nullcontext([]) if self.device == "cpu" else hold(self.device, most) as gpus:
+            yield gpus or ["cpu"]
 
     @contextmanager
     def backend(self, most_devices: int | None = 1) -> Iterator[Backend]:
@@ -125,4 +124,4 @@ class Compute:
             return CpuBackend(self.threads)
         from kmassets.backends.gpu.backend import TorchBackend
 
-        return TorchBackend(devices, self.memory, self.gpu_kernel)
+        return TorchBackend(devices, self.memory, self.gpu_kernel, threads=self.threads)

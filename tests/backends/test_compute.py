@@ -1,5 +1,6 @@
 import logging
 import os
+import re
 import stat
 import subprocess
 import sys
@@ -12,6 +13,7 @@ import pytest
 from kmassets.backends import compute
 from kmassets.backends.compute import Compute, parse_memory
 from kmassets.backends.gpu import handout
+from kmassets.backends.gpu.trial import UnusableError
 from kmassets.core.errors import InputError
 
 JOB = """
@@ -22,6 +24,7 @@ from kmassets.backends.gpu import handout
 folder, *uuids = sys.argv[1:]
 handout.lock_folder = lambda: pathlib.Path(folder)
 handout.visible_gpus = lambda: {f"cuda:{index}": uuid for index, uuid in enumerate(uuids)}
+handout.try_gpu = lambda *_: None
 with Compute(1, 10**9, "auto").devices() as (device,):
     print(handout.visible_gpus()[device], flush=True)
     sys.stdin.read()
@@ -32,6 +35,7 @@ with Compute(1, 10**9, "auto").devices() as (device,):
 def three_gpus(monkeypatch, tmp_path):
     monkeypatch.setattr(handout, "lock_folder", lambda: tmp_path)
     monkeypatch.setattr(handout, "visible_gpus", lambda: {"cuda:0": "a", "cuda:1": "b", "cuda:2": "c"})
+    monkeypatch.setattr(handout, "try_gpu", lambda *_: None)
 
 
 @pytest.fixture
@@ -70,7 +74,7 @@ def test_a_job_waits_until_the_holder_is_killed(start_job):
     holder = start_job("a")
     assert holder.stdout.readline() == "a\n"
     waiter = start_job("a")
-    assert waiter.stderr.readline() == "Waiting for a GPU: other jobs hold cuda:0.\n"
+    assert re.fullmatch(rf"Waiting for a GPU: process {holder.pid} .* holds cuda:0\.\n", waiter.stderr.readline())
     with ThreadPoolExecutor() as pool:
         taken = pool.submit(waiter.stdout.readline)
         with pytest.raises(TimeoutError):
@@ -125,8 +129,25 @@ def test_other_users_can_open_the_lock(tmp_path):
 @pytest.mark.usefixtures("three_gpus")
 def test_a_lock_that_cannot_be_opened_is_named(tmp_path):
     (tmp_path / "kmassets-gpu-a.lock").mkdir()
-    with pytest.raises(InputError, match=r"kmassets-gpu-a\.lock: the lock of cuda:0 cannot be opened"):
-        devices_of("cuda")
+    with pytest.raises(InputError, match=r"cuda:0 cannot be used: its lock .*kmassets-gpu-a\.lock cannot be opened"):
+        devices_of("cuda:0")
+    assert devices_of("auto") == ["cuda:1"]
+
+
+@pytest.mark.usefixtures("three_gpus")
+def test_a_card_that_our_own_job_has_filled_is_waited_for(monkeypatch, start_job, caplog):
+    holder = start_job("b")
+    assert holder.stdout.readline() == "b\n"
+
+    def try_gpu(name, _least_free):
+        if name != "cuda:1" or holder.poll() is None:
+            raise UnusableError("it is full")
+
+    monkeypatch.setattr(handout, "try_gpu", try_gpu)
+    monkeypatch.setattr(handout, "time", SimpleNamespace(sleep=lambda _seconds: (holder.kill(), holder.wait())))
+    assert devices_of("auto", None) == ["cuda:1"]
+    assert caplog.messages[:2] == ["Going on without cuda:0: it is full.", "Going on without cuda:2: it is full."]
+    assert [message[:18] for message in caplog.messages[2:]] == ["Waiting for a GPU:"]
 
 
 @pytest.mark.usefixtures("three_gpus")
@@ -152,22 +173,12 @@ with Compute(1, 10**9, "auto").devices(None) as devices:
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "['cpu'] set()\n"
 
 
-@pytest.mark.parametrize(("uuids", "visible"), [([], {}), (["x", "y"], {"cuda:0": "x", "cuda:1": "y"})])
-def test_with_a_driver_torch_says_which_gpus_there_are(monkeypatch, uuids, visible):
-    import torch
-
-    monkeypatch.setattr(handout, "ctypes", SimpleNamespace(CDLL=lambda _name: None))
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: bool(uuids))
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: len(uuids))
-    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda index: SimpleNamespace(uuid=uuids[index]))
-    assert handout.visible_gpus() == visible
-
-
 def test_the_backend_follows_the_devices():
     settings = Compute.choose(threads=2, device=" CPU ")
     with settings.backend() as backend:
         assert backend.name == "cpu (2 threads)"
-    assert settings.backend_on(["cpu:0", "cpu:1"]).name == "cpu:0, cpu:1 (torch)"
+    assert settings.backend_on(["cpu:0", "cpu:1"]).name == "cpu:0, cpu:1"
+    assert Compute.choose().gpu_kernel == "auto"
     assert Compute.choose(gpu_kernel="triton").gpu_kernel == "triton"
 
 

@@ -1,22 +1,31 @@
 """The torch side of the backend interface: how rows are dealt to devices."""
 
+import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from functools import cache
-from importlib.util import find_spec
-from typing import Literal, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from kmassets.backends.gpu import sums
 from kmassets.backends.gpu.bounds import Bounds
-from kmassets.backends.gpu.devices import BLOCK_VALUES, LANES, Device, Devices, working_tensor_type
+from kmassets.backends.gpu.choice import Kernel, choose_kernel
+from kmassets.backends.gpu.devices import (
+    BLOCK_VALUES,
+    LANES,
+    Device,
+    Devices,
+    NoRoomError,
+    unless_out_of_memory,
+    working_tensor_type,
+)
+from kmassets.backends.gpu.proof import Task
 from kmassets.backends.gpu.search import Search
-from kmassets.backends.gpu.sums import Sums, squared_norms
-from kmassets.core.arrays import Float64s, Int64s, Labels, Matrix
+from kmassets.core.arrays import Float64s, Int64s, Labels, Matrix, working_type
 from kmassets.core.backend import Labeller, Tally
-from kmassets.core.errors import InputError, NonFiniteError
+from kmassets.core.errors import InputError, numbered
 from kmassets.core.exact import require_finite
 from kmassets.core.origin import Origin
 from kmassets.core.rows import Batch, Rows
@@ -29,17 +38,11 @@ _WORK_BYTES_A_VALUE = 96
 _PROBE_ROWS = 48
 
 
-def _label(search: Search, rows: Tensor, positions: Int64s | range) -> Tensor:
-    try:
-        return search.label(rows)
-    except NonFiniteError as error:
-        raise NonFiniteError(int(positions[error.row])) from None
-
-
 class TorchBackend:
     """Runs on any torch devices. Neither their number nor any option changes a label or a bit of a fit.
 
     :param memory: the job's budget of host memory, in bytes.
+    :param threads: how many may copy rows from the host.
     :param keep_rows: whether a fit's rows stay on the devices that have room for them.
     """
 
@@ -47,42 +50,53 @@ class TorchBackend:
         self,
         devices: Sequence[str],
         memory: int,
-        kernel: Literal["torch", "triton"] = "torch",
+        kernel: Kernel = "torch",
         *,
+        threads: int = LANES,
         keep_rows: bool = True,
     ) -> None:
-        self.name = f"{', '.join(devices)} ({kernel})"
-        self._search_type = Search
-        if kernel == "triton":
-            if find_spec("triton") is None:
-                raise InputError("gpu_kernel", "Triton is not installed", "Run pip install triton, or choose torch")
-            from kmassets.backends.gpu.fused import FusedSearch
+        self.name = ", ".join(devices)
+        self.devices, self._kernel, self._keep_rows = Devices(devices, memory, threads), kernel, keep_rows
 
-            self._search_type = FusedSearch
-        self.devices, self._keep_rows = Devices(devices, memory), keep_rows
-
-    def searches(self, centroids: Matrix, origin: Origin) -> Searches:
+    def searches(
+        self, centroids: Matrix, origin: Origin, row_type: np.dtype[Any], *, with_sums: bool = False
+    ) -> Searches:
         """The centroids on each device, sent when it first has work."""
-        return cache(lambda device: self._search_type(Bounds(centroids, origin, device)))
+        task, sending = Task(centroids.shape[1], row_type, working_type(centroids.dtype), with_sums), threading.Lock()
+
+        @cache
+        def send(device: Device) -> Search:
+            return choose_kernel(self._kernel, device, task)(Bounds(centroids, origin, device))
+
+        def search(device: Device) -> Search:
+            with sending:
+                return send(device)
+
+        return search
 
     def labeller(self, centroids: Matrix) -> Labeller:
         """See ``Backend``."""
-        searches, dim = self.searches(centroids, Origin.among(centroids)), centroids.shape[1]
+        dim, devices = centroids.shape[1], self.devices
+        origin = Origin.among(centroids[:: -(-len(centroids) // _PROBE_ROWS)])
+        searches = cache(lambda row_type: self.searches(centroids, origin, row_type))
 
         def label(rows: Matrix) -> Labels:
-            labels = np.empty(len(rows), np.int32)
+            if rows.shape[1:] != (dim,):  # The kernels read by address, unchecked.
+                cause = f"their shape is {rows.shape}, and the centroids have {dim:,} columns"
+                raise InputError("frames", cause, "Give both the same number of columns")
+            labels, search = np.empty(len(rows), np.int32), searches(working_type(rows.dtype))
 
             def label_block(device: Device, block: slice) -> None:
-                found = _label(searches(device), device.upload(rows[block]), range(len(rows))[block])
-                labels[block] = found.cpu().numpy()
+                with numbered(range(len(rows))[block]):
+                    labels[block] = device.fetch(search(device).label(device.upload(rows[block])))
 
-            share = max(-(-len(rows) // (LANES * len(self.devices.each))), _LEAST_SHARED_VALUES // dim)
-            size = min(share, self.devices.block_rows(dim))
+            share = max(-(-len(rows) // (devices.readers * len(devices.each))), _LEAST_SHARED_VALUES // dim)
+            size = min(share, devices.block_rows(dim, devices.readers))
             blocks = (slice(start, start + size) for start in range(0, len(rows), size))
-            self.devices.deal(label_block, blocks, lambda _: None)
+            devices.deal(label_block, blocks, lambda _: None, devices.readers)
             return labels
 
-        return lambda rows: self.devices.shrinking(lambda: label(rows))
+        return lambda rows: devices.shrinking(lambda: label(rows))
 
     def load(self, rows: Rows) -> "TorchDataset":
         """See ``Backend``."""
@@ -109,23 +123,27 @@ class TorchDataset:
 
     def keep_rows(self) -> None:
         """Copy the rows to each device that can hold them and still work on whole blocks."""
-        shape, size = (self.count, self.dim), self._devices.block_rows(self.dim)
-        for device in self._devices.each:
-            with device.active(), suppress(torch.OutOfMemoryError):
-                kept = torch.empty(shape, dtype=working_tensor_type(self._rows.dtype), device=device.place)
-                kept.new_empty(min(size, self.count) * self.dim * _WORK_BYTES_A_VALUE, dtype=torch.uint8)
-                self.kept[device] = kept
+        devices, kept = self._devices, {}
+        for device in devices.each:
+            with device.active(), unless_out_of_memory():
+                kept[device] = self._allocate(device)
 
         def copy(device: Device, positions: Int64s) -> None:
             block = device.upload(self._rows.take(positions))
-            for kept in self.kept.values():
-                kept[positions[0] : positions[-1] + 1] = block
+            for rows in kept.values():
+                rows[positions[0] : positions[-1] + 1] = block
 
-        if self.kept:
-            try:
-                self._devices.deal(copy, Batch(self.count, self.count).chunks(size), lambda _: None)
-            except torch.OutOfMemoryError:
-                self.kept.clear()
+        if kept:
+            with unless_out_of_memory():
+                blocks = Batch(self.count, self.count).chunks(devices.block_rows(self.dim, devices.readers))
+                devices.deal(copy, blocks, lambda _: None, devices.readers)
+                self.kept = kept
+
+    def _allocate(self, device: Device) -> Tensor:
+        rows = torch.empty((self.count, self.dim), dtype=working_tensor_type(self._rows.dtype), device=device.place)
+        block = min(self._devices.block_rows(self.dim), self.count) * self.dim
+        rows.new_empty(block * _WORK_BYTES_A_VALUE, dtype=torch.uint8)
+        return rows
 
     def take(self, positions: Int64s) -> Matrix:
         """See ``Dataset``."""
@@ -138,11 +156,9 @@ class TorchDataset:
 
         def measure(searches: Searches) -> Float64s:
             def measure_chunk(device: Device, chunk: Int64s) -> Float64s:
-                given = searches(device).bounds.given
-                distances = [
-                    squared_norms(rows.double() - given[labels]).cpu().numpy()
-                    for _, rows, labels in self._labelled_blocks(searches(device), device, chunk)
-                ]
+                search = searches(device)
+                blocks = self._labelled_blocks(search, device, chunk)
+                distances = [device.fetch(search.distances(rows, labels)) for _, _, rows, labels in blocks]
                 weighted: Float64s = np.concatenate(distances) * self._rows.weights_at(chunk)
                 return weighted
 
@@ -156,40 +172,60 @@ class TorchDataset:
         """See ``Dataset``."""
 
         def add_up(searches: Searches) -> Tally:
-            def sum_chunk(device: Device, chunk: Int64s) -> Sums:
-                sums, search = Sums(len(centroids)), searches(device)
-                for positions, rows, labels in self._labelled_blocks(search, device, chunk):
-                    weights = None if self._rows.weights is None else device.upload(self._rows.weights_at(positions))
-                    sums.add_rows(rows, search.bounds.given, labels, positions, weights)
-                return sums
+            def sum_chunk(device: Device, chunk: Int64s) -> Tensor:
+                search = searches(device)
+                table = sums.empty_table(search.bounds.given)
+                for positions, sent, rows, labels in self._labelled_blocks(search, device, chunk):
+                    if self._rows.weights is None:
+                        weights = table.new_ones(len(rows))
+                    else:
+                        weights = device.send(self._rows.weights_at(positions), np.dtype(np.float64))
+                    search.add_rows(table, rows, labels, sent, weights)
+                return table
 
-            total = Sums(len(centroids))
-            self._devices.deal(sum_chunk, batch.chunks(self._chunk_rows), total.add)
+            def collect(table: Tensor) -> None:
+                if total:
+                    sums.add_table(total[0], table)
+                else:
+                    total.append(table)
+
+            total: list[Tensor] = []
+            self._devices.deal(sum_chunk, batch.chunks(self._chunk_rows), collect)
+            if not total:
+                return Tally.empty(*centroids.shape)
             with self._devices.each[0].active():
-                return total.tally(self.dim)
+                return sums.as_tally(self._devices.each[0].fetch(total[0]))
 
         return self._with_room(add_up, centroids)
 
     def _with_room(self, job: Callable[[Searches], R], centroids: Matrix) -> R:
         """Do a job in blocks that fit. If none does, the kept rows make way."""
-        centroids, block_values = np.asarray(centroids, self._rows.dtype), self._devices.block_values
+        kind, block_values = self._rows.dtype, self._devices.block_values
+        centroids = np.asarray(centroids, kind)
         try:
-            return self._devices.shrinking(lambda: job(self._backend.searches(centroids, self._origin)))
-        except InputError:
+            return self._devices.shrinking(
+                lambda: job(self._backend.searches(centroids, self._origin, kind, with_sums=True))
+            )
+        except NoRoomError:
             if not self.kept:
                 raise
         self.kept.clear()
+        torch.cuda.empty_cache()
         self._devices.block_values = block_values
         return self._with_room(job, centroids)
 
     def _labelled_blocks(
         self, search: Search, device: Device, chunk: Int64s
-    ) -> Iterator[tuple[Int64s, Tensor, Tensor]]:
+    ) -> Iterator[tuple[Int64s, Tensor, Tensor, Tensor]]:
+        """Each block's positions, on the host and on the device, then its rows and their labels."""
         size = self._devices.block_rows(self.dim)
         for start in range(0, len(chunk), size):
             positions = chunk[start : start + size]
+            sent = device.send(positions)
             if device in self.kept:
-                rows = self.kept[device][torch.as_tensor(positions, device=device.place)]
+                rows = self.kept[device].index_select(0, sent)
             else:
                 rows = device.upload(self._rows.take(positions))
-            yield positions, rows, _label(search, rows, positions)
+            with numbered(positions):
+                labels = search.label(rows)
+            yield positions, sent, rows, labels

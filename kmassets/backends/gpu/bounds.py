@@ -22,7 +22,7 @@ UNDERFLOW = 1e-28
 
 
 class Bounds:
-    """Centroids as given and as moved to the origin."""
+    """Centroids as given, and the origin to which they and the rows are moved."""
 
     def __init__(self, centroids: Matrix, origin: Origin, device: Device) -> None:
         self.on_host, self.origin = centroids, origin
@@ -32,16 +32,8 @@ class Bounds:
         self.given, self.centre = device.upload(centroids), device.upload(origin.centre)
         with np.errstate(all="ignore"):
             signatures = centroids[:, :: -(-self.dim // 8)].astype(np.float64, order="C").sum(axis=1)
-        distinct = np.ones(self.k, bool)
-        distinct[repeated_centroids(centroids, signatures)] = False
-        self.distinct = torch.as_tensor(distinct, device=device.place)
+        self.repeats = repeated_centroids(centroids, signatures)
         """Copies of an earlier centroid never win, and would make every row near them a close call."""
-        moved = self.move(self.given)
-        squares = moved.double().square().sum(dim=1)
-        screened = self.distinct & (squares < FAR_CENTROID)
-        self.moved = moved.where(screened[:, None], 0)
-        self.squares = squares.where(screened, 0).float()
-        self.biases = (squares * (0.5 - self.slack)).where(screened, torch.inf).float()
 
     def moves_in_float32(self, rows: Tensor) -> bool:
         """Whether float32 arithmetic moves these rows with a single rounding."""

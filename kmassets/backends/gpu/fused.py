@@ -1,23 +1,30 @@
-"""Exact labels with the Triton kernels in front. The few rows that they leave go through the torch search."""
+"""Exact labels and sums by the Triton kernels. The few rows that they leave go through the torch search."""
 
 import threading
 
 import torch
 from torch import Tensor
 
-from kmassets.backends.gpu import kernels
-from kmassets.backends.gpu.bounds import UNDECIDED, Bounds
+from kmassets.backends.gpu import kernels, sum_kernels, sums
+from kmassets.backends.gpu.bounds import FAR_CENTROID, FAR_ROW, UNDECIDED, Bounds
 from kmassets.backends.gpu.search import Search
 from kmassets.core.errors import NonFiniteError
 
-ENCODE_TILES = {"tile_rows": 32, "tile_columns": 64}
-SCREEN_TILES = {"tile_rows": 128, "tile_centroids": 128, "tile_columns": 64}
-OPTIONS = {"num_warps": 8, "num_stages": 3, "enable_fp_fusion": True}
+_PADDING, _COLUMNS = 128, 64  # Codes come in whole multiples of these, which every tile divides.
+_UNFUSED = {"enable_fp_fusion": False}  # A fused multiply-add would give other bits than torch.
+TILES: dict[str, dict[str, int]] = {
+    "encode": {"tile_rows": 16, "tile_columns": _COLUMNS, "num_warps": 4},
+    "screen": {"tile_rows": 128, "tile_centroids": 128, "tile_columns": _COLUMNS, "num_warps": 8, "num_stages": 3},
+    "shortlist": {"tile_rows": 64, "tile_centroids": 128, "tile_columns": _COLUMNS, "num_warps": 4, "num_stages": 3},
+    "narrow": {"tile_rows": 16, "tile_columns": _COLUMNS, "num_warps": 4},
+    "measure": {"tile_rows": 16, "folds": sums.FOLDS, "num_warps": 4, **_UNFUSED},
+    "add_rows": {"tile_columns": 128, "num_warps": 1, **_UNFUSED},
+}
 _launching = threading.Lock()  # Triton's interpreter has global state. A real launch returns at once.
 
 
-def _whole_tiles(size: int, tile: str) -> int:
-    return size + -size % SCREEN_TILES[tile]
+def _grid(kernel: str, rows: int) -> tuple[int]:
+    return (-(-rows // TILES[kernel]["tile_rows"]),)
 
 
 class FusedSearch(Search):
@@ -25,39 +32,69 @@ class FusedSearch(Search):
 
     def __init__(self, bounds: Bounds) -> None:
         super().__init__(bounds)
-        self._shape = {"dim": bounds.dim, "width": _whole_tiles(bounds.dim, "tile_columns")}
-        self._norms = bounds.squares.sqrt().clamp_(min=kernels.LEAST_NORM.value)
-        padded = _whole_tiles(bounds.k, "tile_centroids"), self._shape["width"]
-        self._codes = bounds.moved.new_zeros(padded, dtype=torch.float16)
-        self._codes[: bounds.k, : bounds.dim] = bounds.moved * (kernels.CODE_NORM.value / self._norms[:, None])
+        self._width = bounds.dim + -bounds.dim % _COLUMNS
+        codes, squares, norms = self._encode(bounds.given, FAR_CENTROID)
+        if bounds.repeats:
+            squares[bounds.repeats] = torch.inf
+        self._centroids = codes, squares, norms, bounds.slack, bounds.k
 
     def label(self, rows: Tensor) -> Tensor:
         """See ``Search``."""
         labels = self.screen(rows)
-        left = (labels == UNDECIDED).nonzero()[:, 0]
-        try:
-            labels[left] = super().label(rows[left])
-        except NonFiniteError as error:
-            raise NonFiniteError(int(left[error.row])) from None
+        if int(labels.min()) == UNDECIDED:
+            left = (labels == UNDECIDED).nonzero()[:, 0]
+            try:
+                labels[left] = super().label(rows[left])
+            except NonFiniteError as error:
+                raise NonFiniteError(int(left[error.row])) from None
         return labels
 
     def screen(self, rows: Tensor) -> Tensor:
         """The labels that the kernels alone can prove, and ``UNDECIDED`` for the rest."""
-        bounds, count = self.bounds, len(rows)
+        count, width = len(rows), self._width
+        codes, squares, norms = self._encode(rows, FAR_ROW)
+        labels, counts = rows.new_empty(count, dtype=torch.int32), rows.new_empty(count, dtype=torch.int32)
+        queue = labels.new_zeros(1), rows.new_empty(count, dtype=torch.int64)
+        limits, candidates = squares.new_empty(count), labels.new_empty((count, kernels.MOST_CANDIDATES.value))
+        with _launching:
+            kernels.screen[_grid("screen", count)](
+                codes, squares, norms, *self._centroids, count, labels, *queue, limits, width, **TILES["screen"]
+            )
+            kernels.shortlist[_grid("shortlist", count)](
+                codes, norms, *self._centroids, *queue, limits, candidates, counts, width, **TILES["shortlist"]
+            )
+            kernels.narrow[_grid("narrow", count)](
+                rows, self.bounds.given, *queue, candidates, counts, labels, self.bounds.dim, **TILES["narrow"]
+            )
+        return labels
+
+    def distances(self, rows: Tensor, labels: Tensor) -> Tensor:
+        """See ``Search``."""
+        distances = rows.new_empty(len(rows), dtype=torch.float64)
+        with _launching:
+            sum_kernels.measure[_grid("measure", len(rows))](
+                rows, self.bounds.given, labels, len(rows), distances, self.bounds.dim, **TILES["measure"]
+            )
+        return distances
+
+    def add_rows(self, table: Tensor, rows: Tensor, labels: Tensor, positions: Tensor, weights: Tensor) -> None:
+        """See ``Search``."""
+        bounds, distances = self.bounds, self.distances(rows, labels)
+        members, tiles = sums.by_label(labels, bounds.k), -(-bounds.dim // TILES["add_rows"]["tile_columns"])
+        with _launching:
+            sum_kernels.add_rows[bounds.k, tiles + 1](
+                table, rows, bounds.given, *members, weights, distances, positions, bounds.dim, **TILES["add_rows"]
+            )
+
+    def _encode(self, rows: Tensor, far: float) -> tuple[Tensor, Tensor, Tensor]:
+        bounds, padded = self.bounds, len(rows) + -len(rows) % _PADDING
         source = rows, bounds.centre, bounds.origin.gain
         if not bounds.moves_in_float32(rows):
-            source = bounds.move(rows), bounds.moved.new_zeros(bounds.dim), 1.0
-        padded = _whole_tiles(count, "tile_rows")
-        codes = rows.new_empty((padded, self._shape["width"]), dtype=torch.float16)
-        codes[count:] = 0
-        squares, labels = rows.new_empty(count, dtype=torch.float32), rows.new_empty(count, dtype=torch.int64)
-        centroids = bounds.moved, self._codes, bounds.squares, self._norms, bounds.biases, bounds.slack
+            source = bounds.move(rows), rows.new_zeros(bounds.dim, dtype=torch.float32), 1.0
+        codes = rows.new_empty((padded, self._width), dtype=torch.float16)
+        squares, norms = rows.new_empty(padded, dtype=torch.float32), rows.new_empty(padded, dtype=torch.float32)
         with _launching:
-            kernels.encode[(padded // ENCODE_TILES["tile_rows"],)](
-                *source, codes, squares, count, **self._shape, **ENCODE_TILES, **OPTIONS
+            kernels.encode[_grid("encode", padded)](
+                *source, far, len(rows), codes, squares, norms, bounds.dim, self._width, **TILES["encode"]
             )
-            kernels.screen[(padded // SCREEN_TILES["tile_rows"],)](
-                *source, codes, squares, *centroids, labels, count, bounds.k,
-                **self._shape, **SCREEN_TILES, **OPTIONS,
-            )  # fmt: skip
-        return labels
+        return codes, squares, norms

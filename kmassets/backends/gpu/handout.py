@@ -1,6 +1,5 @@
-"""Which GPUs there are, and which job holds each. A hold is a file lock, so it ends with its process."""
+"""Which job holds each GPU. A hold is a file lock, so it ends with its process."""
 
-import ctypes
 import logging
 import os
 import tempfile
@@ -8,24 +7,17 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import cache
 from pathlib import Path
 
+from kmassets.backends.gpu.trial import UnusableError, try_gpu, visible_gpus
 from kmassets.core.errors import InputError
+from kmassets.core.file_lock import LockTakenError, file_lock
 
 _POLL_SECONDS = 0.2
+_ROOM_FOR_AUTO = 2**30  # With less, a job would crawl in tiny blocks, or find no room for an encoder.
+_LOG = logging.getLogger("kmassets")
 _this_thread = threading.local()
-
-
-def visible_gpus() -> dict[str, str]:
-    """The UUID of each ``cuda:N``. Without an NVIDIA driver, torch is not even imported."""
-    try:
-        ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
-    except OSError:
-        return {}
-    import torch
-
-    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
-    return {f"cuda:{index}": str(torch.cuda.get_device_properties(index).uuid) for index in range(count)}
 
 
 def lock_folder() -> Path:
@@ -33,52 +25,81 @@ def lock_folder() -> Path:
     return Path("/tmp" if os.name == "posix" else tempfile.gettempdir())  # noqa: S108
 
 
+@cache
+def _say_once(sentence: str) -> None:
+    _LOG.warning(sentence)
+
+
 def gpus_matching(device: str) -> dict[str, str]:
     """The visible GPUs that ``auto``, ``cuda`` or ``cuda:N`` allows. Only for ``auto`` may there be none."""
-    visible = visible_gpus()
+    try:
+        visible = visible_gpus()
+    except UnusableError as error:
+        if device != "auto":
+            raise InputError("device", f"{device} cannot be used: {error}", "Put that right, or choose cpu") from error
+        _say_once(f"Going on without a GPU: {error}.")
+        return {}
     number = device.partition(":")[2]
     matching = {name: uuid for name, uuid in visible.items() if not number or name == f"cuda:{int(number)}"}
     if matching or device == "auto":
         return matching
     if visible:
         raise InputError("device", f"there is no {device}", f"Choose from cpu, {', '.join(visible)}")
-    remedy = "Choose cpu, or check the NVIDIA driver, CUDA_VISIBLE_DEVICES and that torch is a CUDA build"
+    remedy = "Choose cpu, or check the NVIDIA driver and CUDA_VISIBLE_DEVICES"
     raise InputError("device", f"{device} was asked for, and no GPU is visible", remedy)
 
 
 @contextmanager
-def hold(gpus: dict[str, str], most: int | None) -> Iterator[list[str]]:
-    """Hold up to ``most`` of these GPUs, waiting only while none is free."""
+def hold(device: str, most: int | None) -> Iterator[list[str]]:
+    """Hold up to ``most`` working GPUs, waiting only while other jobs have them all. ``auto`` may get none."""
+    gpus = gpus_matching(device)
     outer: list[str] = getattr(_this_thread, "held", [])
     if already := [name for name in outer if name in gpus]:  # A job within a job would wait for itself.
         yield already[:most]
         return
     with ExitStack() as locks:
-        held = _take_free(gpus, most, locks)
-        if not held:
-            logging.getLogger("kmassets").warning("Waiting for a GPU: other jobs hold %s.", ", ".join(gpus))
-        while not held:
-            time.sleep(_POLL_SECONDS)
-            held = _take_free(gpus, most, locks)
+        held = _take(device, gpus, most, locks)
         _this_thread.held = [*outer, *held]
         locks.callback(setattr, _this_thread, "held", outer)
         yield held
 
 
-def _take_free(gpus: dict[str, str], most: int | None, locks: ExitStack) -> list[str]:
-    from filelock import FileLock, Timeout
+def _take(device: str, gpus: dict[str, str], most: int | None, locks: ExitStack) -> list[str]:
+    held: list[str] = []
+    has_waited = False
+    while True:
+        busy, faults = {}, {}
+        for name, uuid in gpus.items():
+            if len(held) == most:
+                break
+            try:
+                locks.enter_context(_tried(name, uuid, _ROOM_FOR_AUTO if device == "auto" else 0))
+                held.append(name)
+            except LockTakenError as taken:
+                busy[name] = f"{taken.holder} holds {name}"
+            except UnusableError as error:
+                faults[name] = error
+        if faults and not (held or busy or device == "auto"):
+            cause = "; ".join(f"{name} cannot be used: {fault}" for name, fault in faults.items())
+            raise InputError("device", cause, "Put that right, or choose cpu")
+        for name, fault in faults.items():
+            _say_once(f"Going on without {name}: {fault}.")
+        if held or not busy:
+            return held
+        if not has_waited:
+            _LOG.warning("Waiting for a GPU: %s.", ", ".join(busy.values()))
+        gpus, has_waited = {name: gpus[name] for name in busy}, True
+        time.sleep(_POLL_SECONDS)
 
-    taken: list[str] = []
-    for name, uuid in gpus.items():
-        path = lock_folder() / f"kmassets-gpu-{uuid}.lock"
+
+@contextmanager
+def _tried(name: str, uuid: str, least_free: int) -> Iterator[None]:
+    """The lock comes first, since a card that one of our own jobs has filled is worth waiting for."""
+    path = lock_folder() / f"kmassets-gpu-{uuid}.lock"
+    with ExitStack() as lock:
         try:
-            locks.enter_context(FileLock(path, timeout=0, mode=0o666, thread_local=False))
-        except Timeout:
-            continue
+            lock.enter_context(file_lock(path, wait=False))
         except OSError as error:
-            cause = f"the lock of {name} cannot be opened ({error.strerror})"
-            raise InputError(path, cause, "Make it writable for all users, or choose the device cpu") from error
-        taken.append(name)
-        if len(taken) == most:
-            break
-    return taken
+            raise UnusableError(f"its lock {path} cannot be opened ({error.strerror})") from error
+        try_gpu(name, least_free)
+        yield

@@ -1,76 +1,78 @@
-"""Per-centroid sums in float64 whose bits no block size changes: no atomic adds, and a fixed order for every sum."""
+"""Per-centroid sums in float64 whose bits no block size changes: no atomic adds, and a fixed order for every sum.
 
-from typing import Self
+They lie on a device as one table with a line for each centroid: its pull, then its count and error, the distances of
+its nearest and farthest rows, and their positions plus one. A table of zeros has seen no row.
+"""
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from kmassets.core.arrays import Float64s, Int64s
+from kmassets.core.arrays import Float64s
 from kmassets.core.backend import Tally
 
-_NEAREST_AND_FARTHEST = np.array([1.0, -1.0])
+EXTRA_COLUMNS = 6
+FOLDS = 6
+_SUMS, _DISTANCES, _NUMBERS = slice(None, -4), slice(-4, -2), slice(-2, None)
+
+
+def empty_table(centroids: Tensor) -> Tensor:
+    """Before any row."""
+    return centroids.new_zeros((len(centroids), centroids.shape[1] + EXTRA_COLUMNS), dtype=torch.float64)
 
 
 def squared_norms(differences: Tensor) -> Tensor:
-    """Summed by folding the columns in half. The order of ``sum`` changes with the number of rows."""
-    squares, width = differences.square(), differences.shape[1]
-    while width > 1:
-        half = width // 2
-        squares[:, :half].add_(squares[:, width - half : width])
-        width -= half
-    return squares[:, 0].clone()
+    """Summed in stretches of columns, then in pairs. The order of ``sum`` changes with the number of rows."""
+    partial = differences.new_zeros((len(differences), 2**FOLDS))
+    for squares in differences.square().split(2**FOLDS, dim=1):
+        partial[:, : squares.shape[1]].add_(squares)
+    for _ in range(FOLDS):
+        partial = partial[:, ::2] + partial[:, 1::2]
+    return partial[:, 0]
 
 
-class Sums:
-    """A tally in the making, whose large part stays on a device."""
+def by_label(labels: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """The rows in the order of their labels, and the k + 1 bounds between labels."""
+    labels, order = labels.sort(stable=True)
+    return order, torch.searchsorted(labels, torch.arange(k + 1, dtype=labels.dtype, device=labels.device))
 
-    def __init__(self, k: int) -> None:
-        self._k = k
-        self._table: Tensor | None = None
-        """(k, d + 2): pulls, then counts and errors."""
-        empty = Tally.empty(k, 0)
-        self._extreme_rows, self._extreme_distances = empty.extreme_rows, empty.extreme_distances
 
-    def add_rows(
-        self, rows: Tensor, centroids: Tensor, labels: Tensor, positions: Int64s, weights: Tensor | None
-    ) -> None:
-        """Continue each centroid's sums with its rows, one after another."""
-        terms = torch.ones((len(rows), rows.shape[1] + 2), dtype=torch.float64, device=rows.device)
-        differences = terms[:, :-2].copy_(rows).sub_(centroids[labels])
-        terms[:, -1] = distances = squared_norms(differences)
-        if weights is not None:
-            terms *= weights[:, None]
-        self._add_extremes(labels, distances, positions)
-        if self._table is not None:
-            terms = torch.cat([self._table, terms])
-            labels = torch.cat([torch.arange(self._k, device=rows.device), labels])
-        labels, order = labels.sort(stable=True)
-        offsets = torch.searchsorted(labels, torch.arange(self._k + 1, device=rows.device))
-        # For a matrix, one thread adds up each column of each segment from first to last, on CUDA as on the CPU.
-        self._table = torch.segment_reduce(terms[order], "sum", offsets=offsets, unsafe=True)
+def add_rows(
+    table: Tensor, rows: Tensor, centroids: Tensor, labels: Tensor, positions: Tensor, weights: Tensor
+) -> None:
+    """Continue each centroid's sums with its rows, one after another."""
+    k = len(table)
+    terms = table.new_ones((k + len(rows), rows.shape[1] + 2))
+    terms[:k] = table[:, _SUMS]
+    terms[k:, -1] = distances = squared_norms(terms[k:, :-2].copy_(rows).sub_(centroids[labels]))
+    terms[k:] *= weights[:, None]
+    order, offsets = by_label(torch.cat([torch.arange(k, dtype=labels.dtype, device=labels.device), labels]), k)
+    # For a matrix, one thread adds up each column of each segment from first to last, on CUDA as on the CPU.
+    table[:, _SUMS] = torch.segment_reduce(terms[order], "sum", offsets=offsets, unsafe=True)
 
-    def add(self, later: Self) -> None:
-        """Add the sums of later rows, from any device."""
-        if self._table is None:
-            self._table = later._table
-        elif later._table is not None:
-            self._table += later._table.to(self._table.device)
-        self._keep_extremes(later._extreme_rows, later._extreme_distances)
+    members, signed = labels.long()[:, None].expand(-1, 2), torch.stack([distances, -distances], dim=1)
+    least = signed.new_full((k, 2), torch.inf).scatter_reduce_(0, members, signed, "amin")
+    holders = (positions + 1)[:, None].where(signed == least[labels], torch.iinfo(torch.int64).max)
+    first = positions.new_zeros((k, 2)).scatter_reduce_(0, members, holders, "amin", include_self=False)
+    _keep_extremes(table, least.abs(), first.double())
 
-    def tally(self, dim: int) -> Tally:
-        """The result, on the host."""
-        table = np.zeros((self._k, dim + 2)) if self._table is None else self._table.cpu().numpy()
-        return Tally(table[:, -2], table[:, :-2], table[:, -1], self._extreme_rows, self._extreme_distances)
 
-    def _add_extremes(self, labels: Tensor, distances: Tensor, positions: Int64s) -> None:
-        last, members = len(labels) - 1, labels[:, None].expand(-1, 2)
-        signed = torch.stack([distances, -distances], dim=1)
-        least = signed.new_full((self._k, 2), torch.inf).scatter_reduce_(0, members, signed, "amin")
-        holders = torch.arange(len(labels), device=labels.device)[:, None].where(signed == least[labels], last)
-        first = labels.new_full((self._k, 2), last).scatter_reduce_(0, members, holders, "amin")
-        self._keep_extremes(positions[first.cpu().numpy()], least.cpu().numpy() * _NEAREST_AND_FARTHEST)
+def add_table(table: Tensor, later: Tensor) -> None:
+    """Add the sums of later rows, from any device."""
+    later = later.to(table.device)
+    table[:, _SUMS].add_(later[:, _SUMS])
+    _keep_extremes(table, later[:, _DISTANCES], later[:, _NUMBERS])
 
-    def _keep_extremes(self, rows: Int64s, distances: Float64s) -> None:
-        beyond = distances * _NEAREST_AND_FARTHEST < self._extreme_distances * _NEAREST_AND_FARTHEST
-        self._extreme_rows[beyond], self._extreme_distances[beyond] = rows[beyond], distances[beyond]
+
+def _keep_extremes(table: Tensor, distances: Tensor, numbers: Tensor) -> None:
+    beyond = torch.stack([distances[:, 0] < table[:, -4], distances[:, 1] > table[:, -3]], dim=1)
+    beyond = (numbers > 0) & (beyond | (table[:, _NUMBERS] == 0))
+    table[:, _DISTANCES] = distances.where(beyond, table[:, _DISTANCES])
+    table[:, _NUMBERS] = numbers.where(beyond, table[:, _NUMBERS])
+
+
+def as_tally(table: Float64s) -> Tally:
+    """Of a table that has reached the host."""
+    positions = table[:, _NUMBERS].astype(np.int64) - 1
+    distances = np.where(positions >= 0, table[:, _DISTANCES], Tally.empty(1, 0).extreme_distances)
+    return Tally(table[:, -6].copy(), table[:, :-6], table[:, -5].copy(), positions, distances)

@@ -23,6 +23,7 @@ def test_the_small_mode_passes_without_our_other_dependencies():
 def test_a_wrong_label_fails_it(monkeypatch, capsys):
     monkeypatch.setattr("kmassets.backends.gpu.check.__main__.find_spec", lambda _name: None)
     monkeypatch.setattr("kmassets.backends.gpu.check.race.Race.fitting", lambda _self: None)
+    monkeypatch.setattr("kmassets.backends.gpu.choice.prove", lambda *_: None)
     monkeypatch.setattr(search.Search, "_narrow", lambda _self, _rows, candidates: candidates.int().argmax(dim=1))
     assert main(["--device", "cpu"]) == 1
     output = capsys.readouterr().out

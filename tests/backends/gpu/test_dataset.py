@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from kmassets.backends.gpu import backend as gpu_backend
+from kmassets.backends.gpu import choice
 from kmassets.backends.gpu.backend import TorchBackend
 from kmassets.backends.gpu.check.cases import speech_like
 from kmassets.backends.gpu.devices import Device
@@ -23,6 +24,7 @@ EVERY_ROW = Batch(len(FRAMES), len(FRAMES))
 @pytest.fixture(autouse=True)
 def short_chunks(monkeypatch):
     monkeypatch.setattr(gpu_backend, "_MOST_CHUNK_ROWS", 400)
+    monkeypatch.setattr(choice, "prove", lambda *_: None)  # Its rows would count as the test's.
 
 
 def tally_bytes(dataset):
@@ -30,11 +32,11 @@ def tally_bytes(dataset):
 
 
 @pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
-def test_tally_and_gaps_equal_brute_force(kernel, dtype):
+def test_tally_and_gaps_equal_brute_force(dtype):
     frames = np.tile(FRAMES[:300], (5, 1)).astype(dtype)  # Repeats, so that the first among equals matters.
     centroids = np.vstack([frames[:6], frames[:1]])
     sample, batch = Batch(1500, 1200, 3), Batch(1200, 700, 5, 1)
-    dataset = TorchBackend(["cpu"] * 2, 10**6, kernel).load(Rows(np.array_split(frames, 4), sample, WEIGHTS))
+    dataset = TorchBackend(["cpu"] * 2, 10**6).load(Rows(np.array_split(frames, 4), sample, WEIGHTS))
     tally, positions = dataset.tally(centroids, batch), batch.positions()
     rows, weights = frames[sample.at(positions)].astype(np.float64), WEIGHTS[sample.at(positions)]
     table = reference.distances(rows, centroids)
@@ -61,10 +63,27 @@ def test_no_bit_of_a_tally_depends_on_how_the_work_is_split(devices, memory, sha
     assert tally_bytes(dataset) == tally_bytes(TorchBackend(["cpu"], 10**9).load(Rows([FRAMES], weights=WEIGHTS)))
 
 
-def test_passes_are_lloyds(kernel):
-    backend, settings = TorchBackend(["cpu"] * 2, 10**9, kernel), FitSettings(8, passes=3)
+def test_passes_are_lloyds():
+    backend, settings = TorchBackend(["cpu"] * 2, 10**9), FitSettings(8, passes=3)
     fit = fit_centroids(backend, lambda sample: Rows([FRAMES], sample), FRAMES.shape, settings, start=FRAMES[:8])
     np.testing.assert_allclose(fit.centroids, reference.lloyd(FRAMES, FRAMES[:8], 3), atol=1e-12)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_both_kernels_give_the_same_bits(kernel, dtype):
+    frames = np.tile(speech_like(30, 150).astype(dtype) / 3, (2, 1))
+    rows, centroids = Rows([frames], weights=WEIGHTS[:60]), frames[[0, 1, 0, 2]] + 1
+    found, expected = (
+        [field.tobytes() for field in astuple(backend.load(rows).tally(centroids, Batch(60, 60)))]
+        for backend in (TorchBackend(["cpu"], 15 * 10**5, kernel), TorchBackend(["cpu"], 10**9))
+    )
+    assert found == expected
+
+
+def test_an_empty_batch_has_an_empty_tally():
+    tally = TorchBackend(["cpu"], 10**9).load(Rows([FRAMES])).tally(FRAMES[:3], Batch(1500, 2).window(0, 0))
+    assert not tally.counts.any()
+    assert (tally.extreme_rows == -1).all()
 
 
 def test_a_scheduled_fit_is_good_and_repeatable():

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from kmassets.backends.gpu import search
+from kmassets.backends.gpu import choice, search
 from kmassets.backends.gpu.backend import TorchBackend
 from kmassets.backends.gpu.check.cases import hard_cases, speech_like
 from kmassets.backends.gpu.check.exactness import matmul_precision
@@ -22,7 +22,7 @@ CASES = hard_cases(200, 70, 140)  # More than one tile of the Triton kernel in e
 
 def search_of(centroids, kernel="torch"):
     backend = TorchBackend(["cpu"], 10**9, kernel)
-    return backend.searches(centroids, Origin.among(centroids))(backend.devices.each[0])
+    return backend.searches(centroids, Origin.among(centroids), centroids.dtype)(backend.devices.each[0])
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -89,6 +89,7 @@ def test_tf32_forced_by_the_environment_is_avoided(monkeypatch, variable):
 def test_only_true_ties_reach_the_host(monkeypatch, case):
     frames, centroids = CASES[case]
     settled = []
+    monkeypatch.setattr(choice, "prove", lambda *_: None)
     monkeypatch.setattr(search, "settle", lambda rows, *_: settled.extend(rows))
     TorchBackend(["cpu"], 10**9).labeller(centroids)(frames)
     for row in settled:
@@ -108,18 +109,35 @@ def test_no_tensor_is_as_large_as_frames_by_k(scale):
             return result
 
     frames = speech_like(2000, 4)
+    found = search_of(frames[:1500])
     with Largest() as largest:  # Scaled, every centroid is a candidate for every frame.
-        search_of(frames[:1500]).label(torch.as_tensor(frames * np.float32(scale)))
+        found.label(torch.as_tensor(frames * np.float32(scale)))
     assert 0 < largest.values <= 2000 * 1500 / 10
 
 
-def test_out_of_memory_shrinks_the_block(monkeypatch):
+def test_frames_of_another_width_are_refused(kernel):
+    frames, centroids = CASES["speech-like"]
+    with pytest.raises(InputError, match="same number of columns"):
+        TorchBackend(["cpu"], 10**9, kernel).labeller(centroids)(frames[:, :5])
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        torch.OutOfMemoryError(),
+        RuntimeError("CUDA error: out of memory\nCUDA kernel errors might be asynchronously reported"),
+        RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`"),
+        RuntimeError("Triton Error [CUDA]: out of memory"),
+    ],
+)
+def test_out_of_memory_shrinks_the_block(monkeypatch, error):
+    monkeypatch.setattr(choice, "prove", lambda *_: None)
     frames, centroids = CASES["speech-like"]
     label, room = search.Search.label, 50
 
     def label_if_room(self, rows):
         if len(rows) > room:
-            raise torch.OutOfMemoryError
+            raise error
         return label(self, rows)
 
     monkeypatch.setattr(search.Search, "label", label_if_room)

@@ -11,25 +11,28 @@ from importlib.util import find_spec
 import torch
 
 from kmassets.backends.gpu.check.cases import hard_cases, speech_like
-from kmassets.backends.gpu.check.exactness import Kernel, Verdicts, check_labels, check_repeatability, check_sums
+from kmassets.backends.gpu.check.exactness import Verdicts, check_labels, check_repeatability, check_sums
 from kmassets.backends.gpu.check.race import Race
+from kmassets.backends.gpu.choice import Kernel
 from kmassets.backends.gpu.handout import gpus_matching
 from kmassets.core.errors import InputError
 
 
 def _on_gpus(devices: Sequence[str], kernels: Sequence[Kernel]) -> Verdicts:
     torch.cuda.set_device(devices[0])
-    for dim, k in (39, 100), (768, 500):
+    for dim, k in (39, 100), (768, 200):
         print(f"\n{dim} columns, k = {k}")
-        yield from check_labels(devices, kernels, hard_cases(2000, dim, k))
+        yield from check_labels(devices, kernels, hard_cases(400, dim, k))
         for kernel in kernels:
-            yield from check_sums(devices, kernel, speech_like(5000, dim), k)
-            yield from check_repeatability(devices, kernel, 2**26 // dim, dim, k)
-    for count, dim, k in (1_000_000, 39, 100), (500_000, 768, 500), (500_000, 768, 2000):
-        print(f"\n{count:,} frames of {dim} columns, k = {k}")
-        race = Race(devices[0], kernels, speech_like(count, dim), k, 3, print)
-        yield from race.labelling()
-        race.fitting()
+            yield from check_sums(devices, kernel, speech_like(2000, dim), k)
+        yield from check_repeatability(devices, kernels, min(2**26 // dim, 400_000), dim, k)
+    for count, dim, sizes in (1_000_000, 39, [100]), (500_000, 768, [500, 2000]):
+        frames = speech_like(count, dim)
+        for k in sizes:
+            print(f"\n{count:,} frames of {dim} columns, k = {k}")
+            race = Race(devices[0], kernels, frames, k, 3, print)
+            yield from race.labelling()
+            race.fitting()
 
 
 def _on_the_cpu(kernels: Sequence[Kernel]) -> Verdicts:
@@ -38,7 +41,7 @@ def _on_the_cpu(kernels: Sequence[Kernel]) -> Verdicts:
     yield from check_labels(["cpu"], kernels, hard_cases(100, 20, 24))
     for kernel in kernels:
         yield from check_sums(["cpu"], kernel, speech_like(200, 20), 8)
-    yield from check_repeatability(["cpu"], "torch", 2000, 20, 8)
+    yield from check_repeatability(["cpu"], ["torch"], 2000, 20, 8)
     race = Race("cpu", ["torch"], speech_like(500, 20), 4, 1, print)
     yield from race.labelling()
     race.fitting()

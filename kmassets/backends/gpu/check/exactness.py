@@ -2,20 +2,19 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Literal
 
 import numpy as np
 import torch
 
 from kmassets.backends.gpu.backend import TorchBackend
 from kmassets.backends.gpu.check.cases import Case, brute_force, speech_like
+from kmassets.backends.gpu.choice import Kernel
 from kmassets.core.arrays import Matrix
 from kmassets.core.errors import NonFiniteError
 from kmassets.core.kmeans.fit import fit_centroids
 from kmassets.core.kmeans.plan import FitSettings
 from kmassets.core.rows import Batch, Rows
 
-Kernel = Literal["torch", "triton"]
 Verdicts = Iterator[tuple[str, int]]
 """What was checked, and how many of its values were wrong."""
 AMPLE_MEMORY = 2**36
@@ -69,7 +68,7 @@ def check_sums(devices: Sequence[str], kernel: Kernel, frames: Matrix, k: int) -
     yield f"{kernel} sums", int(np.count_nonzero(~np.isclose(found, expected, rtol=1e-10, atol=1e-9)))
 
 
-def check_repeatability(devices: Sequence[str], kernel: Kernel, count: int, dim: int, k: int) -> Verdicts:
+def check_repeatability(devices: Sequence[str], kernels: Sequence[Kernel], count: int, dim: int, k: int) -> Verdicts:
     """The bytes of a fit, against the torch kernel's on one device. Float64 frames show a sum's last bit."""
     frames = speech_like(count, dim).astype(np.float64) / 3
 
@@ -79,18 +78,18 @@ def check_repeatability(devices: Sequence[str], kernel: Kernel, count: int, dim:
 
     expected = fit(TorchBackend(devices[:1], AMPLE_MEMORY))
     several = [*devices, devices[0]]  # One GPU named twice still takes the path of several.
-    others = {
-        "again": fit(TorchBackend(devices[:1], AMPLE_MEMORY, kernel)),
-        "on several devices": fit(TorchBackend(several, AMPLE_MEMORY, kernel)),
-        "streamed from 7 shards in small blocks": fit(
-            TorchBackend(several, frames.nbytes, kernel, keep_rows=False), 7
-        ),
-    }
-    if devices[0].startswith("cuda"):
-        with _device_memory_limited(devices[0], frames.nbytes // 2):
-            others["with little device memory"] = fit(TorchBackend(devices[:1], AMPLE_MEMORY, kernel))
-    for name, centroids in others.items():
-        yield f"{kernel} fit, {name}", int(np.count_nonzero(centroids.view(np.int64) != expected.view(np.int64)))
+    for kernel in kernels:
+        streaming = TorchBackend(several, frames.nbytes, kernel, keep_rows=False)
+        others = {
+            "again": fit(TorchBackend(devices[:1], AMPLE_MEMORY, kernel)),
+            "on several devices": fit(TorchBackend(several, AMPLE_MEMORY, kernel)),
+            "streamed from 7 shards in small blocks": fit(streaming, 7),
+        }
+        if devices[0].startswith("cuda"):
+            with _device_memory_limited(devices[0], frames.nbytes // 2):
+                others["with little device memory"] = fit(TorchBackend(devices[:1], AMPLE_MEMORY, kernel))
+        for name, centroids in others.items():
+            yield f"{kernel} fit, {name}", int(np.count_nonzero(centroids.view(np.int64) != expected.view(np.int64)))
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """Our time against plain torch and flash-kmeans, on one device that already holds the frames."""
 
+import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -13,7 +14,8 @@ from torch import Tensor
 
 from kmassets.backends.gpu.backend import TorchBackend, TorchDataset
 from kmassets.backends.gpu.check.cases import brute_force
-from kmassets.backends.gpu.check.exactness import AMPLE_MEMORY, Kernel, Verdicts
+from kmassets.backends.gpu.check.exactness import AMPLE_MEMORY, Verdicts
+from kmassets.backends.gpu.choice import Kernel
 from kmassets.core.arrays import Matrix
 from kmassets.core.kmeans.fit import fit_centroids
 from kmassets.core.kmeans.plan import Effort, FitSettings
@@ -84,8 +86,8 @@ class Race:
         peer, labels = self._timed(lambda: _plain_labels(self._frames, centroids))
         self._say(f"label  {'plain torch':<24}{peer * 1e3:9.1f} ms  {count_wrong(labels)} wrong")
         for kernel in self._kernels:
-            backend = TorchBackend([self._device], AMPLE_MEMORY, kernel)
-            search = backend.searches(on_host, Origin.among(on_host))(backend.devices.each[0])
+            backend = TorchBackend([self._device], AMPLE_MEMORY, kernel, threads=os.cpu_count() or 1)
+            search = backend.searches(on_host, Origin.among(on_host), self._on_host.dtype)(backend.devices.each[0])
             seconds, labels = self._timed(partial(search.label, self._frames))
             self._say(f"label  {kernel:<24}{seconds * 1e3:9.1f} ms  {peer / seconds:.2f}x plain torch (target 3x)")
             seconds, uploaded = self._timed(partial(backend.labeller(on_host), self._on_host))
@@ -93,28 +95,29 @@ class Race:
             yield f"{kernel} labels in the race", count_wrong(labels) + count_wrong(uploaded)
 
     def fitting(self) -> None:
-        """Race each effort. A peer's ratio counts only at its inertia or better."""
+        """Race each effort with the last kernel. A peer's ratio counts only at its inertia or better."""
         peers = {}
         for name, fit in self._peers():
             seconds, centroids = self._timed(fit)
             peers[name] = seconds, self._inertia(centroids)
             self._say(f"fit    {name:<24}{seconds * 1e3:9.1f} ms  inertia {peers[name][1]:.6g}")
-        for kernel in self._kernels:
-            for effort in get_args(Effort):
-                backend, settings = (
-                    _LoadingOnce([self._device], AMPLE_MEMORY, kernel),
-                    FitSettings(len(self._start), effort),
-                )
-                seconds, result = self._timed(
-                    partial(fit_centroids, backend, partial(Rows, [self._on_host]), self._on_host.shape, settings)
-                )
-                inertia = self._inertia(torch.as_tensor(result.centroids, device=self._device))
-                ratios = "".join(
-                    f"; {theirs / seconds:.2f}x {name}{' (target 2x)' * name.startswith('flash')}"
-                    f"{', at a worse inertia' * (inertia > reached)}"
-                    for name, (theirs, reached) in peers.items()
-                )
-                self._say(f"fit    {kernel + ', ' + effort:<24}{seconds * 1e3:9.1f} ms  inertia {inertia:.6g}{ratios}")
+        k, kernel = len(self._start), self._kernels[-1]
+        ours: dict[str, tuple[FitSettings, Matrix | None]] = {
+            **{effort: (FitSettings(k, effort), None) for effort in get_args(Effort)},
+            f"{_PEER_PASSES} passes": (FitSettings(k, passes=_PEER_PASSES), self._start.cpu().numpy()),
+        }
+        for name, (settings, start) in ours.items():
+            backend, rows = _LoadingOnce([self._device], AMPLE_MEMORY, kernel), partial(Rows, [self._on_host])
+            seconds, result = self._timed(
+                partial(fit_centroids, backend, rows, self._on_host.shape, settings, start=start)
+            )
+            inertia = self._inertia(torch.as_tensor(result.centroids, device=self._device))
+            ratios = "".join(
+                f"; {theirs / seconds:.2f}x {peer}{' (target 2x)' * peer.startswith('flash')}"
+                f"{', at a worse inertia' * (inertia > reached)}"
+                for peer, (theirs, reached) in peers.items()
+            )
+            self._say(f"fit    {kernel + ', ' + name:<24}{seconds * 1e3:9.1f} ms  inertia {inertia:.6g}{ratios}")
 
     def _peers(self) -> Iterator[tuple[str, Callable[[], Tensor]]]:
         yield "plain Lloyd", lambda: _plain_lloyd(self._frames, self._start)
