@@ -4,7 +4,7 @@ import math
 import os
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -107,7 +107,10 @@ class Compute:
     @contextmanager
     def devices(self, most: int | None = 1) -> Iterator[list[str]]:
         """Hold devices for a job: ``["cpu"]``, or up to ``most`` GPUs such as ``"cuda:0"``."""
-        with nullcontext([]) if self.device == "cpu" else hold(self.device, most) as gpus:
+        if self.device == "cpu":
+            yield ["cpu"]
+            return
+        with hold(self.device, most) as gpus:
             yield gpus or ["cpu"]
 
     @contextmanager
