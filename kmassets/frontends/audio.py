@@ -189,7 +189,7 @@ class Audio:
             yield from (wanted[at : at + size] for at in range(0, len(wanted), size))
             if start + self.decoded == stop:
                 return
-        length = start + self.decoded if self.decoded or not start else self._file.exact_length()
+        length = start + self.decoded if self.decoded else self._file.exact_length()
         _check_span(source, utterance, length / self.sample_rate)
 
     def _check_values(self, samples: Float32s, first: int) -> None:

@@ -180,6 +180,7 @@ class FFmpegRecording:
             yield part, self._reader
 
     def check(self) -> Facts:
+        """Go through the packets, and refuse a truncated file. Nothing can be read afterwards."""
         seconds = 0.0
         for part, reader in self._readers():
             if part.format == "flac":  # Only decoding tells a cut flac from one that was shortened frame by frame.
@@ -197,8 +198,10 @@ class FFmpegRecording:
         return False
 
     def blocks(self, start: int, stop: int | None, size: int) -> Blocks:  # noqa: ARG002
+        """All the samples, about ``size`` at a time."""
         for _, reader in self._readers():
             yield from reader.blocks(min(_BLOCK_VALUES, size * self.channels))
 
     def close(self) -> None:
+        """Release the file."""
         self._reader.close()

@@ -108,7 +108,7 @@ def run_from(file: ByteRange, start: int) -> Run:
     stop = offset + at
     is_short = frames + _COUNT_SLACK < stated or (stop > file.size and (kind.format == "aac" or frames <= stated))
     seconds = max(0, frames * kind.samples - trimmed) / kind.rate
-    return Run(kind.format, stop, seconds, 0 < stated and frames <= stated + _COUNT_SLACK, is_short)
+    return Run(kind.format, stop, seconds, stated > 0 and frames <= stated + _COUNT_SLACK, is_short)
 
 
 def _stated(count: re.Match[bytes]) -> tuple[int, int]:

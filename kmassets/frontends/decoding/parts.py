@@ -16,7 +16,6 @@ from kmassets.frontends.decoding.tags import after_tags, find
 _PLACEHOLDER_SIZES = (range(0x7F00_0000, 0x8000_1000), range(0xFFFF_0000, 0x1_0000_1000), range(2**62, 2**64))
 _STRAY_BYTES = 128  # So few, missing from a wav or left over, are a writer's miscount.
 _CHUNK_NAME = re.compile(rb"[A-Za-z_][\w ]{3}")
-_EBML = b"\x1a\x45\xdf\xa3"
 # Openings long enough that their next occurrence is another file's: AMR, wma, CAF, FLV, NIST, W64, TTA and AU.
 _SIGNATURE = re.compile(
     rb"#!AMR(-WB)?\n|\x30\x26\xb2\x75\x8e\x66\xcf\x11|caff\0\x01\0\0desc|FLV\x01.\0\0\0\x09|NIST_1A\n"
@@ -58,20 +57,9 @@ def parts_of(source: Source, start: int = 0) -> list[Part]:
 def _reader(file: ByteRange, start: int) -> Callable[[Source, ByteRange, int], tuple[Part, int]] | None:
     """The function that gives the part at ``start``, and where to look for the next."""
     head = file.at(start, 12)
-    if head[:4] == b"RIFF" and head[8:] == b"WAVE":
-        return _wav
-    if flac.SIGNATURE.match(head):
-        return _flac
-    if head[:5] == b"OggS\0":
-        return _ogg
-    if head[4:8] == b"ftyp":
-        return _mp4
-    if head[:4] == _EBML:
-        return _matroska
-    if head[:4] + head[8:] in {b"RIFFAVI ", b"FORMAIFF", b"FORMAIFC"}:
-        return _sized
-    if _SIGNATURE.match(head):
-        return _signed
+    for opening, reader in _READERS:
+        if opening.match(head):
+            return reader
     return _mpeg if mpeg.starts_at(file, start) else None
 
 
@@ -208,3 +196,14 @@ def _mpeg(source: Source, file: ByteRange, start: int) -> tuple[Part, int]:
         if following < file.size and not (is_tagged or run.is_counted):
             raise source.damaged(f"no frame starts at byte {run.stop}")
     return Part(start, min(run.stop, file.size), run.format, seconds=run.seconds), following
+
+
+_READERS = (
+    (re.compile(rb"RIFF....WAVE", re.DOTALL), _wav),
+    (flac.SIGNATURE, _flac),
+    (re.compile(rb"OggS\0"), _ogg),
+    (re.compile(rb"....ftyp", re.DOTALL), _mp4),
+    (re.compile(rb"\x1a\x45\xdf\xa3"), _matroska),
+    (re.compile(rb"RIFF....AVI |FORM....AIF[FC]", re.DOTALL), _sized),
+    (_SIGNATURE, _signed),
+)

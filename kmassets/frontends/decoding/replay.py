@@ -16,7 +16,7 @@ from kmassets.core.arrays import Float32s
 from kmassets.core.errors import InputError
 
 RECENT_SAMPLES = 2**23  # Three minutes at 48 kHz. A recording that is asked for anything older is then kept whole.
-KEPT_RECORDINGS = 32
+KEPT_RECORDINGS = 16
 KEPT_SAMPLES = 2**30
 _SAMPLE_BYTES = 4
 

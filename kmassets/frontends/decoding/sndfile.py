@@ -4,8 +4,10 @@ import os
 import re
 from contextlib import ExitStack, suppress
 
+import numpy as np
 import soundfile
 
+from kmassets.core.arrays import Float32s
 from kmassets.frontends.decoding.parts import Part, is_placeholder
 from kmassets.frontends.decoding.recording import Blocks, Facts
 from kmassets.frontends.decoding.source import Source
@@ -29,18 +31,19 @@ class SndfileRecording:
         with ExitStack() as cleanup:
             self._sound = sound = cleanup.enter_context(self._open(cleanup))
             self._header_length: int = sound.frames
-            if sound.subtype.startswith("MPEG"):
+            subtype: str = sound.subtype
+            if subtype.startswith("MPEG"):
                 raise soundfile.SoundFileError
             if not part.regular:
                 samples = cleanup.enter_context(source.open(part.samples_at, part.stop))
-                if not re.fullmatch(r"PCM_.*|FLOAT|DOUBLE|.LAW", sound.subtype):
+                if not re.fullmatch(r"PCM_.*|FLOAT|DOUBLE|.LAW", subtype):
                     raise soundfile.SoundFileError
-                raw = _Sound(samples, "r", sound.samplerate, sound.channels, sound.subtype, "LITTLE", "RAW")
+                raw = _Sound(samples, "r", sound.samplerate, sound.channels, subtype, "LITTLE", "RAW")
                 self._sound = cleanup.enter_context(raw)
             self.close = cleanup.pop_all().close
         self.sample_rate: int = sound.samplerate
         self.channels: int = sound.channels
-        self.is_bounded: bool = sound.subtype.startswith("PCM")
+        self.is_bounded, self._is_16_bit = subtype.startswith("PCM"), subtype == "PCM_16"
         self._length: int | None = self._sound.frames if self._sound.frames < _UNKNOWN_LENGTH else None
         self.can_seek = bool(self._length is not None and soundfile.SoundFile.seekable(self._sound))
 
@@ -54,6 +57,7 @@ class SndfileRecording:
         return _Sound(path if os.name == "nt" else os.fsencode(path))  # A name need not be valid text.
 
     def check(self) -> Facts:
+        """Refuse a truncated file. Nothing can be read afterwards."""
         if self._length is None:
             counted = sum(len(block) for block, _ in self.blocks(0, None, _COUNTING_SAMPLES))
             return Facts(counted, revised=False, plain=False)
@@ -79,14 +83,23 @@ class SndfileRecording:
             for stated, found in _OVERSTATED_SIZE.findall(self._sound.extra_info)
         )
 
+    def _read(self, count: int) -> Float32s:
+        if not self._is_16_bit:
+            return np.asarray(self._sound.read(count, "float32", always_2d=True))
+        # The same values as libsndfile's own conversion gives, in a third of the time for a wav.
+        samples: Float32s = self._sound.read(count, "int16", always_2d=True).astype(np.float32)
+        samples *= np.float32(2**-15)
+        return samples
+
     def blocks(self, start: int, stop: int | None, size: int) -> Blocks:
+        """The samples ``start`` to ``stop``, ``size`` at a time."""
         if self._length is not None:
             stop = self._length if stop is None else min(stop, self._length)
         try:
             if start and (stop is None or start < stop):
                 self._sound.seek(start)
             while (wanted := size if stop is None else min(size, stop - start)) > 0:
-                samples = self._sound.read(wanted, "float32", always_2d=True)
+                samples = self._read(wanted)
                 if len(samples) < wanted and self._length is not None:
                     raise self._source.truncated()
                 if not len(samples):

@@ -13,7 +13,7 @@ _COPY_AGAIN = "Copy it again or remove it"
 
 
 class ByteRange(io.RawIOBase):
-    """A part of an open file, as a file of its own. Closing it closes that file."""
+    """A part of an open file, as a file of its own."""
 
     name = ""
 
@@ -21,12 +21,15 @@ class ByteRange(io.RawIOBase):
         self._file, self._offset, self.size, self._position = file, offset, size, 0
 
     def readable(self) -> bool:
+        """Always."""
         return True
 
     def seekable(self) -> bool:
+        """Always."""
         return True
 
     def seek(self, position: int, whence: int = os.SEEK_SET) -> int:
+        """Move within the range."""
         self._position = max(0, position + (0, self._position, self.size)[whence])
         return self._position
 
@@ -38,16 +41,19 @@ class ByteRange(io.RawIOBase):
         return self._file.read(min(count, self.size - position))
 
     def read(self, count: int = -1) -> bytes:
+        """The next bytes."""
         data = self.at(self._position, self.size if count < 0 else count)
         self._position += len(data)
         return data
 
     def readinto(self, buffer: Any) -> int:  # noqa: ANN401
+        """As ``read``, for libsndfile."""
         data = self.read(len(buffer))
         buffer[: len(data)] = data
         return len(data)
 
     def close(self) -> None:
+        """Close the file too."""
         self._file.close()
         super().close()
 
