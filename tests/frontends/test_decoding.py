@@ -302,6 +302,14 @@ def test_damage_in_the_middle_is_refused(name, filling, content, saved):
             decode(saved(data))
 
 
+def test_damage_at_the_start_of_an_mp3_is_refused_quietly(content, saved, capfd):
+    at = content("cbr.mp3").index(b"Info") + 100
+    for data in (content("cbr.mp3")[:at] + bytes(300) + content("cbr.mp3")[at + 300 :], ID3 + content("a.mp2")[:99]):
+        with pytest.raises(InputError):
+            probe(saved(data))
+    assert capfd.readouterr().err == ""
+
+
 def test_a_video_without_sound(saved):
     silent = ffmpeg("-f", "lavfi", "-i", "color=size=32x32:duration=0.2", "-c:v", "mpeg4", "-f", "matroska", "-")
     with pytest.raises(InputError, match="no audio stream"):

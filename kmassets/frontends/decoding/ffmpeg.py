@@ -22,7 +22,7 @@ from kmassets.frontends.decoding.tags import after_tags
 
 # With no protocol allowed, a playlist cannot make FFmpeg open another file or an address.
 _OPTIONS = {"protocol_whitelist": "none"}
-_HEADERLESS = {".al", ".g722", ".g729", ".sln", ".ul"}  # Telephony formats, which only their suffix tells.
+_HEADERLESS = {".g722", ".g729", ".sln"}  # Telephony formats whose suffix alone gives their coding and rate.
 _OPUS_RATES = (8000, 12000, 16000, 24000, 48000)
 _BLOCK_VALUES = 2**17
 _SAMPLE_TYPES = {"u8": "u1", "s16": "i2", "s32": "i4", "s64": "i8", "flt": "f4", "dbl": "f8"}

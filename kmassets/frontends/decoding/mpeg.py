@@ -72,7 +72,10 @@ def _frame(block: bytes, at: int) -> tuple[Kind | None, int]:
 
 def starts_at(file: ByteRange, at: int) -> bool:
     """Whether a run starts here."""
-    first, size = _frame(file.at(at, 6), 0)
+    head = file.at(at, 64)
+    first, size = _frame(head, 0)
+    if first and _COUNT.match(head):
+        return True
     for count in range(1, _PROOF_FRAMES if first else 0):
         at += size
         kind, size = _frame(file.at(at, 6), 0)
@@ -106,7 +109,11 @@ def run_from(file: ByteRange, start: int) -> Run:
             break
         kind, at, frames = found, at + size, frames + 1
     stop = offset + at
-    is_short = frames + _COUNT_SLACK < stated or (stop > file.size and (kind.format == "aac" or frames <= stated))
+    is_short = (
+        not frames
+        or frames + _COUNT_SLACK < stated
+        or (stop > file.size and (kind.format == "aac" or frames <= stated))
+    )
     seconds = max(0, frames * kind.samples - trimmed) / kind.rate
     return Run(kind.format, stop, seconds, stated > 0 and frames <= stated + _COUNT_SLACK, is_short)
 

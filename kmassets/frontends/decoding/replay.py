@@ -84,7 +84,8 @@ _lock = threading.Lock()
 def segment(key: Hashable, decode: Decode, start: int, stop: int | None, size: int) -> Iterator[Float32s]:
     """The samples ``start`` to ``stop`` of what ``decode`` yields, which is the same whenever ``key`` is."""
     with _lock:
-        replay = _replays[key] = _replays.pop(key, None) or _Replay(decode)
+        replay = _replays[key] = _replays.get(key) or _Replay(decode)
+        _replays.move_to_end(key)
         while (
             len(_replays) > KEPT_RECORDINGS or sum(r.held for r in _replays.values() if r is not replay) > KEPT_SAMPLES
         ):

@@ -49,9 +49,13 @@ class SndfileRecording:
 
     def _open(self, cleanup: ExitStack) -> _Sound:
         path, part = self._source.path, self._part
+        if part.format is None:
+            with self._source.open(part.start) as file:
+                if re.match(rb"ID3|\xff[\xe0-\xff]", file.read(3)):  # libsndfile's mp3 decoder prints its complaints.
+                    raise soundfile.SoundFileError
         if part.format == "flac" and part.stop < self._source.size:
             return _Sound(cleanup.enter_context(self._source.open(part.start, part.stop)))
-        # Given such a name, libsndfile takes anything for audio, and its mp3 decoder prints complaints.
+        # Given such a name, libsndfile goes by it and not by the content.
         if path is None or part.start or path.lower().endswith((".raw", ".mp3")):
             return _Sound(cleanup.enter_context(self._source.open(part.start)))
         return _Sound(path if os.name == "nt" else os.fsencode(path))  # A name need not be valid text.
