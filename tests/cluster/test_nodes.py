@@ -52,7 +52,7 @@ def another_version(folder, comment):
 
 @pytest.fixture
 def mixed(tmp_path):
-    """On loopback: a node with a GPU that torch cannot use and a busy core, a broken one, and one of another version."""
+    """On loopback: a node with an unusable GPU and a busy core, a broken one, and one of another version."""
     (tmp_path / "broken/kmassets").mkdir(parents=True)
     (tmp_path / "broken/kmassets/__init__.py").write_text("import a_missing_library")
     command = [sys.executable, "-c", HOST, tmp_path / "broken", another_version(tmp_path / "older", "older")]
