@@ -18,7 +18,7 @@ def trial_rows(count: int, dim: int, dtype: DTypeLike) -> Matrix:
 
 def read_only(array: Matrix) -> Matrix:
     """A contiguous array that cannot be written. One compiled kernel, the proved one, then serves any caller's."""
-    view = np.require(array, requirements="CAE").view()
+    view = np.require(array, requirements=["C", "A"]).view()
     view.flags.writeable = False
     return view
 
