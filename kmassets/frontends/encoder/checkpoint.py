@@ -68,8 +68,8 @@ class Checkpoint:
         if isinstance(error, OSError) and error.errno in _DISK_ERRORS:
             cause = f"its {file} cannot be kept in the hub's cache ({error.strerror})"
             return InputError(self.name, cause, "Set HF_HOME to a folder that you can write to and that has room")
-        cause = f"this is not a folder, its {file} is not cached, and the hub gave no answer ({type(error).__name__})"
-        return _OfflineError(self.name, cause, "Check the name, the connection and HF_HUB_OFFLINE")
+        cause = f"this is not a folder, its {file} is not cached, and downloading failed ({type(error).__name__})"
+        return _OfflineError(self.name, cause, "Check the name, the revision, the connection and HF_HUB_OFFLINE")
 
     def _require(self, file: str) -> Path:
         if (path := self._find(file)) is None:
