@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from kmassets.backends.gpu.faults import fault_in
 from kmassets.core.arrays import Matrix, working_type
 from kmassets.core.errors import InputError
 from kmassets.core.gpu_errors import is_out_of_memory
@@ -45,12 +46,16 @@ class NoRoomError(InputError):
 
 @contextmanager
 def unless_out_of_memory() -> Iterator[None]:
-    """Leave the block early if memory runs out."""
+    """Leave the block early if memory runs out. Any other failure of a GPU is an ``InputError``."""
     try:
         yield
     except RuntimeError as error:
-        if not is_out_of_memory(error):
+        if is_out_of_memory(error):
+            return
+        if "CUDA" not in str(error):
             raise
+        cause = f"the GPU failed during the job: {fault_in(error)}"
+        raise InputError("device", cause, "Run it again, or choose cpu") from error
 
 
 class Device:

@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager
 from functools import cache
 from pathlib import Path
 
-from kmassets.backends.gpu.trial import UnusableError, try_gpu, visible_gpus
+from kmassets.backends.gpu.trial import UnusableError, try_gpu, vacate, visible_gpus
 from kmassets.core.errors import InputError
 from kmassets.core.file_lock import LockTakenError, file_lock
 
@@ -102,4 +102,5 @@ def _tried(name: str, uuid: str, least_free: int) -> Iterator[None]:
         except OSError as error:
             raise UnusableError(f"its lock {path} cannot be opened ({error.strerror})") from error
         try_gpu(name, least_free)
+        lock.callback(vacate, name)
         yield

@@ -1,16 +1,19 @@
 """Which GPUs there are, and whether each can do a job now."""
 
 import ctypes
+import gc
 import os
+import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 
 from kmassets.backends.gpu.faults import fault_in, saying_if_slow
 
 _NO_DEVICE = 100  # CUDA_ERROR_NO_DEVICE
 _TRIAL_COLUMNS = 24
+_HARMLESS_BYTES = 2**28
 
 
 class UnusableError(Exception):
@@ -54,6 +57,15 @@ def try_gpu(name: str, least_free: int) -> None:
         if (free := _free_bytes(name)) < least_free:
             raise UnusableError(f"only {free / 1e6:.0f} MB of its memory are free")
         _prove(name)
+
+
+def vacate(name: str) -> None:
+    """Give back the memory that torch keeps for reuse, or the next job would find the card full."""
+    torch = sys.modules.get("torch")
+    if torch and torch.cuda.memory_reserved(name) > _HARMLESS_BYTES:
+        gc.collect()
+        with suppress(RuntimeError):  # The job has already reported a card that failed.
+            torch.cuda.empty_cache()
 
 
 def _free_bytes(name: str) -> int:

@@ -146,3 +146,16 @@ def test_out_of_memory_shrinks_the_block(monkeypatch, error):
     room = 0
     with pytest.raises(InputError, match="too little free memory"):
         labeller(frames)
+
+
+def test_a_gpu_that_fails_in_mid_job_is_named_in_a_line(monkeypatch):
+    frames, centroids = CASES["speech-like"]
+    labeller = TorchBackend(["cpu"], 10**8).labeller(centroids)
+    labeller(frames)
+
+    def fail(_self, _rows):
+        raise RuntimeError("CUDA error: unspecified launch failure\nCUDA kernel errors might be reported later")
+
+    monkeypatch.setattr(search.Search, "label", fail)
+    with pytest.raises(InputError, match=r"during the job: CUDA error: unspecified launch failure\. Run it again"):
+        labeller(frames)

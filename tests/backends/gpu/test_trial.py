@@ -10,6 +10,7 @@ import torch
 from kmassets.backends.compute import Compute
 from kmassets.backends.gpu import devices, faults, handout, search, trial
 from kmassets.core.errors import InputError
+from kmassets.core.file_lock import LockTakenError, file_lock
 
 ADVICE = "\nCUDA kernel errors might be asynchronously reported at some other API call.\nFor debugging consider"
 
@@ -88,6 +89,21 @@ def test_auto_leaves_a_nearly_full_card_until_it_is_freed(machine, caplog):
     assert devices_of("cuda:1") == ["cuda:1"]
     machine.free["cuda:1"] = 10**10
     assert devices_of("auto") == ["cuda:0", "cuda:1"]
+
+
+@pytest.mark.usefixtures("machine")
+def test_memory_is_given_back_before_the_lock(monkeypatch, tmp_path):
+    refusals = []
+
+    def empty_cache():
+        with pytest.raises(LockTakenError) as caught, file_lock(tmp_path / "kmassets-gpu-0.lock", wait=False):
+            pass
+        refusals.append(caught.value)
+
+    monkeypatch.setattr(torch.cuda, "memory_reserved", lambda _name: 10**10)
+    monkeypatch.setattr(torch.cuda, "empty_cache", empty_cache)
+    devices_of("cuda:0")
+    assert len(refusals) == 1
 
 
 @pytest.mark.usefixtures("machine")

@@ -60,9 +60,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     print(f"torch {torch.__version__} on {', '.join(map(torch.cuda.get_device_name, gpus)) or 'the CPU'}")
     kernels: list[Kernel] = ["torch", "triton"] if find_spec("triton") else ["torch"]
     failed = []
-    for name, wrong in _on_gpus(gpus, kernels) if gpus else _on_the_cpu(kernels):
-        print(f"{'WRONG' if wrong else 'ok':<7}{name}{f': {wrong:,} differ' if wrong else ''}", flush=True)
-        failed += [name] if wrong else []
+    try:
+        for name, wrong in _on_gpus(gpus, kernels) if gpus else _on_the_cpu(kernels):
+            print(f"{'WRONG' if wrong else 'ok':<7}{name}{f': {wrong:,} differ' if wrong else ''}", flush=True)
+            failed += [name] if wrong else []
+    except InputError as error:
+        failed.append(error.cause)
     if "triton" not in kernels:
         print("\nTriton is not installed, so its kernels were not checked.")
     print(f"\nFAILED: {'; '.join(failed)}" if failed else "\nEvery check passed.")
