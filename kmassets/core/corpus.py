@@ -28,6 +28,8 @@ class Utterance(NamedTuple):
     """Where in ``path`` the stored features lie, in the words of the corpus's reader."""
     rounds: bool = False
     """Whether a time means the nearest sample, as in Kaldi and lhotse, or the one before it."""
+    clips: bool = False
+    """Whether ``end`` may lie any distance past the recording's, as in NeMo."""
 
 
 class LeftOut(NamedTuple):

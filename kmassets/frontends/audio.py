@@ -19,7 +19,8 @@ from kmassets.frontends.decoding import replay
 from kmassets.frontends.decoding.parts import Part, parts_of
 from kmassets.frontends.decoding.recording import Blocks, Facts, Recording
 from kmassets.frontends.decoding.sndfile import SndfileRecording
-from kmassets.frontends.decoding.source import Source
+from kmassets.frontends.decoding.source import ByteRange, Source
+from kmassets.frontends.decoding.wav import WavRecording
 from kmassets.frontends.options import SAMPLE_RATES
 
 BLOCK_SAMPLES = 2**18
@@ -27,6 +28,7 @@ DECODING_BYTES = 8 * 2**20  # What a pass holds: a block of every channel, its c
 MAX_AMPLITUDE = 1e8  # Full scale is 1. Much beyond this, a power spectrum overflows float32.
 MAX_OVERSHOOT_SECONDS = 0.5  # Kaldi's.
 _REMEMBERED_FILES = 2**13
+_REMEMBERED_FLACS = 2**20
 _LONGEST_SECONDS = 2**40  # Stands for a length that only decoding will tell.
 
 
@@ -57,7 +59,7 @@ class AudioInfo:
 def probe(utterance: Utterance) -> AudioInfo:
     """Check an utterance without decoding it. A recording is looked through once for all its segments.
 
-    The length is exact for the files that libsndfile decodes, such as wav and flac. For the others it is an estimate
+    The length is exact for wav, flac and the other files that libsndfile decodes. For the others it is an estimate
     from the packets, which may be off by a packet or two, or by a pause in their times. ``Audio.decoded`` is exact.
     """
     file = _file(utterance)
@@ -68,7 +70,7 @@ def probe(utterance: Utterance) -> AudioInfo:
         length = file.exact_length()  # An estimate must not refuse anything.
         _check_span(file.source, utterance, length / rate)
     start, stop = _span(utterance, rate, length)
-    moved = (start, stop) != _span(utterance._replace(rounds=False), rate, length)
+    moved = utterance.rounds and (start, stop) != _span(utterance._replace(rounds=False), rate, length)
     return AudioInfo(stop - start, rate, facts.revised or moved, facts.plain)
 
 
@@ -77,6 +79,11 @@ def open_audio(utterance: Utterance) -> Iterator["Audio"]:
     """Open an utterance for one pass."""
     with closing(Audio(_file(utterance), utterance)) as audio:
         yield audio
+
+
+def release_recordings() -> None:
+    """Close the decoders and delete the temporary files that segments have shared. Safe at any time."""
+    replay.release()
 
 
 class _File:
@@ -91,20 +98,52 @@ class _File:
         """The rate and the channels, once the recording is known not to seek."""
 
     def open(self) -> Recording:
-        with self._lock:
-            parts = self._parts = self._parts or parts_of(self.source)
+        if (mark := hash(self.source)) in _whole_flacs:
+            _whole_flacs.discard(mark)
+            self._parts = [Part(0, self.source.size, "flac")]
+            return self._decoder(self._parts)
+        return self._recording(*self._opened())
+
+    def _opened(self) -> tuple[ByteRange, list[Part]]:
+        file = self.source.open()
+        try:
+            with self._lock:
+                self._parts = self._parts or parts_of(self.source, file)
+        except BaseException:
+            file.close()
+            raise
+        return file, self._parts
+
+    def _recording(self, file: ByteRange, parts: list[Part]) -> Recording:
+        """The file is kept for a wav, and closed for a decoder, which opens its own."""
+        first = parts[0]
+        if len(parts) == 1 and first.format == "wav" and first.header:
+            return WavRecording(self.source, file, first.header, first.samples_at, first.stop)
+        file.close()
+        return self._decoder(parts)
+
+    def _decoder(self, parts: list[Part]) -> Recording:
         recording = _decoder(self.source, parts)
         if not recording.can_seek:
             self.sequential_format = recording.sample_rate, recording.channels
         return recording
+
+    def _check(self) -> tuple[Facts, int, int]:
+        file, parts = self._opened()
+        if parts[0][:3] == (0, file.size, "flac") and (header := parts[0].header):
+            file.close()
+            if len(_whole_flacs) < _REMEMBERED_FLACS:
+                _whole_flacs.add(hash(self.source))
+            return Facts(header.samples, revised=False, plain=True), header.sample_rate, header.channels
+        with closing(self._recording(file, parts)) as recording:
+            return recording.check(), recording.sample_rate, recording.channels
 
     def checked(self) -> tuple[Facts, int, int]:
         """The facts, the rate and the channels."""
         with self._lock:
             if self._checked is None:
                 try:
-                    with closing(self.open()) as recording:
-                        self._checked = recording.check(), recording.sample_rate, recording.channels
+                    self._checked = self._check()
                 except InputError as error:
                     self._checked = InputError(*error.args)  # A copy, without the traceback and all that it holds.
             if isinstance(self._checked, InputError):
@@ -124,6 +163,8 @@ class _File:
             yield from _mono(self.source, blocks, recording.sample_rate, channel)
 
 
+_whole_flacs: set[int] = set()
+"""The hashes of sources that a check found to be one whole flac, so that decoding need not search them again."""
 _shared_file = lru_cache(maxsize=_REMEMBERED_FILES)(_File)
 
 
@@ -133,7 +174,7 @@ def _file(utterance: Utterance) -> _File:
 
 def _decoder(source: Source, parts: list[Part]) -> Recording:
     first = parts[0]
-    if len(parts) == 1 and (first.format in {"wav", None} or (first.format == "flac" and first.regular)):
+    if len(parts) == 1 and first.regular and first.format in {"wav", "flac", None}:
         with suppress(soundfile.SoundFileError):
             return SndfileRecording(source, first)
     from kmassets.frontends.decoding.ffmpeg import FFmpegRecording  # Deferred: wav and flac do without its libraries.
@@ -214,6 +255,7 @@ def _check_rate(source: Source, rate: int) -> None:
 
 def _lies_within(utterance: Utterance, duration: float) -> bool:
     start, until = utterance.start, duration if utterance.end is None else utterance.end
+    until = min(until, duration) if utterance.clips else until
     return 0 <= start <= until < duration + MAX_OVERSHOOT_SECONDS and (start < duration or start == 0)
 
 
@@ -228,8 +270,9 @@ def _span(utterance: Utterance, rate: int, length: int) -> tuple[int, int]:
     """The first sample, and the one after the last."""
 
     def sample(seconds: float) -> int:
+        exact = min(seconds * rate, length)
         # Halves go up, as in lhotse, even where the product falls a hair short of one.
-        return min(length, math.floor(round(seconds * rate, 8) + 0.5) if utterance.rounds else int(seconds * rate))
+        return math.floor(round(exact, 8) + 0.5) if utterance.rounds else int(exact)
 
     return sample(utterance.start), length if utterance.end is None else sample(utterance.end)
 

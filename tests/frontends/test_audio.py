@@ -1,3 +1,4 @@
+import json
 import os
 import struct
 import zipfile
@@ -12,6 +13,7 @@ from hypothesis import strategies as st
 
 from kmassets.core.corpus import Utterance
 from kmassets.core.errors import InputError
+from kmassets.formats.inputs import read_corpus
 from kmassets.frontends.audio import open_audio, probe
 
 FORMATS = [
@@ -201,3 +203,59 @@ def test_an_altered_file_gives_samples_or_our_error(kind, changes, keep, noise, 
         return
     assert np.isfinite(samples).all()
     assert info.revised or abs(len(samples) - info.samples * 16000 / info.sample_rate) <= 1
+
+
+@pytest.mark.parametrize("container", ["WAV", "WAVEX"])
+@pytest.mark.parametrize("subtype", ["PCM_U8", "PCM_16", "PCM_24", "PCM_32", "FLOAT", "DOUBLE", "ALAW", "ULAW"])
+def test_a_wavs_samples_are_libsndfiles(container, subtype, record, monkeypatch):
+    written = np.random.default_rng(0).uniform(-1, 1, (12001, 3))
+    written[:3] = [[-1], [0], [1]]
+    utterance = record(written, subtype=subtype, format=container)
+    expected = soundfile.read(utterance.path, dtype="float32")[0]
+    monkeypatch.delattr("kmassets.frontends.audio.SndfileRecording")
+    info = probe(utterance)
+    assert (info.samples, info.sample_rate, info.revised, info.plain) == (12001, 16000, False, True)
+    for channel in range(3):
+        np.testing.assert_array_equal(decode(utterance._replace(channel=channel)), expected[:, channel])
+    np.testing.assert_array_equal(decode(utterance._replace(start=0.25, end=0.75, channel=2)), expected[4000:12000, 2])
+
+
+@settings(max_examples=30)
+@given(
+    length=st.integers(1, 9000),
+    channels=st.integers(1, 8),
+    rate=st.sampled_from([8000, 11025, 16000, 37000, 192000]),
+    subtype=st.sampled_from(["PCM_S8", "PCM_16", "PCM_24"]),
+    cut=st.integers(3, 8),
+)
+def test_a_flac_is_proven_whole_without_a_decoder(length, channels, rate, subtype, cut, record):
+    written = np.random.default_rng(length).uniform(-1, 1, (length, channels))
+    utterance = record(written, rate, name="a.flac", subtype=subtype)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delattr("kmassets.frontends.audio.SndfileRecording")
+        info = probe(utterance._replace(channel=channels - 1))
+    assert (info.samples, info.sample_rate, info.revised, info.plain) == (length, rate, False, True)
+    with pytest.raises(InputError, match="truncated"):
+        probe(rewrite(utterance, lambda content: content[:-cut] + b"\1" * (cut - 1)))
+
+
+@pytest.mark.parametrize("padding", range(4))
+def test_a_flac_that_is_joined_to_another_after_its_check(padding, noise, record):
+    utterance = record(noise, name="a.flac", subtype="PCM_16")
+    expected = np.tile(decode(utterance), 2)
+    probe(utterance)
+    rewrite(utterance, lambda content: content + bytes(padding) + content)
+    np.testing.assert_array_equal(decode(utterance), expected)
+
+
+@pytest.mark.parametrize("name", ["a.wav", "a.ogg"])
+@pytest.mark.parametrize(("offset", "duration"), [(None, 0.5), (None, 1.6), (None, 999), (None, 5e8), (0.25, 30)])
+def test_a_nemo_duration_reads_what_the_file_has(name, offset, duration, noise, record, tmp_path):
+    path = record(noise, name=name, subtype=None).path
+    (tmp_path / "nemo.json").write_text(json.dumps({"audio_filepath": path, "offset": offset, "duration": duration}))
+    (utterance,) = read_corpus(tmp_path / "nemo.json").utterances
+    expected = soundfile.read(path)[0][int((offset or 0) * 16000) :][: int(min(duration, 9) * 16000)]
+    assert probe(utterance).samples == len(expected)
+    np.testing.assert_allclose(decode(utterance), expected, atol=1e-5)
+    with pytest.raises(InputError, match="runs from 2 s"):
+        probe(utterance._replace(start=2.0, end=40.0))

@@ -19,7 +19,7 @@ from hypothesis import strategies as st
 
 from kmassets.core.corpus import Utterance
 from kmassets.core.errors import InputError
-from kmassets.frontends.audio import open_audio, probe
+from kmassets.frontends.audio import open_audio, probe, release_recordings
 from kmassets.frontends.decoding import ffmpeg as library
 from kmassets.frontends.decoding import replay
 
@@ -310,9 +310,10 @@ def test_damage_at_the_start_of_an_mp3_is_refused_quietly(content, saved, capfd)
     assert capfd.readouterr().err == ""
 
 
-def test_a_video_without_sound(saved):
-    silent = ffmpeg("-f", "lavfi", "-i", "color=size=32x32:duration=0.2", "-c:v", "mpeg4", "-f", "matroska", "-")
-    with pytest.raises(InputError, match="no audio stream"):
+@pytest.mark.parametrize("container", ["matroska", "avi", "mpegts"])
+def test_a_video_without_sound(container, saved):
+    silent = ffmpeg("-f", "lavfi", "-i", "color=size=32x32:duration=2", "-c:v", "mpeg4", "-f", container, "-")
+    with pytest.raises(InputError, match="no sound track"):
         probe(saved(silent))
 
 
@@ -364,6 +365,32 @@ def test_segments_share_one_check_and_a_pass_or_two(order, passes, content, save
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(decode, segments))
     assert calls == ["check", *["blocks"] * passes]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Counts the open files in /proc")
+@pytest.mark.parametrize(("room", "most_passes", "most_files"), [(2**30, 2, 6 + 2), (100_000, 8, 2 * 2 + 3)])
+def test_segments_sorted_by_speaker_take_two_passes_and_few_files(
+    room, most_passes, most_files, content, saved, monkeypatch
+):
+    recordings, passes, blocks = [saved(content("cbr.mp3")) for _ in range(6)], [], library.FFmpegRecording.blocks
+    whole = decode(recordings[0])
+    monkeypatch.setattr(library.FFmpegRecording, "blocks", lambda *given: passes.append(1) or blocks(*given))
+    monkeypatch.setattr(replay, "KEPT_DECODERS", 2)
+    monkeypatch.setattr(replay, "KEPT_SAMPLES", room)
+
+    def open_files():
+        return len(list(Path("/proc/self/fd").iterdir()))
+
+    release_recordings()
+    before = open_files()
+    for speaker in range(1, 9):
+        for recording in recordings:
+            samples = decode(recording._replace(start=speaker / 4, end=(speaker + 1) / 4))
+            np.testing.assert_array_equal(samples, whole[speaker * 4000 :][:4000])
+    assert len(passes) <= most_passes * len(recordings)
+    assert before < open_files() <= before + most_files
+    release_recordings()
+    assert open_files() == before
 
 
 def test_segments_follow_a_replaced_file(content, saved):

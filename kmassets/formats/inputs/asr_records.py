@@ -19,16 +19,17 @@ def wenet_entry(record: Record) -> Entry:
 
 
 def nemo_entry(record: Record) -> Entry:
-    """``duration`` seconds from ``offset``. A placeholder, or no duration above 0, means the rest of the file."""
+    """``duration`` seconds from ``offset``, or what the file has. A placeholder, or none above 0, means the rest."""
     start, duration = record.seconds("offset") or 0.0, record.seconds("duration") or 0.0
     end = start + duration if duration > 0 and duration not in _NEMO_PLACEHOLDERS else None
     audio_key = "audio_filename" if "audio_filename" in record.fields else "audio_filepath"
-    return _entry(record, audio_key, start, end)
+    return _entry(record, audio_key, start, end, clips=True)
 
 
-def _entry(record: Record, audio_key: str, start: float, end: float | None) -> Entry:
+def _entry(record: Record, audio_key: str, start: float, end: float | None, *, clips: bool = False) -> Entry:
     path = record.path(audio_key)
     if isinstance(path, InputError):
         return path
     name = record.name("key") or without_suffix(record.text(audio_key).strip().replace("\\", "/"))
-    return checked_span(Utterance(name, path, record.speaker(), start, end), record.list_file.path, record.line)
+    utterance = Utterance(name, path, record.speaker(), start, end, clips=clips)
+    return checked_span(utterance, record.list_file.path, record.line)

@@ -54,8 +54,7 @@ class _Reader:
             self.format = container.format.name
             stream: Any = container.streams.best("audio") or next(iter(container.streams.audio), None)
             if stream is None:
-                cause = "this is not audio, and holds no audio stream"
-                raise InputError(source.where, cause, "Remove it") if part.format else _not_audio(source)
+                raise InputError(source.where, "this is not audio: it has no sound track", "Remove it")
             if stream.codec_context is None:
                 raise InputError(source.where, "FFmpeg has no decoder for this audio", "Convert it to wav or flac")
             self._stream, self.codec = stream, stream.codec_context
@@ -159,7 +158,7 @@ class FFmpegRecording:
         if parts[0].format is None and self._reader.format in {"mp3", "aac"}:  # It starts in the middle of a frame.
             self.close()
             with source.open() as file:
-                self._parts = parts_of(source, mpeg.next_start(file, after_tags(file, 0)))
+                self._parts = parts_of(source, file, mpeg.next_start(file, after_tags(file, 0)))
             if self._parts[0].format is None:
                 raise _not_audio(source)
             self._reader = _Reader(source, self._parts[0])

@@ -8,7 +8,8 @@ import re
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from kmassets.frontends.decoding import flac, mpeg
+from kmassets.frontends.decoding import flac, mpeg, wav
+from kmassets.frontends.decoding.recording import Header
 from kmassets.frontends.decoding.source import ByteRange, Source
 from kmassets.frontends.decoding.tags import after_tags, find
 
@@ -37,6 +38,8 @@ class Part(NamedTuple):
     """Where the samples of a wav start."""
     seconds: float | None = None
     """The duration, if finding the end has shown it."""
+    header: Header | None = None
+    """That of an uncompressed wav, or of a flac whose last frame is whole and ends where the header says."""
 
 
 def is_placeholder(size: int) -> bool:
@@ -44,13 +47,12 @@ def is_placeholder(size: int) -> bool:
     return any(size in sizes for sizes in _PLACEHOLDER_SIZES)
 
 
-def parts_of(source: Source, start: int = 0) -> list[Part]:
+def parts_of(source: Source, file: ByteRange, start: int = 0) -> list[Part]:
     """The parts from byte ``start``, without the tags and padding around them. Refuses one that is cut."""
     parts: list[Part] = []
-    with source.open() as file:
-        while (start := after_tags(file, start)) < file.size and (reader := _reader(file, start)):
-            part, start = reader(source, file, start)
-            parts.append(part)
+    while start < file.size and (reader := _reader(file, start := after_tags(file, start))):
+        part, start = reader(source, file, start)
+        parts.append(part)
     return parts or [Part(0, source.size, None)]
 
 
@@ -88,28 +90,37 @@ def _chunks(file: ByteRange, at: int) -> Iterator[tuple[bytes, int, int]]:
 
 
 def _wav(source: Source, file: ByteRange, start: int) -> tuple[Part, int]:
-    for name, first, stated in _chunks(file, start + 12):  # noqa: B007
-        if name == b"data" or not name.strip(b"\0"):
+    description = b""
+    for name, first, stated in _chunks(file, start + 12):
+        if name == b"fmt ":
+            description = file.at(first, min(stated, wav.FORMAT.size))
+        elif name == b"data" or not name.strip(b"\0"):
             break
     else:
         name = b""
     if name != b"data":
         return Part(start, file.size, None), file.size
-    missing, stated_end = first + stated - file.size, start + 8 + int.from_bytes(file.at(start + 4, 4), "little")
+    stop, following = _end_of_samples(source, file, start, first, stated)
+    return Part(start, stop, "wav", stop <= first + stated, first, None, wav.header(description, stated)), following
+
+
+def _end_of_samples(source: Source, file: ByteRange, start: int, first: int, stated: int) -> tuple[int, int]:
+    """Where a wav's samples stop, and where to look for the next part."""
+    if not (missing := first + stated - file.size):
+        return file.size, file.size
+    stated_end = start + 8 + int.from_bytes(file.at(start + 4, 4), "little")
     header = first - start  # Some recorders count it, or some of it, among the samples.
     is_miscount = missing <= min(header, _STRAY_BYTES) or missing == header or stated_end == file.size
     if not (is_miscount or is_placeholder(stated)):
         raise source.truncated()
-    if missing >= 0:
-        return Part(start, file.size, "wav", samples_at=first), file.size
     for stop in range(first + stated, file.size + 1, 2**32):  # The size of a file over 4 GB wraps around.
         for end in dict.fromkeys((stop + stated % 2, stop)):  # The byte that pads a chunk is often left out.
             following = _after_chunks(file, end)
             rest = after_tags(file, following)
             is_padding = (stated or following > end) and file.size - rest <= _STRAY_BYTES
             if end < following <= stated_end + 1 or is_padding or _reader(file, rest) not in {None, _mpeg}:
-                return Part(start, stop, "wav", stop == first + stated, first), following
-    return Part(start, file.size, "wav", regular=False, samples_at=first), file.size
+                return stop, following
+    return file.size, file.size
 
 
 def _after_chunks(file: ByteRange, at: int) -> int:
@@ -123,8 +134,8 @@ def _after_chunks(file: ByteRange, at: int) -> int:
 
 
 def _flac(_source: Source, file: ByteRange, start: int) -> tuple[Part, int]:
-    stop, regular = flac.extent(file, start)
-    return Part(start, stop, "flac", regular), stop
+    stop, regular, header = flac.extent(file, start)
+    return Part(start, stop, "flac", regular, header=header), stop
 
 
 def _ogg(source: Source, file: ByteRange, start: int) -> tuple[Part, int]:

@@ -29,6 +29,16 @@ class Recording(Protocol):
         """Release the file."""
 
 
+class Header(NamedTuple):
+    """What a wav or flac states of itself."""
+
+    sample_rate: int
+    channels: int
+    subtype: str
+    """libsndfile's name for the coding of a sample."""
+    samples: int
+
+
 class Facts(NamedTuple):
     """What a check finds. ``AudioInfo`` explains the fields."""
 

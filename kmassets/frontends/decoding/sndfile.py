@@ -1,13 +1,11 @@
-"""Decode wav, flac and other lossless files with libsndfile, which opens them sooner than FFmpeg and seeks exactly."""
+"""Decode flac and other lossless files with libsndfile, which opens them sooner than FFmpeg and seeks exactly."""
 
 import os
 import re
 from contextlib import ExitStack, suppress
 
-import numpy as np
 import soundfile
 
-from kmassets.core.arrays import Float32s
 from kmassets.frontends.decoding.parts import Part, is_placeholder
 from kmassets.frontends.decoding.recording import Blocks, Facts
 from kmassets.frontends.decoding.source import Source
@@ -30,22 +28,15 @@ class SndfileRecording:
         self._source, self._part = source, part
         with ExitStack() as cleanup:
             self._sound = sound = cleanup.enter_context(self._open(cleanup))
-            self._header_length: int = sound.frames
             subtype: str = sound.subtype
             if subtype.startswith("MPEG"):
                 raise soundfile.SoundFileError
-            if not part.regular:
-                samples = cleanup.enter_context(source.open(part.samples_at, part.stop))
-                if not re.fullmatch(r"PCM_.*|FLOAT|DOUBLE|.LAW", subtype):
-                    raise soundfile.SoundFileError
-                raw = _Sound(samples, "r", sound.samplerate, sound.channels, subtype, "LITTLE", "RAW")
-                self._sound = cleanup.enter_context(raw)
             self.close = cleanup.pop_all().close
         self.sample_rate: int = sound.samplerate
         self.channels: int = sound.channels
-        self.is_bounded, self._is_16_bit = subtype.startswith("PCM"), subtype == "PCM_16"
-        self._length: int | None = self._sound.frames if self._sound.frames < _UNKNOWN_LENGTH else None
-        self.can_seek = bool(self._length is not None and soundfile.SoundFile.seekable(self._sound))
+        self.is_bounded = subtype.startswith("PCM")
+        self._length: int | None = sound.frames if sound.frames < _UNKNOWN_LENGTH else None
+        self.can_seek = bool(self._length is not None and soundfile.SoundFile.seekable(sound))
 
     def _open(self, cleanup: ExitStack) -> _Sound:
         path, part = self._source.path, self._part
@@ -67,7 +58,7 @@ class SndfileRecording:
             return Facts(counted, revised=False, plain=False)
         if self._is_cut_short(self._length):
             raise self._source.truncated()
-        return Facts(self._length, self._header_length not in {0, self._length}, self._header_length == self._length)
+        return Facts(self._length, revised=False, plain=True)
 
     def _is_cut_short(self, length: int) -> bool:
         if self._part.format == "wav":  # Finding its end has told.
@@ -87,14 +78,6 @@ class SndfileRecording:
             for stated, found in _OVERSTATED_SIZE.findall(self._sound.extra_info)
         )
 
-    def _read(self, count: int) -> Float32s:
-        if not self._is_16_bit:
-            return np.asarray(self._sound.read(count, "float32", always_2d=True))
-        # The same values as libsndfile's own conversion gives, in a third of the time for a wav.
-        samples: Float32s = self._sound.read(count, "int16", always_2d=True).astype(np.float32)
-        samples *= np.float32(2**-15)
-        return samples
-
     def blocks(self, start: int, stop: int | None, size: int) -> Blocks:
         """The samples ``start`` to ``stop``, ``size`` at a time."""
         if self._length is not None:
@@ -103,7 +86,7 @@ class SndfileRecording:
             if start and (stop is None or start < stop):
                 self._sound.seek(start)
             while (wanted := size if stop is None else min(size, stop - start)) > 0:
-                samples = self._read(wanted)
+                samples = self._sound.read(wanted, "float32", always_2d=True)
                 if len(samples) < wanted and self._length is not None:
                     raise self._source.truncated()
                 if not len(samples):

@@ -8,15 +8,22 @@ _SEARCH_BYTES = 2**18
 
 
 def find(file: ByteRange, needle: bytes, start: int) -> int:
-    """Where ``needle``, of four bytes or more, next occurs, or the size of the file."""
-    opening = int.from_bytes(needle[:4], "little")
+    """Where ``needle`` next occurs, or the size of the file."""
     for at in range(start, file.size, _SEARCH_BYTES):
         block = file.at(at, _SEARCH_BYTES + len(needle))
-        # Every flac is searched, and numpy rules a block out four times as quickly as bytes.find.
-        words = (np.frombuffer(block, "<u4", (len(block) - shift) // 4, shift) for shift in range(min(4, len(block))))
-        if any(np.count_nonzero(word == opening) for word in words) and (index := block.find(needle)) >= 0:
+        if (index := _index(block, needle)) >= 0:
             return at + index
     return file.size
+
+
+def _index(block: bytes, needle: bytes) -> int:
+    """As ``block.find``, and three times as quick, for a needle of three bytes or more. Every flac is searched."""
+    pairs = np.frombuffer(block, "<u2", len(block) // 2)
+    for shift in (0, 1):  # Its first or its second byte lies at an even place.
+        places = (pairs == int.from_bytes(needle[shift : shift + 2], "little")).nonzero()[0].tolist()
+        if any(block.startswith(needle, 2 * place - shift) for place in places):
+            return block.find(needle)
+    return -1
 
 
 def after_tags(file: ByteRange, at: int) -> int:
