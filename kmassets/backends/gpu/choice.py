@@ -6,6 +6,8 @@ from functools import cache
 from importlib.util import find_spec
 from typing import Literal
 
+import torch
+
 from kmassets.backends.gpu.devices import Device
 from kmassets.backends.gpu.faults import fault_in, saying_if_slow
 from kmassets.backends.gpu.proof import Task, prove
@@ -28,7 +30,7 @@ def _proven(wanted: Kernel, device: str, task: Task) -> type[Search]:
     if wanted == "triton" and not find_spec("triton"):
         remedy = "Run pip install triton (triton-windows on Windows), or choose auto"
         raise InputError("gpu_kernel", "Triton is not installed", remedy)
-    if wanted == "auto" and not find_spec("triton"):
+    if wanted == "auto" and not (find_spec("triton") and _suits_triton(device)):
         return _proven("torch", device, task)
     try:
         with saying_if_slow(f"the kernels to be compiled and tried on {device}"):
@@ -45,6 +47,11 @@ def _proven(wanted: Kernel, device: str, task: Task) -> type[Search]:
         logging.getLogger("kmassets").warning("Going on with the slower torch kernel, since %s.", cause)
         return _proven("torch", device, task)
     return kernel
+
+
+def _suits_triton(device: str) -> bool:
+    """Before Ampere, Triton does not use the tensor cores."""
+    return not device.startswith("cuda") or torch.cuda.get_device_capability(device) >= (8, 0)
 
 
 def _fused_search() -> type[Search]:

@@ -1,4 +1,5 @@
 from subprocess import CalledProcessError
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -78,3 +79,11 @@ def test_without_triton_auto_is_torch(monkeypatch, caplog):
     assert not caplog.messages
     with pytest.raises(InputError, match="triton-windows"):
         labels_by("triton")
+
+
+@pytest.mark.parametrize(("capability", "kernel"), [((7, 5), "Search"), ((8, 0), "FusedSearch")])
+def test_auto_takes_triton_from_ampere_on(monkeypatch, capability, kernel):
+    monkeypatch.setattr("torch.cuda.get_device_capability", lambda _device: capability)
+    monkeypatch.setattr(choice, "Device", str)
+    monkeypatch.setattr(choice, "prove", lambda *_: None)
+    assert choice.choose_kernel("auto", SimpleNamespace(place="cuda:0"), None).__name__ == kernel
