@@ -1,5 +1,6 @@
 """Reading from a binary file whose headers may lie."""
 
+import mmap
 import os
 import stat
 from collections.abc import Iterator
@@ -15,6 +16,7 @@ from kmassets.core.errors import InputError
 
 _QUOTES = frozenset('"“”')
 _CHUNK_BYTES = 2**24
+_MOST_BYTES_COPIED = 2**23  # A map holds its file open, and is slower than a short read.
 
 
 @contextmanager
@@ -62,11 +64,17 @@ def require_bytes(file: BufferedReader, count: int, promised: str) -> None:
 
 
 def read_values(file: BufferedReader, dtype: DTypeLike, count: int) -> Matrix:
-    """The next ``count`` values, as a flat array."""
-    values = np.empty(count, dtype)
-    if file.readinto(values.data) != values.nbytes:
-        raise InputError(file.name, "is cut short", "Copy or write the file again")
-    return values
+    """The next ``count`` values, as a flat array. Many are a read-only map, which is aligned only if they are."""
+    size = count * np.dtype(dtype).itemsize
+    if size <= _MOST_BYTES_COPIED:
+        values = np.empty(count, dtype)
+        if file.readinto(values.data) == size:
+            return values
+    elif (end := file.seek(size, os.SEEK_CUR)) <= file_size(file):
+        before = (end - size) % mmap.ALLOCATIONGRANULARITY
+        mapped = mmap.mmap(file.fileno(), before + size, access=mmap.ACCESS_READ, offset=end - size - before)
+        return np.frombuffer(mapped, dtype, count, before)
+    raise InputError(file.name, "is cut short", "Copy or write the file again")
 
 
 def read_exactly(stream: IO[bytes], size: int) -> bytearray:

@@ -29,7 +29,7 @@ class NpyReader:
             return _read_header(file).shape
 
     def read(self, utterance: Utterance) -> Matrix:
-        """A copy, since every memory map would hold a file open."""
+        """A copy, or a read-only map if it is large."""
         with open_binary(utterance.path) as file:
             (rows, columns), dtype, order = _read_header(file)
             return read_values(file, dtype, rows * columns).reshape((rows, columns), order=order)
