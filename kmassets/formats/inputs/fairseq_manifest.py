@@ -18,6 +18,7 @@ from kmassets.formats.inputs.listing import (
     without_suffix,
 )
 from kmassets.formats.inputs.notes import Notes
+from kmassets.formats.inputs.packed import Packed
 from kmassets.formats.inputs.suffixes import AUDIO_SUFFIXES, SOUND_SUFFIXES, suffix_of
 from kmassets.formats.inputs.text_file import is_count, quoted, read_lines
 
@@ -54,8 +55,10 @@ def read_manifest(source: Path, root: Path | None, notes: Notes | None = None) -
             root = _find_root(ListFile(source, None, notes), stated, number, opening[0][1])
     rows: Iterable[_Row] = _read_rows(ListFile(source, root, notes), chain(opening, lines))
     if not root:
-        rows = list(rows)
-        root = common_folder([path for path, _, _ in rows if isinstance(path, str)], source.parent)
+        problems: list[_Row] = []
+        found = Packed(_without_problems(rows, problems))
+        root = common_folder((path for path, _, _ in found), source.parent)
+        rows = chain(problems, found)
     return collect(source, _entries(rows, root), root=root)
 
 
@@ -128,6 +131,14 @@ def _read_row(list_file: ListFile, number: int, line: str) -> _Row:
     if ":" in path and (zip_slice := _ZIP_SLICE.fullmatch(path)):
         path, locator = zip_slice.groups()
     return list_file.locate(path, number), int(samples) if samples else None, locator
+
+
+def _without_problems(rows: Iterable[_Row], problems: list[_Row]) -> Iterator[tuple[str, int | None, str]]:
+    for path, samples, locator in rows:
+        if isinstance(path, InputError):
+            problems.append((path, samples, locator))
+        else:
+            yield path, samples, locator
 
 
 def _entries(rows: Iterable[_Row], root: Path) -> Iterator[Entry]:

@@ -2,10 +2,9 @@
 
 import os
 from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import chain
 from operator import attrgetter
 from pathlib import Path
 
@@ -14,9 +13,8 @@ from kmassets.core.errors import InputError
 from kmassets.formats.binary_file import unreadable
 from kmassets.formats.inputs.listing import Entry, first_folder, folder_prefix
 from kmassets.formats.inputs.notes import Notes
+from kmassets.formats.inputs.packed import Packed, Sorter, merged
 from kmassets.formats.inputs.suffixes import AUDIO_SUFFIXES, suffix_of
-
-__all__ = ["AUDIO_SUFFIXES", "RECEIPTS", "Tree", "holds_audio", "subfolders", "walk"]
 
 RECEIPTS = ".kmassets"
 _LITTER = frozenset(
@@ -33,7 +31,7 @@ class Tree:
     """Every file under a folder. Paths start at the root and have forward slashes."""
 
     root: Path
-    files: list[str] = field(default_factory=list)
+    files: Sequence[str] = ()
     """Sorted by code point, so the same on every system."""
     problems: list[InputError] = field(default_factory=list)
     """Folders that cannot be read."""
@@ -47,20 +45,20 @@ class Tree:
     """Pipes and devices."""
 
     @cached_property
-    def by_suffix(self) -> dict[str, list[str]]:
+    def by_suffix(self) -> dict[str, Sequence[str]]:
         """The files, by their last suffix in lower case."""
-        groups = defaultdict(list)
+        groups = defaultdict[str, Sorter](Sorter)
         for file in self.files:
-            groups[suffix_of(file)].append(file)
-        return dict(groups)
+            groups[suffix_of(file)].add(file)
+        return {suffix: group.sorted() for suffix, group in groups.items()}
 
-    def ending_in(self, *suffixes: str) -> list[str]:
+    def ending_in(self, *suffixes: str) -> Sequence[str]:
         """The files with one of these lower-case suffixes, in any letter case."""
         groups = []
         for suffix in suffixes:
             files = self.by_suffix.get(last := suffix_of(suffix), [])
-            groups.append(files if last == suffix else [file for file in files if file.lower().endswith(suffix)])
-        return sorted(chain.from_iterable(groups))
+            groups.append(files if last == suffix else Packed(file for file in files if file.lower().endswith(suffix)))
+        return merged(groups)
 
     def entries(self, named_files: Iterable[tuple[str, str]]) -> Iterator[Entry]:
         """An utterance for each (id, file), after the folders that could not be read."""
@@ -74,19 +72,20 @@ def walk(root: Path, notes: Notes | None = None) -> Tree:
     """List a folder, without litter. Links are followed, and each folder is entered once."""
     real_root = root.resolve()
     search = _Search(notes or Notes(), {str(parent) for parent in real_root.parents})
-    tree, hidden = Tree(root), Tree(root)
-    folders = search.fill(tree, [("", str(real_root))])
+    tree, hidden, files = Tree(root), Tree(root), Sorter()
+    folders = search.fill(tree, [("", str(real_root))], files.add)
     while folders:  # Last, so that a visible link to a hidden folder is read.
-        folders = search.fill(hidden, folders)
-    tree.hidden += hidden.files + hidden.hidden
-    for names in (tree.files, tree.hidden, tree.repeats, tree.broken, tree.special):
+        folders = search.fill(hidden, folders, hidden.hidden.append)
+    tree.files = files.sorted()
+    tree.hidden += hidden.hidden
+    for names in (tree.hidden, tree.repeats, tree.broken, tree.special):
         names.sort()
     return tree
 
 
 def subfolders(folder: Path) -> list[str]:
     """The names of the visible folders in one."""
-    others = _take_files(Tree(folder), "", str(folder))
+    others = _take_files(Tree(folder), "", str(folder), lambda _: None)
     return [entry.name for entry in others if entry.name[0] != "." and os.path.isdir(entry.path)]  # noqa: PTH112
 
 
@@ -101,6 +100,7 @@ def holds_audio(folder: Path, notes: Notes) -> bool:
 
 _Folder = tuple[str, str]
 """A folder's path from the root, ending in a slash, and its real path."""
+_Add = Callable[[str], None]
 
 
 @dataclass
@@ -108,7 +108,7 @@ class _Search:
     notes: Notes
     entered: set[str]
 
-    def fill(self, tree: Tree, folders: list[_Folder]) -> list[_Folder]:
+    def fill(self, tree: Tree, folders: list[_Folder], add_file: _Add) -> list[_Folder]:
         """Add what lies under some folders to a tree, and return the hidden folders that were met."""
         pending, hidden, root = deque(folders), [], folder_prefix(tree.root)
         while pending:
@@ -119,7 +119,7 @@ class _Search:
                 continue
             self.entered.add(folder)
             try:
-                others = _take_files(tree, prefix, folder)
+                others = _take_files(tree, prefix, folder, add_file)
             except OSError as error:
                 tree.problems.append(unreadable(tree.root / prefix, error))
                 self.notes.repeatable = False
@@ -127,7 +127,7 @@ class _Search:
             for entry in others:
                 path, is_link = prefix + entry.name, entry.is_symlink()
                 if not (self.notes.is_folder(root + path) if is_link else entry.is_dir()):
-                    _other_file(tree, entry).append(path)
+                    _other_file(tree, entry, add_file)(path)
                 elif entry.name[0] == ".":
                     hidden.append((f"{path}/", os.path.realpath(entry.path)))
                 elif is_link:  # Links go last, so that a folder keeps its own name.
@@ -137,7 +137,7 @@ class _Search:
         return hidden
 
 
-def _take_files(tree: Tree, prefix: str, folder: str) -> list[os.DirEntry[str]]:
+def _take_files(tree: Tree, prefix: str, folder: str, add_file: _Add) -> list[os.DirEntry[str]]:
     """Add a folder's plain files to a tree, and return its other entries in order."""
     others = []
     with os.scandir(folder) as scan:
@@ -145,7 +145,7 @@ def _take_files(tree: Tree, prefix: str, folder: str) -> list[os.DirEntry[str]]:
             name = entry.name
             if entry.is_file(follow_symlinks=False) or (entry.is_symlink() and suffix_of(name) in _UTTERANCE_SUFFIXES):
                 if name[0] != ".":
-                    tree.files.append(prefix + name)
+                    add_file(prefix + name)
                 elif not name.startswith("._"):
                     tree.hidden.append(prefix + name)
             elif name.lower() not in _LITTER and not name.startswith(".Trash-"):
@@ -153,10 +153,10 @@ def _take_files(tree: Tree, prefix: str, folder: str) -> list[os.DirEntry[str]]:
     return sorted(others, key=attrgetter("name"))
 
 
-def _other_file(tree: Tree, entry: os.DirEntry[str]) -> list[str]:
+def _other_file(tree: Tree, entry: os.DirEntry[str], add_file: _Add) -> _Add:
     """Where to put an entry that is neither a plain file nor a folder."""
     if entry.name[0] == ".":
-        return tree.hidden
+        return tree.hidden.append
     if not entry.is_symlink():
-        return tree.special
-    return tree.files if os.path.exists(entry.path) else tree.broken  # noqa: PTH110 (never raises)
+        return tree.special.append
+    return add_file if os.path.exists(entry.path) else tree.broken.append  # noqa: PTH110 (never raises)

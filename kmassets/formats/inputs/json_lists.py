@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Iterator
+from itertools import chain, islice
 from pathlib import Path
 
 from kmassets.core.corpus import Listing, Utterance
@@ -51,16 +52,18 @@ def read_list_of_lists(source: Path, root: Path | None, notes: Notes) -> Listing
 
 
 def _collect(lists: list[ListFile], source: Path, notes: Notes) -> Listing:
-    entries: list[Entry] = []
-    empty, shared = [], list[str]()
-    for list_file in lists:
-        before = len(entries)
-        entries += _entries(list_file, shared)
-        if len(entries) == before:
+    empty, shared = list[str](), list[str]()
+
+    def entries_of(list_file: ListFile) -> Iterator[Entry]:
+        entries = _entries(list_file, shared)
+        if not (first := list(islice(entries, 1))):
             empty.append(str(list_file.path))
+        return chain(first, entries)
+
+    listing = collect(source, chain.from_iterable(map(entries_of, lists)))
     notes.leave_out(empty, "list", "with no entries")
     notes.leave_out(shared, "cut", "from the speakers' shares only, for having several speakers")
-    return collect(source, entries)
+    return listing
 
 
 def _entries(list_file: ListFile, shared: list[str]) -> Iterator[Entry]:

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from kmassets.core.corpus import Listing, Utterance
 from kmassets.core.errors import InputError
-from kmassets.formats.inputs.kaldi_tables import Speakers, read_table, unique_rows
+from kmassets.formats.inputs.hashes import Hashes
+from kmassets.formats.inputs.kaldi_tables import Speakers, read_keys, read_table, unique_rows
 from kmassets.formats.inputs.leftovers import note_unlisted
 from kmassets.formats.inputs.list_file import ListFile
 from kmassets.formats.inputs.listing import Entry, checked_span, collect
@@ -31,7 +32,7 @@ def read_wav_scp(source: Path, root: Path | None, notes: Notes) -> Listing:
         Speakers(source.parent, notes),
         source.with_name("segments"),
     )
-    is_own, has_segments, keys = source.name == "wav.scp", notes.has(segments), set[str]()
+    is_own, has_segments, keys = source.name == "wav.scp", notes.has(segments), Hashes()
     if is_own and has_segments:
         listing = collect(source, _segments(scp, ListFile(segments, root, notes), speakers, keys))
     else:
@@ -40,7 +41,8 @@ def read_wav_scp(source: Path, root: Path | None, notes: Notes) -> Listing:
     if is_own:
         speakers.note_absent(keys, "segments" if has_segments else "wav.scp")
     elif has_segments:
-        uncut = [line.split()[0] for _, line in read_lines(segments) if not keys.isdisjoint(line.split()[1:2])]
+        listed = set(read_keys(source))
+        uncut = [line.split()[0] for _, line in read_lines(segments) if not listed.isdisjoint(line.split()[1:2])]
         notes.leave_out(uncut, "line", "of segments, which cuts only a list named wav.scp")
     return listing
 
@@ -53,7 +55,7 @@ def _mentioned_files(source: Path) -> Iterator[str]:
         yield value.rpartition("\\")[2].rsplit(",", 2)[0]
 
 
-def _recordings(scp: ListFile, speakers: Speakers, keys: set[str]) -> Iterator[Entry]:
+def _recordings(scp: ListFile, speakers: Speakers, keys: Hashes) -> Iterator[Entry]:
     for number, key, value in read_table(scp.path):
         keys.add(key)
         yield _recording(scp, number, key, value, speakers.of(key))
@@ -72,13 +74,17 @@ def _recording(scp: ListFile, number: int, key: str, value: str, speaker: str | 
     return checked_span(Utterance(key, path, speaker, start, end), scp.path, number)
 
 
-def _segments(scp: ListFile, segments: ListFile, speakers: Speakers, keys: set[str]) -> Iterator[Entry]:
-    recordings = {key: _recording(scp, line, key, value, None) for line, key, value in unique_rows(scp.path, {})}
+def _segments(scp: ListFile, segments: ListFile, speakers: Speakers, keys: Hashes) -> Iterator[Entry]:
+    recordings: dict[str, str | Entry] = {}
+    for number, key, value in unique_rows(scp.path):
+        entry = _recording(scp, number, key, value, None)
+        # There may be millions, so of a whole file only the path is kept.
+        recordings[key] = entry.path if isinstance(entry, Utterance) and entry.end is None else entry
     if not recordings:
         raise InputError(scp.path, "is empty", "List the recordings that segments names")
     if not first_character(segments.path):
         raise InputError(segments.path, "is empty", "List the utterances in it, or remove it to take whole recordings")
-    cut = set()
+    cut = Hashes()
     for number, line in read_lines(segments.path):
         fields = line.split()
         if len(fields) != 4 and not (len(fields) == 5 and is_count(fields[4])):
@@ -92,10 +98,10 @@ def _segments(scp: ListFile, segments: ListFile, speakers: Speakers, keys: set[s
             yield segments.error(f"wav.scp has no recording {quoted(fields[1])}", "Add it there", number)
         elif isinstance(recording, InputError):
             yield InputError(recording.place, f"for the segment {quoted(key)}, {recording.cause}", recording.remedy)
-        elif recording.end is not None:
+        elif isinstance(recording, Utterance):
             yield segments.error(f"wav.scp already cuts {quoted(fields[1])}", "Give the times in one place", number)
         else:
             until, channel = None if end == -1 else end, int(fields[4]) if len(fields) == 5 else None
-            segment = Utterance(key, recording.path, speakers.of(key), start, until, channel, None, "", rounds=True)
+            segment = Utterance(key, recording, speakers.of(key), start, until, channel, None, "", rounds=True)
             yield checked_span(segment, segments.path, number)
-    scp.notes.leave_out([key for key in recordings if key not in cut], "recording", "in wav.scp with no segment")
+    scp.notes.leave_out(cut.lacking(recordings), "recording", "in wav.scp with no segment")

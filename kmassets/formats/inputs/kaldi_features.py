@@ -11,6 +11,7 @@ from kmassets.core.arrays import Matrix
 from kmassets.core.corpus import Listing, Utterance
 from kmassets.core.errors import InputError
 from kmassets.formats.binary_file import open_binary
+from kmassets.formats.inputs.hashes import Hashes
 from kmassets.formats.inputs.kaldi_tables import Speakers, read_keys, read_table
 from kmassets.formats.inputs.list_file import ListFile
 from kmassets.formats.inputs.listing import Entry, collect
@@ -51,13 +52,13 @@ def points_at_features(value: str) -> bool:
 
 def read_feats_scp(source: Path, root: Path | None, notes: Notes) -> Listing:
     """The matrices that an scp points at."""
-    speakers, keys = Speakers(source.parent, notes), set[str]()
+    speakers, keys = Speakers(source.parent, notes), Hashes()
     entries = _scp_entries(ListFile(source, root, notes), speakers, keys)
     listing = collect(source, entries, reader=ArkReader(), rate=_frame_rate(source.parent, notes))
     speakers.note_unnamed(listing.utterances)
     if source.name == "feats.scp":
         if audio := next(filter(notes.has, map(source.with_name, ("segments", "wav.scp"))), None):
-            lacking = [key for key in read_keys(audio) if key not in keys]
+            lacking = keys.lacking(read_keys(audio))
             notes.leave_out(lacking, "utterance", f"named in {audio.name} but not in feats.scp")
             keys.update(lacking)
         speakers.note_absent(keys, "feats.scp")
@@ -68,12 +69,13 @@ def read_ark(source: Path, notes: Notes) -> Listing:
     """Every matrix of an archive, found by hopping from header to header."""
     speakers, path = Speakers(source.parent, notes), str(source)
     with open_binary(source) as file:
-        entries = [Utterance(key, path, speakers.of(key), locator=str(at)) for key, at, _ in scan_archive(file)]
-    speakers.note_unnamed(entries)
-    return collect(source, entries, reader=ArkReader(), rate=_frame_rate(source.parent, notes))
+        entries = (Utterance(key, path, speakers.of(key), locator=str(at)) for key, at, _ in scan_archive(file))
+        listing = collect(source, entries, reader=ArkReader(), rate=_frame_rate(source.parent, notes))
+    speakers.note_unnamed(listing.utterances)
+    return listing
 
 
-def _scp_entries(scp: ListFile, speakers: Speakers, keys: set[str]) -> Iterator[Entry]:
+def _scp_entries(scp: ListFile, speakers: Speakers, keys: Hashes) -> Iterator[Entry]:
     archives: dict[str, str] = {}
     for number, key, value in read_table(scp.path):
         keys.add(key)

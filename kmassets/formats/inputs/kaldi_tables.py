@@ -1,11 +1,15 @@
 """The tables of a Kaldi data folder, whose lines are a key and a value."""
 
+import sys
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
 
 from kmassets.core.corpus import Utterance
 from kmassets.core.errors import InputError
+from kmassets.formats.inputs.hashes import Hashes
 from kmassets.formats.inputs.notes import Notes
+from kmassets.formats.inputs.packed import Packed
 from kmassets.formats.inputs.text_file import quoted, read_lines
 
 
@@ -23,16 +27,17 @@ def read_keys(path: Path) -> Iterator[str]:
     return (line.split(None, 1)[0] for _, line in read_lines(path))
 
 
-def unique_rows(path: Path, values: dict[str, str]) -> Iterator[tuple[int, str, str]]:
-    """The rows of a table in which others look keys up, each key once. ``values`` gathers them."""
+def unique_rows(path: Path) -> Iterator[tuple[int, str, str]]:
+    """The rows of a table in which others look keys up, each key once."""
+    repeated, firsts = Hashes(read_keys(path)).repeated(), dict[str, tuple[int, str, str]]()
     for row in read_table(path):
         number, key, value = row
-        if key not in values:
-            values[key] = value
+        first = firsts.setdefault(key, row) if hash(key) in repeated else row
+        if first is row:
             yield row
-        elif values[key] != value:
-            first = next(line for line, other, _ in read_table(path) if other == key)
-            raise InputError(path, f"{quoted(key)} has another value on line {first}", "Keep one line a key", number)
+        elif first[2] != value:
+            cause = f"{quoted(key)} has another value on line {first[0]}"
+            raise InputError(path, cause, "Keep one line a key", number)
 
 
 class Speakers:
@@ -40,24 +45,32 @@ class Speakers:
 
     def __init__(self, folder: Path, notes: Notes) -> None:
         self._notes, self._listed = notes, notes.has(folder / "utt2spk")
-        self._of: dict[str, str] = {}
-        self.of = self._of.get
-        if self._listed:
-            for _ in unique_rows(folder / "utt2spk", self._of):
-                pass
-        elif notes.has(folder / "spk2utt"):
+        self._rows = Packed(row[1:] for row in (unique_rows(folder / "utt2spk") if self._listed else ()))
+        self._ahead, self._all_named = iter(self._rows), True
+        if not self._listed and notes.has(folder / "spk2utt"):
             notes.leave_out(list(read_keys(folder / "spk2utt")), "speaker name", "in spk2utt, as there is no utt2spk")
+
+    def of(self, key: str) -> str | None:
+        """Kaldi sorts a folder's tables alike, so the next row is tried first, and as a rule no index is built."""
+        if (row := next(self._ahead, None)) and row[0] == key:
+            return row[1]
+        speaker = self._index.get(key)
+        self._all_named &= speaker is not None
+        return speaker
+
+    @cached_property
+    def _index(self) -> dict[str, str]:
+        return {key: sys.intern(speaker) for key, speaker in self._rows}
 
     def note_unnamed(self, utterances: Sequence[Utterance]) -> None:
         """Count the utterances that are in no speaker's share."""
-        if self._listed:
+        if self._listed and not self._all_named:
             unnamed = [utterance.id for utterance in utterances if utterance.speaker is None]
             self._notes.leave_out(
                 unnamed, "utterance", "from the speakers' shares only, for want of a line in utt2spk"
             )
 
-    def note_absent(self, keys: set[str], table: str) -> None:
+    def note_absent(self, keys: Hashes, table: str) -> None:
         """Count the lines of ``utt2spk`` whose utterances are not among the keys of the folder's own table."""
-        if not self._of.keys() <= keys:
-            absent = [key for key in self._of if key not in keys]
-            self._notes.leave_out(absent, "utterance", f"named in utt2spk but not in {table}")
+        absent = keys.lacking(key for key, _ in self._rows)
+        self._notes.leave_out(absent, "utterance", f"named in utt2spk but not in {table}")

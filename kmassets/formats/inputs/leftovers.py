@@ -1,12 +1,14 @@
 """The files of a folder that are not its utterances. Those that could hold speech are counted."""
 
+import heapq
 import os
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from kmassets.formats.inputs.folders import RECEIPTS, Tree, holds_audio, subfolders, walk
+from kmassets.formats.inputs.hashes import Hashes
 from kmassets.formats.inputs.listing import first_folder, folder_prefix, without_suffix
 from kmassets.formats.inputs.notes import Notes
 from kmassets.formats.inputs.suffixes import (
@@ -42,7 +44,7 @@ _MODEL_NAME = re.compile(
 _MOST_MODELS_IN_A_FOLDER = 8
 
 
-def models_among(tree: Tree, files: list[str], notes: Notes) -> set[str]:
+def models_among(tree: Tree, files: Sequence[str], notes: Notes) -> set[str]:
     """The codebooks and statistics among some files: ours have a receipt, and other tools' a usual name."""
     root, folders = folder_prefix(tree.root), defaultdict(list)
     for file in files:
@@ -58,8 +60,8 @@ def models_among(tree: Tree, files: list[str], notes: Notes) -> set[str]:
     return models
 
 
-def note_leftovers(tree: Tree, taken: list[str], notes: Notes, settled: Collection[str] = ()) -> None:
-    """Count what a tree holds besides the files ``taken`` and those whose absence is ``settled`` elsewhere."""
+def note_leftovers(tree: Tree, taken: Sequence[str], notes: Notes, settled: Collection[str] = ()) -> None:
+    """Count what a tree holds besides the sorted files ``taken`` and those whose absence is ``settled`` elsewhere."""
     wanted = _RECORDINGS.union(map(suffix_of, taken[:1]))
     notes.leave_out(
         [file for file in tree.hidden if suffix_of(file) in wanted], "hidden file", "named like utterances"
@@ -70,9 +72,9 @@ def note_leftovers(tree: Tree, taken: list[str], notes: Notes, settled: Collecti
     groups = [files for suffix, files in tree.by_suffix.items() if suffix not in NOT_SPEECH_SUFFIXES]
     if sum(map(len, groups)) == len(taken) + len(settled):
         return
-    rest = set[str]().union(*groups).difference(taken, settled)
+    rest = _without(heapq.merge(*groups), heapq.merge(taken, sorted(settled)))
     stacks = set(map(without_suffix, tree.ending_in(".len")))
-    files = _unmatched(sorted(filter(_may_hold_speech, rest)), taken)
+    files = _unmatched(list(filter(_may_hold_speech, rest)), taken)
     models = models_among(tree, [file for file in files if suffix_of(file) not in _RECORDINGS], notes)
     by_reason = defaultdict(list)
     for file in files:
@@ -85,8 +87,8 @@ def note_leftovers(tree: Tree, taken: list[str], notes: Notes, settled: Collecti
 def note_unlisted(folder: Path, listed: Iterable[str], notes: Notes, why: str) -> None:
     """Count the recordings under a folder that are named like none of the paths ``listed``, which stand for it."""
     if files := walk(folder, notes).ending_in(*_RECORDINGS):
-        known = {recording_name(path.replace(os.sep, "/")) for path in listed}
-        notes.leave_out([file for file in files if recording_name(file) not in known], "audio file", why)
+        known = Hashes(recording_name(path.replace(os.sep, "/")) for path in listed)
+        notes.leave_out(known.lacking(files, recording_name), "audio file", why)
 
 
 def note_audio_beside(folder: Path, notes: Notes, features: str) -> None:
@@ -124,12 +126,29 @@ def _may_hold_speech(file: str) -> bool:
     return suffix not in NOT_SPEECH_SUFFIXES and not _NOT_SPEECH_NAME.fullmatch(file.rpartition("/")[2])
 
 
-def _unmatched(files: list[str], taken: list[str]) -> list[str]:
+def _without(files: Iterable[str], others: Iterator[str]) -> Iterator[str]:
+    """The difference of two sorted streams."""
+    other = next(others, None)
+    for file in files:
+        while other is not None and other < file:
+            other = next(others, None)
+        if file != other:
+            yield file
+
+
+def _unmatched(files: list[str], taken: Sequence[str]) -> list[str]:
     """The files that belong to no utterance, as its audio, its features or a side file."""
     if not files:
         return []
-    stems = set(map(stem_of, taken))
-    speakers, mirrored = set(map(first_folder, taken)), set(map(below_top, stems.difference(map(stem_of, files))))
+    # Only the stems that will be asked for are kept, so that one stray file costs little among millions.
+    own = set(map(stem_of, files))
+    shortened, below = {*map(without_suffix, own), *map(stem_of, own)}, set(map(below_top, own))
+    stems, mirrored, speakers = set(), set(), set(map(first_folder, taken))
+    for stem in map(stem_of, taken):
+        if stem in own or stem in shortened:
+            stems.add(stem)
+        if stem not in own and (mirror := below_top(stem)) in below:
+            mirrored.add(mirror)
     mirrors = _AUDIO | _FEATURES
 
     def belongs(file: str) -> bool:

@@ -3,12 +3,15 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from operator import attrgetter
 from pathlib import Path
 
 from kmassets.core.corpus import Listing, MatrixReader, Utterance
 from kmassets.core.errors import InputError
+from kmassets.formats.inputs.hashes import Hashes
+from kmassets.formats.inputs.packed import PackedUtterances, batches
 from kmassets.formats.inputs.text_file import quoted
 
 Entry = Utterance | InputError
@@ -16,7 +19,6 @@ Entry = Utterance | InputError
 
 # Surrogates stand for bytes of a file name that are not UTF-8.
 _UNWRITABLE = re.compile("[\t\n\r\0\ud800-\udfff]")
-_NAMES_AT_ONCE = 4096
 
 
 def collect(
@@ -28,31 +30,35 @@ def collect(
     rate: float | None = None,
 ) -> Listing:
     """Set the unusable entries aside, and make ids unique. The root defaults to the folder that holds every file."""
-    utterances: list[Utterance] = []
     problems: list[InputError] = []
-    for entry in entries:
-        if isinstance(entry, InputError):
-            problems.append(entry)
-        else:
-            utterances.append(entry)
-    if not _all_writable(utterances):
-        problems += filter(None, (_unwritable(source, utterance) for utterance in utterances))
-        utterances = [utterance for utterance in utterances if not _unwritable(source, utterance)]
+    unwritable: list[InputError] = []
+    ids, extremes = Hashes(), list[str]()
+
+    def usable(batch: list[Entry]) -> list[Utterance]:
+        some = [entry for entry in batch if isinstance(entry, Utterance)]
+        if len(some) < len(batch):
+            problems.extend(entry for entry in batch if isinstance(entry, InputError))
+        if not _all_writable(some):
+            unwritable.extend(filter(None, (_unwritable(source, utterance) for utterance in some)))
+            some = [utterance for utterance in some if not _unwritable(source, utterance)]
+        ids.update(map(attrgetter("id"), some))
+        if not root:
+            extremes.extend(_extremes([utterance.path for utterance in some]))
+        return some
+
+    utterances = PackedUtterances(chain.from_iterable(map(usable, batches(entries))))
+    problems += unwritable
     if not utterances:
         raise _nothing_usable(source, problems)
-    _number_repeated_ids(utterances)
-    root = root or common_folder([utterance.path for utterance in utterances], source.parent)
-    return Listing(source, root, utterances, reader, problems, rate)
+    if repeated := ids.repeated():
+        utterances = PackedUtterances(_with_unique_ids(utterances, repeated))
+    return Listing(source, root or common_folder(extremes, source.parent), utterances, reader, problems, rate)
 
 
 def _all_writable(utterances: list[Utterance]) -> bool:
     """Searching many names at once for one character is many times quicker than a look at each name."""
-    for first in range(0, len(utterances), _NAMES_AT_ONCE):
-        some = utterances[first : first + _NAMES_AT_ONCE]
-        names = "".join(["".join(filter(None, map(attrgetter(field), some))) for field in ("id", "path", "speaker")])
-        if any(character in names for character in "\t\n\r\0") or not (names.isascii() or is_writable(names)):
-            return False
-    return True
+    names = "".join(["".join(filter(None, map(attrgetter(field), utterances))) for field in ("id", "path", "speaker")])
+    return not any(character in names for character in "\t\n\r\0") and (names.isascii() or is_writable(names))
 
 
 def _unwritable(source: Path, utterance: Utterance) -> InputError | None:
@@ -83,10 +89,16 @@ def is_writable(name: str) -> bool:
     return name.isprintable() or not _UNWRITABLE.search(name)
 
 
-def common_folder(paths: Sequence[str], default: Path) -> Path:
+def common_folder(paths: Iterable[str], default: Path) -> Path:
     """The deepest folder that holds all of some absolute paths."""
-    shared = os.path.commonprefix(paths)  # noqa: RUF071 (cut at a separator below; commonpath is far slower)
+    extremes = list(chain.from_iterable(map(_extremes, batches(paths))))
+    shared = os.path.commonprefix(extremes)  # noqa: RUF071 (cut at a separator below; commonpath is far slower)
     return Path(shared[: shared.rfind(os.sep) + 1] or default)
+
+
+def _extremes(paths: list[str]) -> list[str]:
+    """The first and the last in sorted order. What these two begin with, all do."""
+    return [min(paths), max(paths)] if paths else []
 
 
 def folder_prefix(folder: str | Path) -> str:
@@ -114,16 +126,14 @@ def checked_span(utterance: Utterance, source: Path, line: int) -> Entry:
     return InputError(source, cause, "Give a start of 0 or more, and a later end", line)
 
 
-def _number_repeated_ids(utterances: list[Utterance]) -> None:
+def _with_unique_ids(utterances: Sequence[Utterance], repeated: set[int]) -> Iterator[Utterance]:
     """The second ``a`` becomes ``a#2``: lists repeat entries on purpose, and each is a line of labels."""
-    taken = {utterance.id for utterance in utterances}
-    if len(taken) == len(utterances):
-        return
+    taken = {utterance.id for utterance in utterances if "#" in utterance.id}
     last_number: dict[str, int] = {}
-    for index, utterance in enumerate(utterances):
+    for utterance in utterances:
         number = last_number.get(utterance.id, 0) + 1
-        if number > 1:
-            while f"{utterance.id}#{number}" in taken:
-                number += 1
-            utterances[index] = utterance._replace(id=f"{utterance.id}#{number}")
-        last_number[utterance.id] = number
+        while number > 1 and f"{utterance.id}#{number}" in taken:
+            number += 1
+        if hash(utterance.id) in repeated:
+            last_number[utterance.id] = number
+        yield utterance._replace(id=f"{utterance.id}#{number}") if number > 1 else utterance

@@ -1,9 +1,6 @@
 """Decides what an input is, and hands it to that format's reader."""
 
-import gc
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -29,19 +26,6 @@ from kmassets.formats.inputs.vectors import VECTOR_SUFFIXES, Rows, read_vectors
 _SEE_DOCS = "Give audio, a list of audio or stored features, as docs/inputs.md describes them"
 
 
-@contextmanager
-def _without_garbage_collection() -> Iterator[None]:
-    """A long list is millions of tuples and no cycles, and searching them for one takes up to half of the time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
-@_without_garbage_collection()
 def read_corpus(
     source: Path,
     *,
@@ -107,7 +91,10 @@ def _read_folder(
         return read_data_folder(folder, root, notes)
     sharded = holds_shards(names, split)
     if not sharded or audio:
-        tree = walk(rvc.experiment_subfolder(folder, names, audio=audio), notes)
+        part = rvc.experiment_subfolder(folder, names, audio=audio)
+        if not sharded:
+            names.clear()  # The tree holds them in far less memory.
+        tree = walk(part, notes)
         if not sharded or tree.ending_in(*AUDIO_SUFFIXES):
             listing = _read_tree(tree, notes, audio=audio)
             if tree.root != folder:

@@ -1,5 +1,6 @@
-"""Folders with a (frames, columns) ``.npy`` for each utterance, as RVC writes them."""
+"""Folders with a (frames, columns) ``.npy`` for each utterance, as RVC and Applio write them."""
 
+from collections.abc import Sequence
 from itertools import chain
 from pathlib import Path
 
@@ -10,15 +11,20 @@ from kmassets.formats.inputs.leftovers import below_top, models_among, note_left
 from kmassets.formats.inputs.listing import collect, without_suffix
 from kmassets.formats.inputs.notes import Notes
 from kmassets.formats.inputs.npy import NpyReader
+from kmassets.formats.inputs.packed import Packed
 from kmassets.formats.inputs.suffixes import AUDIO_SUFFIXES, MEDIA_SUFFIXES, SOUND_SUFFIXES, suffix_of
 
 _FEATURE_FOLDERS = ("3_feature256", "3_feature768")
 _AUDIO_FOLDER = "1_16k_wavs"
+_APPLIO_FEATURES = "extracted"
+_APPLIO_PITCH = "f0_voiced"  # Anyone may call a folder "extracted", so it counts only beside this one.
 
 
 def experiment_subfolder(folder: Path, names: list[str], *, audio: bool) -> Path:
     """The part of an RVC experiment to read, which keeps its audio twice. Any other folder is read whole."""
     found = [name for name in _FEATURE_FOLDERS if name in names]
+    if not found and _APPLIO_FEATURES in names and _APPLIO_PITCH in names:
+        found = [_APPLIO_FEATURES]
     if found and not audio:
         if len(found) > 1:
             raise InputError(folder, f"has both {' and '.join(found)}", "Give the one that you mean as the input")
@@ -28,17 +34,18 @@ def experiment_subfolder(folder: Path, names: list[str], *, audio: bool) -> Path
 
 def experiment_name(source: Path) -> str:
     """The name of the experiment that an input belongs to, or else the input's own."""
-    return source.parent.name if source.name in {*_FEATURE_FOLDERS, _AUDIO_FOLDER} else source.name
+    is_applios = source.name == _APPLIO_FEATURES and source.with_name(_APPLIO_PITCH).is_dir()
+    return source.parent.name if is_applios or source.name in {*_FEATURE_FOLDERS, _AUDIO_FOLDER} else source.name
 
 
 def read_npy_files(tree: Tree, notes: Notes) -> Listing | None:
     """The features under a folder, or None if its ``.npy`` files are not utterances."""
-    arrays = [file for file in tree.ending_in(".npy") if not _is_side_file(file)]
+    arrays = Packed(file for file in tree.ending_in(".npy") if not _is_side_file(file))
     if not arrays:
         return None
     recordings = set(map(recording_name, tree.ending_in(*AUDIO_SUFFIXES)))
     models = {file for file in models_among(tree, arrays, notes) if recording_name(file) not in recordings}
-    files = [file for file in arrays if file not in models]
+    files = Packed(file for file in arrays if file not in models) if models else arrays
     if not files or (recordings and recordings.isdisjoint(map(recording_name, files)) and _is_of_audio(tree, files)):
         return None
     _require_utterances(tree, files)
@@ -54,12 +61,12 @@ def read_npy_files(tree: Tree, notes: Notes) -> Listing | None:
     return collect(tree.root, entries, root=tree.root, reader=NpyReader(), rate=rate)
 
 
-def _is_of_audio(tree: Tree, files: list[str]) -> bool:
+def _is_of_audio(tree: Tree, files: Sequence[str]) -> bool:
     """For a folder whose arrays are named after none of its audio. A video or two may only show the features."""
     return bool(tree.ending_in(*SOUND_SUFFIXES)) or len(tree.ending_in(*MEDIA_SUFFIXES)) > len(files)
 
 
-def _require_utterances(tree: Tree, files: list[str]) -> None:
+def _require_utterances(tree: Tree, files: Sequence[str]) -> None:
     lengths = {without_suffix(file) for file in tree.ending_in(".len")}
     if lengths and (stacked := next((file for file in files if without_suffix(file) in lengths), None)):
         cause = f"{stacked} has a .len beside it, so it holds many utterances"
@@ -69,7 +76,7 @@ def _require_utterances(tree: Tree, files: list[str]) -> None:
         raise InputError(tree.root, "holds RVC's experiments", f"Give one of them, such as {tree.root / experiment}")
 
 
-def _audio_without_features(tree: Tree, files: list[str]) -> list[str]:
+def _audio_without_features(tree: Tree, files: Sequence[str]) -> list[str]:
     if not (audio := tree.ending_in(*SOUND_SUFFIXES)):
         return []
     stems = set(map(stem_of, files))

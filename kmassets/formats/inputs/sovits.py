@@ -13,6 +13,7 @@ from kmassets.formats.inputs.leftovers import note_leftovers
 from kmassets.formats.inputs.listing import Entry, collect, without_suffix
 from kmassets.formats.inputs.notes import Notes
 from kmassets.formats.inputs.npy import check_width
+from kmassets.formats.inputs.packed import Packed
 from kmassets.formats.inputs.suffixes import SOUND_SUFFIXES
 from kmassets.formats.torch_file import Tensor, locate_tensor, read_tensor
 from kmassets.formats.untrusted import parsing
@@ -60,8 +61,8 @@ def read_soft_files(tree: Tree, notes: Notes) -> Listing:
 
 def _entries(tree: Tree, notes: Notes) -> Iterator[Entry]:
     files = tree.ending_in(SUFFIX)
-    audio = [file[: -len(SUFFIX)] for file in files]
-    names = [without_suffix(name) if name.lower().endswith(SOUND_SUFFIXES) else name for name in audio]
+    audio = Packed(file[: -len(SUFFIX)] for file in files)
+    names = (without_suffix(name) if name.lower().endswith(SOUND_SUFFIXES) else name for name in audio)
     for entry in tree.entries(zip(names, files, strict=True)):
         # The speaker is the folder that holds the file, so that `dataset` means what `dataset/44k` does.
         if isinstance(entry, Utterance) and entry.speaker:

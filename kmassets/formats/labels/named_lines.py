@@ -10,8 +10,8 @@ import numpy as np
 from kmassets.core.corpus import Utterance
 from kmassets.core.errors import InputError
 from kmassets.formats.binary_file import open_binary
-from kmassets.formats.inputs.folders import AUDIO_SUFFIXES
 from kmassets.formats.inputs.listing import without_suffix
+from kmassets.formats.inputs.suffixes import AUDIO_SUFFIXES
 from kmassets.formats.inputs.text_file import quoted
 from kmassets.formats.labels.words import NEWLINE, PIECE
 

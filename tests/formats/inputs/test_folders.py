@@ -169,3 +169,21 @@ def test_shards_in_a_subfolder_are_not_taken_for_utterances(tmp_path, write):
     write("features/train_0_1.len")
     with pytest.raises(InputError, match="many utterances"):
         read_corpus(tmp_path)
+
+
+def test_an_applio_experiment(kmassets, tmp_path, write):
+    frames = np.random.default_rng(0).random((50, 768), np.float32)
+    for name in ["0_0_0", "0_0_1"]:
+        for file in ["sliced_audios/{}.wav", "sliced_audios_16k/{}.wav", "f0/{}.wav.npy", "f0_voiced/{}.wav.npy"]:
+            write("logs/alice/" + file.format(name))
+        np.save(write(f"logs/alice/extracted/{name}.npy"), frames)
+    listing = read_corpus(tmp_path / "logs/alice")
+    assert (ids(listing), listing.problems, listing.left_out) == (["0_0_0", "0_0_1"], [], [])
+    kmassets("index", "logs/alice", "-o", "logs/alice")
+    assert len(list(tmp_path.glob("logs/alice/added_*_alice_v2.index"))) == 1
+
+
+def test_any_other_folder_called_extracted_is_one_part_of_its_corpus(tmp_path, write):
+    write("extracted/a.wav")
+    write("other/b.wav")
+    assert ids(read_corpus(tmp_path)) == ["extracted/a", "other/b"]
