@@ -33,6 +33,7 @@ from kmassets.core.rows import Batch, Rows
 R = TypeVar("R")
 Searches = Callable[[Device], Search]
 _LEAST_SHARED_VALUES = 2**21  # Fewer are not worth another lane.
+_GATHERED_VALUES = 2**21  # The allocator reuses copies this small. Larger ones come as fresh pages.
 _MOST_CHUNK_ROWS = 2**17
 _WORK_BYTES_A_VALUE = 96
 _PROBE_ROWS = 48
@@ -135,8 +136,8 @@ class TorchDataset:
 
         if kept:
             with unless_out_of_memory():
-                blocks = Batch(self.count, self.count).chunks(devices.block_rows(self.dim, devices.readers))
-                devices.deal(copy, blocks, lambda _: None, devices.readers)
+                size = min(devices.block_rows(self.dim, devices.readers), _GATHERED_VALUES // self.dim)
+                devices.deal(copy, Batch(self.count, self.count).chunks(size), lambda _: None, devices.readers)
                 self.kept = kept
 
     def _allocate(self, device: Device) -> Tensor:

@@ -17,8 +17,8 @@ TILES: dict[str, dict[str, int]] = {
     "screen": {"tile_rows": 128, "tile_centroids": 128, "tile_columns": _COLUMNS, "num_warps": 8, "num_stages": 3},
     "shortlist": {"tile_rows": 64, "tile_centroids": 128, "tile_columns": _COLUMNS, "num_warps": 4, "num_stages": 3},
     "narrow": {"tile_rows": 16, "tile_columns": _COLUMNS, "num_warps": 4},
-    "measure": {"tile_rows": 16, "folds": sums.FOLDS, "num_warps": 4, **_UNFUSED},
-    "add_rows": {"tile_columns": 128, "num_warps": 1, **_UNFUSED},
+    "measure": {"tile_rows": 8, "folds": sums.FOLDS, "num_warps": 4, **_UNFUSED},
+    "add_rows": {"tile_columns": 64, "num_warps": 1, **_UNFUSED},
 }
 _launching = threading.Lock()  # Triton's interpreter has global state. A real launch returns at once.
 
