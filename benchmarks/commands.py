@@ -13,13 +13,8 @@ from benchmarks.processes import KMASSETS, seconds_of
 from benchmarks.report import seconds, table, verdict
 from benchmarks.timing import best_of
 from benchmarks.workloads import TRAIN, clusters, frames, recordings, shard
-from kmassets import Codebook
-from kmassets.backends.compute import Compute
+from kmassets import Codebook, cmvn
 from kmassets.core.exact import distances_to_labels
-from kmassets.frontends import describe
-from kmassets.stages.cmvn import compute_cmvn
-from kmassets.stages.job import Job
-from kmassets.stages.splits import Source, open_split
 
 
 def measure(run):
@@ -80,8 +75,7 @@ def _statistics(run, front_end, folders):
     paths = recordings(run, TRAIN)
 
     def ours():
-        with Job(Compute.choose(threads=run.threads, device="cpu")) as job:
-            compute_cmvn(open_split(Source(run.speech / TRAIN, front_end=describe(front_end))), next(folders), job)
+        cmvn(run.speech / TRAIN, next(folders), front_end=front_end, threads=run.threads, device="cpu")
 
     def decode():
         with ThreadPoolExecutor(run.threads) as pool:

@@ -10,9 +10,9 @@ from benchmarks import peers
 from benchmarks.report import seconds, table, verdict
 from benchmarks.timing import best_of
 from benchmarks.workloads import VOICE_ROWS, clusters, frames
+from kmassets import KMeans
 from kmassets.backends.cpu.backend import CpuBackend
 from kmassets.core.rows import Batch, Rows
-from kmassets.estimator import KMeans
 
 EFFORTS = "quick", "standard", "thorough"
 _DEFAULTS_TO_BEAT = "faiss default", "fairseq's recipe"

@@ -17,8 +17,8 @@ import numpy as np
 
 from benchmarks.report import seconds, table
 from kmassets.backends.compute import Compute
+from kmassets.core.codebook import Codebook
 from kmassets.core.corpus import Utterance
-from kmassets.core.model import Model
 from kmassets.core.moments import Moments
 from kmassets.formats import retrieval
 from kmassets.formats.codebooks import CODEBOOK_FORMATS, read_codebook
@@ -238,13 +238,13 @@ def _labels(bench):
 
 def _load_codebook(path):
     codebook = read_codebook(path)
-    return codebook if isinstance(codebook, Model) else dict(codebook)
+    return codebook if isinstance(codebook, Codebook) else dict(codebook)
 
 
 def _models(bench):
     k, count = bench.count(10_000), bench.count(2000)
-    model, moments = Model(bench.frames(k, 768)), Moments(1e6, np.linspace(1, 9, 560), np.linspace(2, 5, 560))
-    models = {f"s{number}": Model(bench.frames(100, 256)) for number in range(count)}
+    model, moments = Codebook(bench.frames(k, 768)), Moments(1e6, np.linspace(1, 9, 560), np.linspace(2, 5, 560))
+    models = {f"s{number}": Codebook(bench.frames(100, 256)) for number in range(count)}
     alone = ("npz", "npy", "joblib", "faiss")
     cases = [
         *((CODEBOOK_FORMATS[name], "codebook", f"{k:,} x 768", model) for name in alone),

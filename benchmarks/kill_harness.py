@@ -141,7 +141,7 @@ def starve(trial, most_bytes):
     process = trial.launch(most_bytes)
     process.join(300)
     said = (trial.folder / "log").read_text()
-    assert process.exitcode == 0 or "Free some space" in said, said
+    assert process.exitcode == 0 or "Free some space" in said or "its disk has room" in said, said
     assert "Traceback" not in said, said
     trial.check_whole()
     trial.finish(trial.launch())

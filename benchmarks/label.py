@@ -9,9 +9,9 @@ from benchmarks import limit, peers
 from benchmarks.report import seconds, table, verdict
 from benchmarks.timing import best_of
 from benchmarks.workloads import VOICE_ROWS, clusters, frames, utterances
+from kmassets import KMeans
 from kmassets.backends.cpu.backend import CpuBackend
 from kmassets.core.origin import Origin
-from kmassets.estimator import KMeans
 
 OURS = "kmassets"
 _CHECKED_ROWS = 10_000

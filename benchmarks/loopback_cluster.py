@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-from kmassets.backends.ray.connection import PRIVATE_CLUSTER
+from kmassets.execution.ray.connection import PRIVATE_CLUSTER
 
 NODES = "one", "two"
 _QUICK_TO_NOTICE = {"RAY_health_check_initial_delay_ms": "0", "RAY_health_check_period_ms": "500"}

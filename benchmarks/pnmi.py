@@ -8,22 +8,12 @@ import sys
 import tempfile
 from pathlib import Path
 
-from kmassets.backends.compute import Compute
-from kmassets.core.kmeans.plan import FitSettings
-from kmassets.frontends import describe
-from kmassets.stages.evaluate import evaluate
-from kmassets.stages.features import stored_split
-from kmassets.stages.fit.overall import fit_codebook
-from kmassets.stages.fit.request import FitRequest
-from kmassets.stages.job import Job
-from kmassets.stages.label.codebook import LabelCodebook
-from kmassets.stages.label.shards import label_ranks
-from kmassets.stages.normalise import Normaliser
-from kmassets.stages.splits import Source, open_split
+import kmassets as km
 
 ENCODER = "hf:facebook/wav2vec2-base-960h:6"
 COMPARED = ("mfcc", 100, 10), (ENCODER, 100, 5)
 """Front end, k and the number of seeds."""
+_MACHINE = {"device": "cpu", "threads": 1, "replace": True}
 
 
 def write_phones(data, path):
@@ -37,22 +27,17 @@ def write_phones(data, path):
 
 def compare_with_recipe(data, compared=COMPARED):
     """Each engine's PNMI for each seed, fitted and measured on all of ``speech/librispeech_103``."""
-    with tempfile.TemporaryDirectory() as name, Job(Compute.choose(device="cpu", threads=1)) as job:
+    with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        phones = write_phones(data, folder / "phones.tsv")
+        phones, audio = write_phones(data, folder / "phones.tsv"), data / "speech/librispeech_103"
         for front_end, k, seeds in compared:
-            audio = open_split(Source(data / "speech/librispeech_103", front_end=describe(front_end)))
-            split, row = stored_split(audio, folder / "features", job), {"front_end": front_end, "k": k}
+            features = km.extract(audio, folder / "features", front_end=front_end, **_MACHINE)
+            row = {"front_end": front_end, "k": k}
             for engine in ("native", "sklearn"):
-                requests = [FitRequest(FitSettings(k, seed=seed), engine) for seed in range(seeds)]
-                row[engine] = [_pnmi(split, request, phones, folder, job) for request in requests]
+                codebooks = (km.fit(features, k, seed=seed, engine=engine, **_MACHINE) for seed in range(seeds))
+                labels = (km.label(features, codebook, folder / "labels", **_MACHINE) for codebook in codebooks)
+                row[engine] = [km.evaluate(own, reference=phones, upsample=None).pnmi for own in labels]
             yield row
-
-
-def _pnmi(split, request, phones, folder, job):
-    codebook = LabelCodebook.load(fit_codebook(split, request, folder / "codebook.npz", job).paths[0])
-    (rank,) = label_ranks(split, codebook, Normaliser(), folder / "labels", job, replace=True)
-    return evaluate(rank.paths[0], reference=phones, upsample=None).figures["pnmi"]
 
 
 if __name__ == "__main__":

@@ -10,16 +10,15 @@ import numpy as np
 from benchmarks import workloads
 from benchmarks.report import table, target_row
 from benchmarks.timing import best_of
+from kmassets.analysis.evaluate import evaluate
+from kmassets.analysis.sweep.run import Grid, sweep
 from kmassets.backends.compute import Compute
 from kmassets.core.kmeans.fit import fit_centroids
 from kmassets.core.kmeans.plan import FitSettings
 from kmassets.core.rows import Rows
+from kmassets.corpus.input import Input, open_corpus
+from kmassets.execution.executor import Executor
 from kmassets.formats.labels.km import KmWriter
-from kmassets.stages.evaluate import evaluate
-from kmassets.stages.job import Job
-from kmassets.stages.splits import Source, open_split
-from kmassets.stages.sweep.results import write_results
-from kmassets.stages.sweep.run import Grid, sweep
 
 SWEPT = 100, 200, 500, 1000, 2000
 
@@ -61,23 +60,26 @@ def _time_sweep(run):
     """From the shard's file to five codebooks and their page, against five bare fits of the same rows in memory."""
     for name in ("narrow", "wide"):
         rows, ks = workloads.frames(run, name), sorted({workloads.clusters(run, k) for k in SWEPT})
-        with tempfile.TemporaryDirectory() as folder, Job(Compute.choose(device="cpu", threads=run.threads)) as job:
-            source = Source(workloads.shard(run, name), name)
+        with (
+            tempfile.TemporaryDirectory() as folder,
+            Executor(Compute.choose(device="cpu", threads=run.threads)) as executor,
+        ):
+            source = Input(workloads.shard(run, name), name)
             if run.small:
                 np.save(Path(folder) / "rows.npy", rows)
-                source = Source(Path(folder) / "rows.npy")
-            _fits(rows[:2000], [10], job)
-            _sweep(source, [10], folder, job)
-            fits, _ = best_of(partial(_fits, rows, ks, job), run)
-            swept, _ = best_of(partial(_sweep, source, ks, folder, job), run)
+                source = Input(Path(folder) / "rows.npy")
+            _fits(rows[:2000], [10], executor)
+            _sweep(source, [10], folder, executor)
+            fits, _ = best_of(partial(_fits, rows, ks, executor), run)
+            swept, _ = best_of(partial(_sweep, source, ks, folder, executor), run)
         measured = f"{swept:.2f} s, {swept / fits:.2f}x the bare fits in memory"
         yield target_row(f"Sweep {name}, k = {', '.join(map(str, ks))}", measured, "1.5x", swept < 1.5 * fits)
 
 
-def _fits(rows, ks, job):
+def _fits(rows, ks, executor):
     for k in ks:
-        fit_centroids(job.backend, lambda sample: Rows([rows], sample), rows.shape, FitSettings(k))
+        fit_centroids(executor.backend, lambda sample: Rows([rows], sample), rows.shape, FitSettings(k))
 
 
-def _sweep(source, ks, folder, job):
-    write_results(sweep(open_split(source), Grid(ks), Path(tempfile.mkdtemp(dir=folder)), job), job)
+def _sweep(source, ks, folder, executor):
+    sweep(open_corpus(source), Grid(ks), Path(tempfile.mkdtemp(dir=folder)), executor)

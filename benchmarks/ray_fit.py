@@ -9,17 +9,17 @@ import psutil
 from benchmarks.loopback_cluster import loopback_cluster
 from benchmarks.report import outcome, table
 from benchmarks.workloads import clusters, shard
-from kmassets.stages.codebooks import load_model
+from kmassets.stages.codebooks import load_codebook
 
 # Times the fit itself, once the cluster is joined and the workers have started.
 _TIMED = """
-import time, kmassets.stages.fit.model as model
-fit = model.Fitter.fit
+import time, kmassets.stages.fit.fitter as fitter
+fit = fitter.Fitter.fit
 def timed(self, *arguments, **options):
     start, result = time.perf_counter(), fit(self, *arguments, **options)
     print("fit seconds", time.perf_counter() - start)
     return result
-model.Fitter.fit = timed
+fitter.Fitter.fit = timed
 """
 
 
@@ -39,7 +39,7 @@ def measure(run):
 
 
 def _row(said, path):
-    model = load_model(path)
+    model = load_codebook(path)
     return {
         "shape": model.centroids.shape,
         "seconds": float(re.search(r"fit seconds (\S+)", said)[1]),

@@ -5,8 +5,9 @@ import zlib
 
 import numpy as np
 
-from kmassets.stages.project.project import Project
-from kmassets.stages.report.project import project_report
+from kmassets import Project
+from kmassets.project import graph
+from kmassets.project.run import Run
 
 RATE = 16_000
 _PITCHES = np.array([200, 330, 500, 760, 1100, 1600, 2300, 3200])
@@ -27,24 +28,8 @@ def write_tones(folder, speakers, numbers, *, seconds=0.5, pitch=1.0):
 
 
 def run_stages(place, *, fresh=False):
-    """What the assets call, in their order. Return the project."""
+    """Every step of the graph, without Dagster and without the checks. Return the project."""
     project = Project(place)
-    with project.job() as job:
-        for split in project.nshards:
-            project.features(job, split)
-            project.finish_features(job, split)
-            project.speaker_statistics(job, split)
-        project.choose_codebook(job, fresh=fresh)
-        project.publish_codebook(job)
-        codebooks = [project.label_codebook(job)]
-        if project.settings.speakers:
-            project.speaker_codebooks(job)
-            project.publish_speaker_codebooks(job)
-            codebooks.insert(0, project.label_codebook(job, per_speaker=True))
-        for codebook in codebooks:
-            for split in project.nshards:
-                project.labels(job, codebook, split)
-            merged = project.merge(job, codebook)
-        project.publish_labels(job, codebook, merged)
-        project_report(project, job)
+    with project.executor() as executor:
+        Run(project, fresh=fresh).make(graph.steps_of(project), executor)
     return project

@@ -1,25 +1,48 @@
-"""Speech to discrete units: features, CMVN, k-means codebooks and exact labels."""
+"""Speech to discrete units: features, CMVN, k-means codebooks and exact labels. docs/python.md is the guide."""
 
 import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from kmassets.codebook import Codebook, assign
+    from kmassets.analysis.evaluate import Evaluation
+    from kmassets.api.codebook import Codebook, assign
+    from kmassets.api.estimator import KMeans
+    from kmassets.api.project import Project
+    from kmassets.api.quality import evaluate
+    from kmassets.api.steps import cmvn, extract, fit, label
     from kmassets.core.errors import KmassetsError
-    from kmassets.estimator import KMeans
     from kmassets.orchestration.build import build_definitions
     from kmassets.orchestration.resources import ComputeResource
-
-__all__ = ["Codebook", "ComputeResource", "KMeans", "KmassetsError", "assign", "build_definitions"]
+    from kmassets.project.outcome import Outcome
+    from kmassets.stages.features import Features
+    from kmassets.stages.label.result import Labels
+    from kmassets.stages.label.sets import LabelSet
+    from kmassets.stages.statistics import Statistics
 
 _HOMES = {
-    "Codebook": "codebook",
+    "Codebook": "api.codebook",
     "ComputeResource": "orchestration.resources",
-    "KMeans": "estimator",
+    "Evaluation": "analysis.evaluate",
+    "Features": "stages.features",
+    "KMeans": "api.estimator",
     "KmassetsError": "core.errors",
-    "assign": "codebook",
+    "LabelSet": "stages.label.sets",
+    "Labels": "stages.label.result",
+    "Outcome": "project.outcome",
+    "Project": "api.project",
+    "Statistics": "stages.statistics",
+    "assign": "api.codebook",
     "build_definitions": "orchestration.build",
+    "cmvn": "api.steps",
+    "evaluate": "api.quality",
+    "extract": "api.steps",
+    "fit": "api.steps",
+    "label": "api.steps",
 }
+__all__ = [
+    "Codebook", "ComputeResource", "Evaluation", "Features", "KMeans", "KmassetsError", "LabelSet", "Labels",
+    "Outcome", "Project", "Statistics", "assign", "build_definitions", "cmvn", "evaluate", "extract", "fit", "label",
+]  # fmt: skip
 
 
 def __getattr__(name: str) -> object:

@@ -8,7 +8,7 @@ import click
 import pytest
 
 from kmassets.cli import main
-from kmassets.stages.project import settings
+from kmassets.project import settings
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]

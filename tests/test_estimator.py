@@ -11,8 +11,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
+from kmassets import KMeans
 from kmassets.core.errors import InputError, NonFiniteError
-from kmassets.estimator import KMeans
 from tests import reference
 
 FRAMES = np.random.default_rng(0).normal(size=(2000, 5)).astype(np.float32)

@@ -15,6 +15,7 @@ import torch
 from sklearn.cluster import MiniBatchKMeans
 
 from tests import reference, user_files
+from tests.corpora import write_shards
 from tests.formats.consumers import loaders
 from tests.user_files import blobs, read_lines
 
@@ -70,12 +71,12 @@ def test_hubert(follow, speech):
         hidden_size=32, intermediate_size=32, num_hidden_layers=9, num_attention_heads=2, conv_dim=[16] * 7
     )
     transformers.HubertModel(config).save_pretrained("facebook/hubert-base-ls960")  # A folder wins over the hub.
-    theirs, centres = blobs(80, 8), blobs(5, 8, 1)
-    user_files.fairseq_shards("feat", theirs, 2)
+    theirs, centres = blobs(sum(lengths := [1 + (speech[path] - 400) // 320 for path in paths[:4]]), 8), blobs(5, 8, 1)
+    write_shards("feat", matrices := np.split(theirs, np.cumsum(lengths)[:-1]), 2)
     published = MiniBatchKMeans(5)
     published.cluster_centers_ = centres
     joblib.dump(published, "published.bin")
-    write("lab/train.km", (" ".join(map(str, line)) for line in reference.nearest(theirs, centres).reshape(4, 20)))
+    write("lab/train.km", (" ".join(map(str, line)) for line in (reference.nearest(own, centres) for own in matrices)))
     follow("guides/hubert.md")
     assert Path("checked/train.km").read_bytes() == Path("lab/train.km").read_bytes()
     assert Path("project/out/labels/valid.km").read_bytes() == Path("mfcc/labels/valid.km").read_bytes()

@@ -11,7 +11,7 @@ import pytest
 
 from benchmarks.toy_project import write_tones
 from tests.corpora import write_voices
-from tests.stages.project.site import Site
+from tests.project.site import Site
 
 
 @pytest.fixture
@@ -43,7 +43,6 @@ def test_no_output_is_replaced_or_deleted_while_it_is_open(tmp_path):
     write_tones(site.folder / "valid", "a", [50])
     run()
     assert site.facts("features", "valid_0_2")["reused_frames"] > 0
-    assert site.facts("labels", "valid_0_2.km")["reused_frames"] > 0
     write_tones(site.folder / "train", "c", [50])
     run()
     site.set(features={"shards": 3})

@@ -1,4 +1,4 @@
-"""The ``kmassets`` command. Each command parses, makes a call and prints; it imports its stage only when it runs."""
+"""The ``kmassets`` command. Each command parses, makes a call and prints; it imports the call only when it runs."""
 
 import io
 import sys
@@ -7,6 +7,7 @@ import click
 
 from kmassets.cli import conversions, drop_ins, project, quality, steps
 from kmassets.core.errors import KmassetsError
+from kmassets.core.wording import printable
 
 
 class _Commands(click.Group):
@@ -21,7 +22,7 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except KmassetsError as error:
-            raise click.ClickException(str(error)) from error
+            raise click.ClickException(printable(str(error))) from error
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})

@@ -1,129 +1,79 @@
-"""The options that several commands share, and the values that they stand for."""
+"""The options that several commands share. A command gets them under the names of the Python keywords."""
 
+from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, fields
 from functools import wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
+from kmassets.cli.terminal import reporter
 from kmassets.core.errors import InputError
 
-if TYPE_CHECKING:
-    from kmassets.core.model import FrameKind
-    from kmassets.stages.job import Job
-    from kmassets.stages.splits import Source, Split
-
-Command = Callable[..., None]
-Decorator = Callable[[Command], Command]
+Callback = Callable[..., None]
+Decorator = Callable[[Callback], Callback]
 
 PATH = click.Path(path_type=Path)
 EFFORT = click.Choice(["quick", "standard", "thorough"], case_sensitive=False)
 
 
-@dataclass(frozen=True)
-class Input:
-    """INPUT, and the options that describe it."""
+class Command(click.Command):
+    """Refuses an option that is given twice, of which click would silently take the last."""
 
-    path: Path
-    split: str | None = None
-    front_end: str | None = None
-    option: tuple[str, ...] = ()
-    shards: int | None = None
-    root: Path | None = None
-    manifest: Path | None = None
-    rate: float | None = None
-    rows: str | None = None
-    speaker_pattern: str | None = None
-
-    def source(self) -> "Source":
-        """As the stages take it."""
-        from kmassets.frontends import describe
-        from kmassets.stages.splits import Source
-
-        named = self.front_end or ("mfcc" if self.option else None)
-        kind = describe(named, dict(map(_key_and_value, self.option))) if named else None
-        rows = self.rows and _row_range(self.rows)
-        return Source(
-            self.path,
-            self.split or "train",
-            kind,
-            self.shards,
-            self.root,
-            rows or None,
-            self.manifest,
-            self.rate,
-            self.speaker_pattern,
-        )
-
-    def open(self, unnamed_front_end: "Callable[[], FrameKind] | None" = None, *, job: "Job | None" = None) -> "Split":
-        """List it. With a job on a cluster, stored shards may be on the nodes alone."""
-        from kmassets.stages.splits import open_split
-
-        if job and job.nodes:
-            from kmassets.stages.cluster.splits import open_across
-
-            return open_across(self.source(), job.nodes, unnamed_front_end)
-        return open_split(self.source(), unnamed_front_end)
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Parse them, once each."""
+        for parameter, times in Counter(self.make_parser(ctx).parse_args(list(args))[2]).items():
+            if times > 1 and isinstance(parameter, click.Option) and not (parameter.multiple or parameter.is_flag):
+                raise click.UsageError(f"{parameter.opts[-1]} is given {times} times. Give it once.", ctx)
+        return super().parse_args(ctx, args)
 
 
-@dataclass(frozen=True)
-class Machine:
-    """The options that say what a command may use."""
-
-    threads: int | None = None
-    memory: str | None = None
-    device: str = "auto"
-    gpu_kernel: str = "auto"
-    ray_address: str | None = None
-    skip_bad: bool = False
-
-    def job(self, most_devices: int | None = None) -> "Job":
-        """To be used in a ``with``."""
-        from kmassets.backends.compute import Compute
-        from kmassets.cli.terminal import reporter
-        from kmassets.stages.job import Job
-
-        compute = Compute.choose(**{name: value for name, value in vars(self).items() if name != "skip_bad"})
-        return Job(compute, reporter(), self.skip_bad, most_devices=most_devices)
+def command(callback: Callback) -> Command:
+    """Make a command of a function."""
+    return click.command(cls=Command)(callback)
 
 
-def _key_and_value(text: str) -> tuple[str, str]:
-    key, equals, value = text.partition("=")
-    if not equals:
-        raise InputError("--option", f"{text!r} has no value", "Write one such as n_mels=40")
-    return key.strip(), value.strip()
+def _front_end_options(_context: click.Context, _option: click.Parameter, texts: tuple[str, ...]) -> dict[str, str]:
+    options: dict[str, str] = {}
+    for key, equals, value in (text.partition("=") for text in texts):
+        if not equals:
+            raise InputError("--option", f"{key!r} has no value", "Write one such as n_mels=40")
+        if options.setdefault(key.strip(), value.strip()) != value.strip():
+            raise InputError("--option", f"{key.strip()} is given two values", "Give it once")
+    return options
 
 
-def _row_range(text: str) -> tuple[int, int | None]:
+def _row_range(_context: click.Context, _option: click.Parameter, text: str | None) -> tuple[int, int | None] | None:
+    if not text:
+        return None
     first, colon, end = (part.strip() for part in text.partition(":"))
     if not colon or not all(part.isdecimal() for part in (first, end) if part):
         raise InputError("--rows", f"{text!r} is not a range", "Write one such as 0:1000000 or 5000:")
     return int(first or 0), int(end) if end else None
 
 
-def _gathered(name: str, into: type, *parameters: Decorator) -> Decorator:
-    """Add parameters to a command, which gets them as one value."""
-
-    def decorate(command: Command) -> Command:
-        @wraps(command)
-        def gather(**given: Any) -> None:  # noqa: ANN401
-            value = into(**{field.name: given.pop(field.name) for field in fields(into) if field.name in given})
-            command(**given, **{name: value})
-
-        result: Command = gather
+def _all_of(*parameters: Decorator) -> Decorator:
+    def decorate(callback: Callback) -> Callback:
         for parameter in reversed(parameters):
-            result = parameter(result)
-        return result
+            callback = parameter(callback)
+        return callback
 
     return decorate
 
 
-_DESCRIBING = (
-    click.argument("path", metavar="INPUT", type=PATH),
+def _reporting(callback: Callback) -> Callback:
+    @wraps(callback)
+    def with_reporter(**given: Any) -> None:
+        callback(**given, reporter=reporter())
+
+    return with_reporter
+
+
+project_input = _all_of(
+    click.argument("source", metavar="INPUT", type=PATH),
     click.option(
-        "--front-end", metavar="F", help="mfcc, funasr, wenet or hf:MODEL:LAYER. For audio, mfcc by default."
+        "--front-end", metavar="F", help="mfcc, funasr, wenet, espnet or hf:MODEL:LAYER. For audio, mfcc by default."
     ),
     click.option("--shards", type=int, metavar="N", help="How many ranks to cut the input into."),
     click.option("--root", type=PATH, help="Where the relative paths of a list start."),
@@ -135,18 +85,20 @@ _DESCRIBING = (
         "--speaker-pattern", metavar="REGEX", help="Finds the speaker in a path, instead of its first folder."
     ),
 )
-project_input = _gathered("given", Input, *_DESCRIBING)
-an_input = _gathered(
-    "given",
-    Input,
-    *_DESCRIBING,
-    click.option("--option", multiple=True, metavar="KEY=VALUE", help="An option of the front end. May be repeated."),
+an_input = _all_of(
+    project_input,
+    click.option(
+        "--option",
+        "options",
+        multiple=True,
+        metavar="KEY=VALUE",
+        callback=_front_end_options,
+        help="An option of the front end. May be repeated.",
+    ),
     click.option("--split", metavar="NAME", help="The name in the files read and written. By default, train."),
-    click.option("--rows", metavar="FIRST:END", help="Only these rows of a file of vectors."),
+    click.option("--rows", metavar="FIRST:END", callback=_row_range, help="Only these rows of a file of vectors."),
 )
-a_machine = _gathered(
-    "machine",
-    Machine,
+a_machine = _all_of(
     click.option("--threads", type=int, metavar="N", help="By default, every core that the process may use."),
     click.option("--memory", metavar="SIZE", help="Such as 4GB. By default, half of the machine's or container's."),
     click.option("--device", default="auto", show_default=True, help="auto, cpu, cuda or cuda:N."),
@@ -155,4 +107,8 @@ a_machine = _gathered(
     ),
     click.option("--ray-address", metavar="ADDRESS", help="Work on this Ray cluster; local starts one here."),
     click.option("--skip-bad", is_flag=True, help="Leave out and count inputs that cannot be read."),
+    _reporting,
+)
+replacing = click.option(
+    "--replace", is_flag=True, help="Overwrite another tool's files, another kind of result, or another corpus's."
 )

@@ -1,18 +1,13 @@
 """The commands that tell whether a codebook is good."""
 
 import json
-from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from kmassets.cli.options import EFFORT, PATH, Input, Machine, a_machine, an_input
-from kmassets.core.errors import InputError
-
-if TYPE_CHECKING:
-    from kmassets.core.kmeans.plan import Effort
-    from kmassets.core.model import Normalisation
+from kmassets.cli.options import EFFORT, PATH, a_machine, an_input, command, replacing
+from kmassets.cli.terminal import reporter, say
 
 _manifest = click.option(
     "--manifest", type=PATH, help="Names the lines. By default, our receipts or the .tsv beside them."
@@ -38,12 +33,7 @@ class _Several(click.ParamType):  # type: ignore[type-arg,unused-ignore]
         return [self._each.convert(word, param, ctx) for word in words]
 
 
-def _refuse_ray(machine: Machine) -> None:
-    if machine.ray_address:
-        raise InputError("--ray-address", "this command works on one machine", "Leave it out")
-
-
-@click.command()
+@command
 @click.argument("labels", type=PATH)
 @_reference
 @_manifest
@@ -56,44 +46,15 @@ def _refuse_ray(machine: Machine) -> None:
 @click.option("--front-end", metavar="F", help="For audio, if the codebook names none.")
 @click.option("--json", "as_json", is_flag=True, help="Print the figures as JSON.")
 @a_machine
-def evaluate(
-    labels: Path,
-    reference: Path | None,
-    manifest: Path | None,
-    upsample: int,
-    pad: int,
-    rate: float | None,
-    features: Path | None,
-    model: Path | None,
-    split: str | None,
-    front_end: str | None,
-    machine: Machine,
-    *,
-    as_json: bool,
-) -> None:
+def evaluate(*, as_json: bool, **given: Any) -> None:
     """Measure a label file, alone or against phones or other labels."""
-    from kmassets.stages.evaluate import describe, evaluate
+    from kmassets.api.quality import evaluate
 
-    if bool(features) != bool(model):
-        raise click.UsageError("--features and --model go together.")
-    if not features and (split or front_end):
-        raise click.UsageError("--split and --front-end describe --features.")
-    _refuse_ray(machine)
-    figures = evaluate(labels, reference=reference, manifest=manifest, upsample=upsample, pad=pad, rate=rate).figures
-    if features and model:
-        from kmassets.stages.evaluate.inertia import inertia_figures, load_codebook_of
-        from kmassets.stages.evaluate.label_file import LabelFile
-
-        codebook = load_codebook_of(file := LabelFile(labels), model)
-        with machine.job(most_devices=1) as job:
-            figures |= inertia_figures(
-                Input(features, split or file.split, front_end).open(codebook.front_end), codebook, job
-            )
-    lines = [f"{name:20} {text}" for name, text in describe(figures)]
-    click.echo(json.dumps(figures, indent=2) if as_json else "\n".join(lines))
+    found = evaluate(**given)
+    say([json.dumps(found.figures, indent=2)] if as_json else found.summary())
 
 
-@click.command()
+@command
 @an_input
 @click.option("-k", "ks", type=_Several(click.IntRange(1)), required=True, help="Such as 100,500,2000.")
 @click.option(
@@ -118,75 +79,35 @@ def evaluate(
     metavar="N",
     help="About the most to judge on.",
 )
+@replacing
 @a_machine
-def sweep(
-    given: Input,
-    machine: Machine,
-    ks: list[int],
-    apply: list["Normalisation"],
-    layers: list[int] | None,
-    valid: Path | None,
-    reference: Path | None,
-    output: Path,
-    effort: "Effort",
-    seed: int,
-    judged_frames: int,
-) -> None:
+def sweep(**given: Any) -> None:
     """Compare values of k, normalisations and encoder layers on held-out utterances."""
-    from kmassets.cli.terminal import say
-    from kmassets.stages import summary
-    from kmassets.stages.sweep.results import describe_sweep, write_results
-    from kmassets.stages.sweep.run import Grid, open_splits, sweep
+    from kmassets.api.quality import sweep
 
-    if layers and given.front_end and given.front_end.count(":") == 1:
-        given = replace(given, front_end=f"{given.front_end}:{max(layers)}")
-    grid = Grid(ks, apply, layers or (), effort, seed, judged_frames)
-    _refuse_ray(machine)
-    with machine.job() as job:
-        train, judged = open_splits(given.source(), valid, grid.layers)
-        rows = sweep(train, grid, output, job, valid=judged, reference=reference)
-        page = write_results(rows, job)
-    unlisted = [*train.unlisted, *(judged.unlisted if judged else ())]
-    say(describe_sweep(rows), summary.skipped(rows[:1], unlisted), summary.files([page, *rows]))
+    say(sweep(**given).summary())
 
 
-@click.command()
+@command
 @click.argument("place", metavar="[DIR | LABELS]", type=PATH, required=False)
 @click.option("--model", type=PATH, help="The codebook of LABELS.")
 @click.option("-o", "--output", type=PATH, metavar="FILE", help="The page of LABELS. By default, report.html.")
 @_reference
 @_manifest
 @_rate
-def report(
-    place: Path | None,
-    model: Path | None,
-    output: Path | None,
-    reference: Path | None,
-    manifest: Path | None,
-    rate: float | None,
-) -> None:
+@replacing
+def report(place: Path | None, model: Path | None, output: Path | None, **given: Any) -> None:
     """Write a page that shows a codebook and plays its units: a project's, or a label file's."""
-    from kmassets.cli.terminal import reporter, say
-    from kmassets.stages import summary
-
     if place and model:
-        from kmassets.stages.evaluate.label_file import LabelFile
-        from kmassets.stages.report.single import labels_report
+        from kmassets.api.quality import report
 
-        with Machine(device="cpu").job() as job:
-            receipt = labels_report(
-                LabelFile(place, manifest, reference), model, output or Path("report.html"), job, rate
-            )
-    elif any((model, output, reference, manifest, rate)) or (place and place.is_file() and place.suffix != ".toml"):
+        say(report(place, model, output or "report.html", **given, reporter=reporter()).summary())
+    elif any((model, output, *given.values())) or (place and place.is_file() and place.suffix != ".toml"):
         raise click.UsageError("Give a project's folder alone, or LABELS with --model.")
     else:
-        from kmassets.stages.project.project import Project
-        from kmassets.stages.report.project import project_report
+        from kmassets.api.project import Project
 
-        project = Project(place)
-        with project.job(reporter()) as job:
-            receipt = project_report(project, job)
-    say(summary.files([receipt]))
+        say(Project(place).report(reporter()).summary())
 
 
 COMMANDS = evaluate, sweep, report

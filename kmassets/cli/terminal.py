@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from kmassets.stages.job import Advance, Reporter
+from kmassets.core.wording import printable
+from kmassets.execution.progress import Advance, Reporter
 
 if TYPE_CHECKING:
     from rich.progress import Progress
@@ -49,7 +50,7 @@ class _Bars(Reporter):
                 bars = self._bars = self._bars or _new_bars()
                 if not bars.tasks:
                     closing.enter_context(bars)
-                shown.append((bars, bars.add_task(work, total=total, completed=done, unit=unit)))
+                shown.append((bars, bars.add_task(printable(work), total=total, completed=done, unit=unit)))
                 closing.callback(bars.remove_task, shown[0][1])
 
         def advance(amount: int) -> None:
@@ -79,14 +80,19 @@ def _new_bars() -> "Progress":
 
 
 def _note(text: str) -> None:
-    print(text, file=sys.stderr, flush=True)  # noqa: T201  Unlike click.echo, it lands above the bars.
+    print(printable(text), file=sys.stderr, flush=True)  # noqa: T201  Unlike click.echo, it lands above the bars.
+
+
+class _Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        _note(record.getMessage())
 
 
 def reporter() -> Reporter:
     """Bars on a terminal, and plain lines in a log."""
     logger = logging.getLogger("kmassets")
     if not logger.handlers:
-        logger.addHandler(logging.StreamHandler())
+        logger.addHandler(_Notes())
         logger.setLevel(logging.INFO)
     return _Bars() if sys.stderr.isatty() else Reporter(_note)
 
@@ -95,4 +101,4 @@ def say(*parts: Iterable[str]) -> None:
     """Print lines of a summary."""
     for lines in parts:
         for line in lines:
-            click.echo(line)
+            click.echo(printable(line))

@@ -27,9 +27,14 @@ class Utterance(NamedTuple):
     locator: str = ""
     """Where in ``path`` the stored features lie, in the words of the corpus's reader."""
     rounds: bool = False
-    """Whether a time means the nearest sample, as in Kaldi and lhotse, or the one before it."""
+    """Whether a time means the nearest sample, as in Kaldi's segments, or the one before it."""
     clips: bool = False
     """Whether ``end`` may lie any distance past the recording's, as in NeMo."""
+
+    @property
+    def part(self) -> str:
+        """Which part of its file it is. Empty for the whole file."""
+        return f"{self.start or ''}{self.locator}"
 
 
 class LeftOut(NamedTuple):

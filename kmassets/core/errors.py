@@ -1,11 +1,14 @@
 """Errors that a user can act on. The command line prints them without a traceback."""
 
 import importlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import islice
 from os import PathLike
 from types import ModuleType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
+
+from kmassets.core.wording import MOST_NAMED, named
 
 if TYPE_CHECKING:  # `kmassets --help` does not load numpy.
     from kmassets.core.arrays import Int64s
@@ -28,17 +31,45 @@ class InputError(KmassetsError, ValueError):
         return f"{self.place}: {self.cause}. {self.remedy}."
 
 
+class Problem(NamedTuple):
+    """An input that cannot be used, in the form that receipts keep."""
+
+    place: str
+    cause: str
+    remedy: str
+    utterance: str = ""
+    """The id of the utterance, if reading it again might succeed."""
+
+    @classmethod
+    def of(cls, error: InputError, utterance: str = "") -> "Problem":
+        """What an error says."""
+        return cls(error.place, error.cause, error.remedy, utterance)
+
+
+def describe_problems(problems: Iterable[Problem], *, remedies: bool = True) -> Iterator[str]:
+    """Indented lines that give each cause once, with a few of its places, and count those that they leave out."""
+    by_remedy: dict[str, dict[str, list[str]]] = {}
+    for problem in problems:
+        by_remedy.setdefault(problem.remedy, {}).setdefault(problem.cause, []).append(problem.place)
+    for remedy, causes in by_remedy.items():
+        for cause, places in islice(causes.items(), MOST_NAMED):
+            where = named(list(dict.fromkeys(places))) + (f" ({len(places):,} times)" if len(places) > 1 else "")
+            yield f"  {where}: {cause}{f'. {remedy}.' if remedies else ''}"
+        if rest := sum(map(len, islice(causes.values(), MOST_NAMED, None))):
+            yield f"  and {rest:,} more of that kind."
+
+
 class BadFilesError(KmassetsError, ValueError):
     """One report of every utterance that cannot be used."""
 
-    def __init__(self, problems: Sequence[InputError]) -> None:
+    def __init__(self, problems: Sequence[Problem]) -> None:
         super().__init__(problems)
         self.problems = problems
 
     def __str__(self) -> str:
-        lines = "".join(f"  {problem}\n" for problem in self.problems)
+        lines = "".join(f"{line}\n" for line in describe_problems(self.problems))
         return (
-            f"{len(self.problems)} of the inputs cannot be used:\n{lines}"
+            f"{len(self.problems):,} of the inputs cannot be used:\n{lines}"
             "To go on without them, pass --skip-bad (skip_bad = true under [features] in a project)."
         )
 
@@ -53,7 +84,8 @@ class SeveralErrors(KmassetsError):  # noqa: N818
         if len(distinct) == 1:
             raise errors[0]
         if distinct:
-            raise cls("\n".join(distinct))
+            rest = len(distinct) - MOST_NAMED
+            raise cls("\n".join([*distinct[:MOST_NAMED], *[f"And {rest:,} more errors."] * (rest > 0)]))
 
 
 class NonFiniteError(KmassetsError, ValueError):

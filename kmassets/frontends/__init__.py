@@ -4,9 +4,9 @@ from collections.abc import Generator, Mapping
 from typing import TYPE_CHECKING, Any, Protocol
 
 from kmassets.core.arrays import Float32s
+from kmassets.core.codebook import FrameKind
 from kmassets.core.corpus import Utterance
 from kmassets.core.errors import InputError
-from kmassets.core.model import FrameKind
 from kmassets.frontends.espnet.options import EspnetOptions, describe_espnet
 from kmassets.frontends.kaldi.options import PRESETS, KaldiOptions, describe_kaldi
 

@@ -51,10 +51,6 @@ class AudioInfo:
     plain: bool
     """Whether ``soundfile.read``, with which fairseq loads audio, gives this file's samples (to within 1e-5)."""
 
-    def __iter__(self) -> Iterator[int]:
-        """Unpack as ``samples, sample_rate``."""
-        return iter((self.samples, self.sample_rate))
-
 
 def probe(utterance: Utterance) -> AudioInfo:
     """Check an utterance without decoding it. A recording is looked through once for all its segments.

@@ -1,24 +1,19 @@
-"""The asset graph. Each asset calls one stage of the project, whose receipts decide what there is to do."""
+"""The project's graph as Dagster assets. An asset does its steps, whose receipts decide what there is to do."""
 
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
 
 import dagster as dg
 from pydantic import Field
 
-from kmassets.core.corpus import shard_name
-from kmassets.core.errors import InputError, KmassetsError, SeveralErrors
-from kmassets.orchestration import plots
-from kmassets.orchestration.io_managers import CodebookHandle, ShardHandle
-from kmassets.orchestration.metadata import Metadata, of_codebook, of_figures, of_receipt
-from kmassets.orchestration.wiring import Wiring
-from kmassets.stages import summary
-from kmassets.stages.job import OutOfDateError
-from kmassets.stages.project.label_scan import scan_labels
-from kmassets.stages.report.project import project_report, reference_figures
-from kmassets.store.receipt import Receipt
+from kmassets.core.errors import InputError
+from kmassets.execution.executor import Executor
+from kmassets.orchestration import metadata
+from kmassets.orchestration.wiring import Wiring, ranks_of
+from kmassets.project import graph
+from kmassets.project.run import Run
+from kmassets.stages.work import Result
 
-_LABEL_FACTS = "lines", "frames", "reused_frames", "blank_lines", "rate"
+_Events = Iterator[dg.Output[None] | dg.AssetObservation]
 
 
 class CodebookConfig(dg.Config):
@@ -30,159 +25,65 @@ class CodebookConfig(dg.Config):
     fresh: bool = Field(default=False, description="Replace the project's codebook by a fit from scratch.")
 
 
-def _each_split(
-    wiring: Wiring, context: dg.AssetExecutionContext, stage: Callable[[str, list[int]], list[Receipt]], *facts: str
-) -> dict[str, Receipt]:
-    """Do the step's ranks. One split's failure does not stop the others."""
-    receipts, failures = dict[str, Receipt](), []
-    for split, ranks in wiring.ranks(context).items():
-        try:
-            keys = [shard_name(split, rank, wiring.project.nshards[split]) for rank in ranks]
-            receipts |= dict(zip(keys, stage(split, ranks), strict=True))
-        except KmassetsError as error:
-            failures.append(error)
-    SeveralErrors.raise_any(failures)
-    for key, receipt in receipts.items():
-        context.add_asset_metadata(of_receipt(receipt, *facts), partition_key=key)
-    return receipts
+def project_assets(wiring: Wiring) -> list[dg.AssetsDefinition]:
+    """One for each asset that the graph's steps name."""
+    steps = graph.steps_of(wiring.project)
+    names = dict.fromkeys(step.asset for step in steps)
+    return [_asset(wiring, name, [step for step in steps if step.asset == name]) for name in names]
 
 
-def feature_assets(wiring: Wiring) -> list[dg.AssetsDefinition]:
-    """From the inputs to their statistics."""
+def _asset(wiring: Wiring, name: str, steps: Sequence[graph.Step[Result]]) -> dg.AssetsDefinition:
+    project, has_ranks, has_config = wiring.project, steps[0].scope == "rank", graph.CHOICE in steps
+    above = {need for step in steps for need in graph.upstream(step, project)}
 
-    @wiring.asset("features")
-    def utterances(context: dg.AssetExecutionContext) -> dg.MaterializeResult[None]:
-        """What each split lists: recordings, or the utterances of stored features."""
-        with wiring.step(context) as (project, _):
-            project.require_writable()
-            shown: Metadata = {}
-            for name in project.nshards:
-                split = project.input(name)
-                listed = [utterance for shard in split.shards() for utterance in shard.utterances or ()]
-                shown |= {
-                    f"{name}/path": dg.MetadataValue.path(split.source),
-                    f"{name}/named_utterances": len(listed),
-                    f"{name}/speakers": len({utterance.speaker for utterance in listed} - {None}),
-                    f"{name}/unusable": len(split.unlisted),
-                }
-        return dg.MaterializeResult(metadata=shown)
+    def work(context: dg.AssetExecutionContext, config: CodebookConfig) -> _Events:
+        ranks = ranks_of(project, context.partition_keys) if has_ranks else None
+        with wiring.step(context, ranks, one_device=has_ranks) as (run, executor):
+            if not has_ranks and wiring.is_job_backfill(context):
+                run.make([step for step in graph.steps_of(project) if step in above and step not in steps], executor)
+            if changes := config.model_dump(exclude={"fresh"}, exclude_none=True):
+                yield dg.AssetObservation(context.asset_key, metadata=_candidate(run, executor, config, changes))
+                return
+            if config.fresh:
+                run.ask_for_fresh_fit()
+            run.make(steps, executor, ranks)
+            for key, shown in metadata.of_ranks(run, steps[0], ranks) if ranks else ():
+                context.add_asset_metadata(shown, partition_key=key)
+            shown = {} if ranks else metadata.of_asset(name, run, executor)
+        yield dg.Output(None, metadata=shown)
 
-    @wiring.asset("features", deps=["utterances"], ranks=True, io="npy_io")
-    def feature_shards(context: dg.AssetExecutionContext) -> dict[str, Receipt]:
-        """One rank's frames, as fairseq's .npy and .len. Stored features are checked and left where they lie."""
-        with wiring.step(context, ranks=True) as (project, job):
-            stage = lambda split, ranks: project.features(job, split, ranks)  # noqa: E731
-            return _each_split(wiring, context, stage, "frames", "reused_frames", "dim")
+    def without_config(context: dg.AssetExecutionContext) -> _Events:
+        yield from work(context, CodebookConfig(k=None, effort=None, seed=None))
 
-    @wiring.asset("statistics", ins=["feature_shards"])
-    def cmvn_stats(
-        context: dg.AssetExecutionContext, feature_shards: dict[str, ShardHandle]
-    ) -> dg.MaterializeResult[None]:
-        """Mean and variance of each column over the train split, and of each speaker in every split."""
-        with wiring.step(context) as (project, job):
-            for split in project.nshards if wiring.is_job_backfill(context) else ():
-                project.features(job, split)
-            project.finish_features(job, "train")
-            train = project.statistics(job)
-            for split in dict.fromkeys(handle.split for handle in feature_shards.values() if handle.split != "train"):
-                try:
-                    project.finish_features(job, split)
-                    project.speaker_statistics(job, split)
-                except OutOfDateError as error:
-                    context.log.warning("Left out %s: %s", split, error)
-        shown = of_receipt(train, "frames", "utterances", "speakers", "sampled")
-        return dg.MaterializeResult(metadata=shown | {"columns": plots.columns(train.facts)})
-
-    return [utterances, feature_shards, cmvn_stats]
+    # One run builds a range only if every asset in it has a single-run policy.
+    is_per_rank = has_ranks and wiring.run_per_rank
+    return dg.asset(
+        work if has_config else without_config,
+        name=name,
+        description=metadata.DESCRIPTIONS[name],
+        key_prefix=list(wiring.prefix) or None,
+        group_name=wiring.name("kmassets"),  # The UI would fold up several groups, and so hide the graph.
+        deps=[wiring.key(asset) for asset in _edges(wiring, name, steps)],
+        partitions_def=wiring.partitions if has_ranks else None,
+        backfill_policy=dg.BackfillPolicy.multi_run(1) if is_per_rank else dg.BackfillPolicy.single_run(),
+        required_resource_keys={wiring.name("compute")},
+        io_manager_key=wiring.name("results"),
+        output_required=not has_config,  # Trying a candidate codebook materializes nothing.
+    )
 
 
-def global_assets(wiring: Wiring) -> list[dg.AssetsDefinition]:
-    """The codebook of all speakers, and its labels."""
-
-    @wiring.asset("codebooks", deps=["cmvn_stats"], io="joblib_io")
-    def global_codebook(
-        context: dg.AssetExecutionContext, config: CodebookConfig
-    ) -> Iterator[dg.Output[Receipt] | dg.AssetObservation]:
-        """The k centroids that label every split. New train data replaces them only if that is clearly better.
-
-        To try a candidate beside them, add `k`, `effort` or `seed` to its config in the launchpad.
-        """
-        changes = config.model_dump(exclude={"fresh"}, exclude_none=True)
-        with wiring.step(context) as (project, job):
-            if changes and config.fresh:
-                raise InputError("fresh", "it replaces the codebook, and a candidate does not", "Ask for one of them")
-            if changes:
-                receipt = project.reclustering(job).candidate(project.request(**changes))
-            else:
-                receipt = project.choose_codebook(job, fresh=config.fresh)
-        context.log.info(" ".join(summary.choice(receipt.facts)))
-        shown = of_codebook(receipt)
-        if changes:
-            yield dg.AssetObservation(context.asset_key, metadata={f"candidate/{k}": v for k, v in shown.items()})
-        else:
-            yield dg.Output(receipt, metadata=shown)
-
-    @wiring.asset("labels", ins=["global_codebook"], deps=["feature_shards"], ranks=True)
-    def labels(context: dg.AssetExecutionContext, global_codebook: CodebookHandle) -> None:
-        """One rank's .km: a line for each utterance, with the nearest centroid of each frame."""
-        with wiring.step(context, ranks=True) as (project, job):
-            codebook = global_codebook.open()
-            _each_split(wiring, context, lambda s, ranks: project.labels(job, codebook, s, ranks), *_LABEL_FACTS)
-
-    @wiring.asset("labels", ins=["global_codebook"], deps=["labels"])
-    def merged_labels(
-        context: dg.AssetExecutionContext, global_codebook: CodebookHandle
-    ) -> dg.MaterializeResult[None]:
-        """What fairseq trains on: each split's .km with its .tsv, and the dictionary. Each set is also kept."""
-        with wiring.step(context) as (project, job):
-            codebook = global_codebook.open()
-            for split in project.nshards if wiring.is_job_backfill(context) else ():
-                project.labels(job, codebook, split)
-            merged = project.merge(job, codebook)
-            label_set = project.publish_labels(job, codebook, merged)
-            sizes, figures = scan_labels(project, job, "train")["sizes"], {}
-            with suppress(InputError):  # A reference that does not fit fails the report, and holds up no labels.
-                figures = of_figures(reference_figures(project, job))
-        context.log.info("Train on this copy of the labels, which will never change: %s", label_set.folder)
-        shown: Metadata = {"label_set": dg.MetadataValue.path(label_set.folder), "codebook": codebook.id}
-        shown["cluster_sizes"] = plots.cluster_sizes(sizes, codebook.k)
-        for split, receipt in merged.items():
-            shown |= {f"{split}/{name}": value for name, value in of_receipt(receipt, *_LABEL_FACTS).items()}
-        return dg.MaterializeResult(metadata=shown | figures)
-
-    @wiring.asset("labels", deps=["merged_labels"])
-    def report(context: dg.AssetExecutionContext) -> dg.MaterializeResult[None]:
-        """One offline page of the codebook's figures, charts and clips. A split's reference adds PNMI and purities."""
-        with wiring.step(context) as (project, job):
-            shown = of_receipt(project_report(project, job)) | of_figures(reference_figures(project, job))
-        return dg.MaterializeResult(metadata=shown)
-
-    return [global_codebook, labels, merged_labels, report]
+def _edges(wiring: Wiring, name: str, steps: Sequence[graph.Step[Result]]) -> list[str]:
+    """The assets that it needs. Of an asset without ranks, those that another of them follows from are implied."""
+    needs = {need for step in steps for need in graph.needs_of(step, wiring.project) if need.asset != name}
+    implied = {
+        above.asset for need in needs for above in graph.upstream(need, wiring.project) if above.asset != need.asset
+    }
+    return sorted({need.asset for need in needs} - (set() if steps[0].scope == "rank" else implied))
 
 
-def speaker_assets(wiring: Wiring) -> list[dg.AssetsDefinition]:
-    """Each speaker's codebook, and their labels."""
-
-    @wiring.asset("codebooks", deps=["cmvn_stats"], io="pt_io")
-    def speaker_codebooks(context: dg.AssetExecutionContext) -> dg.Output[Receipt]:
-        """A codebook for each speaker of the train split. Only speakers whose frames changed are fitted."""
-        with wiring.step(context) as (project, job):
-            receipt = project.speaker_codebooks(job)
-        counts = {
-            "speakers": len(receipt.facts["speakers"]),
-            "fitted": len(receipt.facts["fitted"]) * bool(receipt.redone),
-        }
-        return dg.Output(receipt, metadata=of_receipt(receipt, "without_speaker") | counts)
-
-    @wiring.asset("labels", ins=["speaker_codebooks"], deps=["feature_shards"], ranks=True)
-    def speaker_labels(context: dg.AssetExecutionContext, speaker_codebooks: CodebookHandle) -> None:
-        """One rank's utterances, each labelled by its speaker's codebook. The last rank to finish merges them."""
-        with wiring.step(context, ranks=True) as (project, job):
-            codebook = speaker_codebooks.open()
-            stage = lambda split, ranks: project.labels(job, codebook, split, ranks)  # noqa: E731
-            _each_split(wiring, context, stage, *_LABEL_FACTS, "without_codebook")
-            for split in wiring.ranks(context):
-                with suppress(OutOfDateError):
-                    project.merge_split(job, codebook, split)
-
-    return [speaker_codebooks, speaker_labels]
+def _candidate(run: Run, executor: Executor, config: CodebookConfig, changes: dict[str, object]) -> metadata.Metadata:
+    if config.fresh:
+        raise InputError("fresh", "it replaces the codebook, and a candidate does not", "Ask for one of them")
+    candidate = run.reclustering().candidate(run.project.request(**changes)).run(executor)
+    executor.reporter.note(" ".join(candidate.describe()))
+    return {f"candidate/{name}": value for name, value in metadata.of_choice(candidate).items()}

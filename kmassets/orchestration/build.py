@@ -3,18 +3,19 @@
 import re
 import warnings
 from collections.abc import Sequence
-from os import PathLike, fspath
+from os import PathLike
 
 import dagster as dg
 
 from kmassets.core.errors import InputError
-from kmassets.orchestration.assets import feature_assets, global_assets, speaker_assets
-from kmassets.orchestration.checks import asset_checks
-from kmassets.orchestration.io_managers import JoblibIOManager, NpyIOManager, PtIOManager
+from kmassets.orchestration.assets import project_assets
+from kmassets.orchestration.checks import asset_check
+from kmassets.orchestration.io_managers import ResultIOManager
 from kmassets.orchestration.resources import ComputeResource
 from kmassets.orchestration.schedules import reclustering_schedule
 from kmassets.orchestration.wiring import JOB, Wiring
-from kmassets.stages.project.project import Project
+from kmassets.project.checks import CHECKS
+from kmassets.project.project import Project
 
 
 def build_definitions(
@@ -34,7 +35,7 @@ def build_definitions(
     prefix = (key_prefix,) if key_prefix and isinstance(key_prefix, str) else tuple(key_prefix)
     if not all(re.fullmatch(r"[A-Za-z0-9_]+", part) for part in prefix):
         raise InputError("key_prefix", f"{key_prefix!r} cannot be part of a Dagster name", "Use letters, digits and _")
-    return wire(Wiring(Project(fspath(config) if config else None), prefix, run_per_rank), compute)
+    return wire(Wiring(Project(config or None), prefix, run_per_rank), compute)
 
 
 def wire(wiring: Wiring, compute: ComputeResource | None = None) -> dg.Definitions:
@@ -42,11 +43,7 @@ def wire(wiring: Wiring, compute: ComputeResource | None = None) -> dg.Definitio
     settings, config = wiring.project.settings, str(wiring.project.file)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Parameter `backfill_policy`", dg.BetaWarning)
-        assets = [
-            *feature_assets(wiring),
-            *global_assets(wiring),
-            *(speaker_assets(wiring) if settings.speakers else []),
-        ]
+        assets = project_assets(wiring)
     job = dg.define_asset_job(
         wiring.name(JOB),
         dg.AssetSelection.assets(*assets),
@@ -60,12 +57,11 @@ def wire(wiring: Wiring, compute: ComputeResource | None = None) -> dg.Definitio
         raise InputError(config, cause, 'Give five cron fields, such as "0 3 * * 0"') from None
     resources = {
         "compute": compute or ComputeResource.of(settings.compute),
-        "npy_io": NpyIOManager(config=config),
-        "joblib_io": JoblibIOManager(config=config),
-        "pt_io": PtIOManager(config=config),
+        "results": ResultIOManager(config=config),
     }
+    checks = [asset_check(wiring, check) for check in CHECKS]
     named = {wiring.name(name): resource for name, resource in resources.items()}
-    return dg.Definitions(assets, asset_checks=asset_checks(wiring), jobs=[job], schedules=[schedule], resources=named)
+    return dg.Definitions(assets, asset_checks=checks, jobs=[job], schedules=[schedule], resources=named)
 
 
 def own_location(*, run_per_rank: bool) -> dg.Definitions:

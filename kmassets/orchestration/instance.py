@@ -13,8 +13,8 @@ from sqlalchemy.exc import DBAPIError
 
 from kmassets.core.errors import InputError
 from kmassets.orchestration.databases import ProjectInstance, is_damage, is_damaged
-from kmassets.stages.project.project import Project
-from kmassets.stages.project.scaffold import write_dagster_files
+from kmassets.project.project import Project
+from kmassets.project.scaffold import write_dagster_files
 from kmassets.store.atomic import PRIVATE, replacing
 from kmassets.store.locks import locked
 
@@ -78,7 +78,7 @@ def living_run(project: Project) -> Iterator[str]:
     run_id = str(uuid.uuid4())
     with locked(dagster_home(project), run_id):
         yield run_id
-    (dagster_home(project) / PRIVATE / "locks" / run_id).unlink(missing_ok=True)
+    (dagster_home(project) / PRIVATE / "locks" / f"{run_id}.lock").unlink(missing_ok=True)
 
 
 def fail_abandoned_runs(instance: dg.DagsterInstance) -> None:

@@ -1,101 +1,45 @@
-"""Hand files from asset to asset as lazy handles. Stages commit each shard themselves, so a crash loses no others."""
+"""Hands the project's results to a user's own assets. Stages commit their files themselves, so it stores nothing."""
 
-from dataclasses import dataclass
-from pathlib import Path
+import uuid
 
 import dagster as dg
 from pydantic import PrivateAttr
 
-from kmassets.orchestration.resources import project_of_run, reported_failures
-from kmassets.stages.label.codebook import LabelCodebook
-from kmassets.stages.project.project import Project
-from kmassets.stages.shards.base import Shard
-from kmassets.store.receipt import Receipt
+from kmassets.api.codebook import Codebook
+from kmassets.orchestration.resources import reported_failures, run_of
+from kmassets.orchestration.wiring import ranks_of
+from kmassets.project import graph
+from kmassets.stages.codebooks import Codebooks
+
+_VALUES = (
+    graph.CORPUS, graph.FEATURES, graph.STATISTICS, graph.CODEBOOK, graph.LABELS, graph.LABEL_SET, graph.REPORT,
+    graph.SPEAKER_CODEBOOKS, graph.SPEAKER_LABELS, graph.SPEAKERS_MERGED,
+)  # fmt: skip
 
 
-@dataclass(frozen=True)
-class ShardHandle:
-    """One rank's features."""
+class ResultIOManager(dg.ConfigurableIOManager):
+    """An asset loads as its result, or as one for each split. One that is out of date fails the step that wants it."""
 
-    project: Project
-    split: str
-    rank: int
-
-    def open(self) -> Shard:
-        """Map the shard. It raises if the rank is missing or out of date."""
-        return self.project.frames(self.split, self.project.job()).shards([self.rank])[0]
-
-
-@dataclass(frozen=True)
-class CodebookHandle:
-    """The project's codebook, or its speakers'."""
-
-    project: Project
-    per_speaker: bool
-
-    def open(self) -> LabelCodebook:
-        """Read it. It raises if the codebook is missing or out of date."""
-        return self.project.label_codebook(self.project.job(), per_speaker=self.per_speaker)
-
-    @property
-    def path(self) -> Path:
-        """Its ``.npz``, which ``kmassets.Codebook.load`` reads."""
-        return self.open().path
-
-
-class _ProjectIOManager(dg.ConfigurableIOManager):
     config: str
     _run_id: str = PrivateAttr("")
 
     def setup_for_execution(self, context: dg.InitResourceContext) -> None:
-        self._run_id = context.run.run_id if context.run else ""
+        """Outside a run, each load takes a new look at the project."""
+        self._run_id = context.run.run_id if context.run else uuid.uuid4().hex
 
-    def project(self) -> Project:
-        return project_of_run(self.config, self._run_id)
+    def handle_output(self, context: dg.OutputContext, obj: object) -> None:
+        """The files are in place already."""
 
-
-class NpyIOManager(_ProjectIOManager):
-    """Feature shards. Values are always ``{partition key: ...}``, even for one key."""
-
-    def handle_output(self, context: dg.OutputContext, obj: dict[str, Receipt]) -> None:
-        """Accept the shards only if they are the ones asked for, and are on disk as their receipts say."""
-        if sorted(obj) != sorted(context.asset_partition_keys):
-            raise dg.Failure(f"Got the shards {sorted(obj)} for {sorted(context.asset_partition_keys)}.")
-        if damage := next(filter(None, (receipt.damage() for receipt in obj.values())), None):
-            raise dg.Failure(f"{damage} while the step ran. Run it again.")
-
-    def load_input(self, context: dg.InputContext) -> dict[str, ShardHandle]:
-        """Handles in the order of split and rank, which Dagster's keys do not keep."""
-        project, asked = self.project(), set(context.asset_partition_keys)
-        return {key: ShardHandle(project, *place) for key, place in project.partitions.items() if key in asked}
-
-
-class JoblibIOManager(_ProjectIOManager):
-    """The global codebook: ``km.bin`` for fairseq, with ``codebook.npz`` and ``centroids.npy`` beside it."""
-
-    def handle_output(self, context: dg.OutputContext, obj: Receipt) -> None:
-        """Write the files of the codebook that the asset chose."""
+    def load_input(self, context: dg.InputContext) -> object:
+        """Opened from its files."""
+        (step,) = (step for step in _VALUES if step.asset == context.asset_key.path[-1])
         with reported_failures():
-            project = self.project()
-            written = project.history.publish(obj.facts["codebook"], project.job())
-        context.add_output_metadata({path.name: dg.MetadataValue.path(path) for path in written.paths})
-
-    def load_input(self, context: dg.InputContext) -> CodebookHandle:  # noqa: ARG002
-        """Nothing is read yet."""
-        return CodebookHandle(self.project(), per_speaker=False)
-
-
-class PtIOManager(_ProjectIOManager):
-    """The speakers' codebooks: ``kmeans_{k}.pt`` for so-vits-svc."""
-
-    def handle_output(self, context: dg.OutputContext, obj: Receipt) -> None:
-        """Export what the asset fitted."""
-        with reported_failures():
-            project = self.project()
-            export = project.publish_speaker_codebooks(project.job())
-        paths = [*obj.paths, *(export.paths if export else [])]
-        context.add_output_metadata({path.name: dg.MetadataValue.path(path) for path in paths})
-
-    def load_input(self, context: dg.InputContext) -> CodebookHandle:  # noqa: ARG002
-        """Nothing is read yet."""
-        return CodebookHandle(self.project(), per_speaker=True)
+            run = run_of(self.config, self._run_id)
+            if step.scope == "project" or step is graph.STATISTICS:
+                result = run.result(step)
+                is_single = isinstance(result, Codebooks) and not result.per_speaker
+                return (
+                    Codebook.of(result.only(), result.path) if is_single and isinstance(result, Codebooks) else result
+                )
+            ranks = ranks_of(run.project, context.asset_partition_keys) if step.scope == "rank" else None
+            return run.results(step, ranks)

@@ -9,28 +9,28 @@ from pathlib import Path
 import dagster as dg
 
 from kmassets.core.errors import KmassetsError, SeveralErrors
+from kmassets.execution.progress import Reporter
 from kmassets.orchestration import databases
 from kmassets.orchestration.build import wire
 from kmassets.orchestration.instance import COMMAND_TAG, dagster_home, fail_abandoned_runs, living_run, open_instance
-from kmassets.orchestration.resources import project_of_run
+from kmassets.orchestration.resources import run_of
 from kmassets.orchestration.wiring import JOB, Wiring
-from kmassets.stages.job import Reporter
-from kmassets.stages.project.project import Project
+from kmassets.project import graph
+from kmassets.project.checks.verdict import Verdict
+from kmassets.project.outcome import Outcome, describe_fits, describe_project
+from kmassets.project.project import Project
+from kmassets.project.run import Run
 
 
-def materialize(
-    project: Project, reporter: Reporter, *, fresh: bool = False, fit_only: bool = False
-) -> list[dg.AssetCheckEvaluation]:
-    """One run of every asset and rank. Return its checks, or raise its errors when all else has been made."""
-    wiring = Wiring(project, (), run_per_rank=False, reporter=reporter)
-    config = {
-        "ops": {"global_codebook": {"config": {"fresh": fresh}}},
-        "loggers": {"console": {"config": {"log_level": "CRITICAL"}}},
-    }
+def materialize(run: Run, reporter: Reporter, *, fit_only: bool = False, replace: bool = False) -> Outcome:
+    """One Dagster run of every asset and rank. Its errors are raised when all else has been made."""
+    project = run.project
+    wiring = Wiring(project, (), run_per_rank=False, reporter=reporter, replace=replace)
+    config = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
     job = wire(wiring).resolve_job_def(JOB)
-    fits = dg.AssetSelection.tag("stage", "codebooks").upstream().resolve(job.asset_layer.asset_graph)
+    fits = {wiring.key(step.asset) for step in graph.before_labels(project)}
     with open_instance(project) as instance, living_run(project) as run_id:
-        project_of_run(str(project.file), run_id, project)
+        run_of(str(project.file), run_id, begun=run)
         result = job.execute_in_process(
             config,
             instance,
@@ -43,7 +43,10 @@ def materialize(
     SeveralErrors.raise_any([KmassetsError(_message(event)) for event in failures])
     if not result.success:
         raise KmassetsError("The run was interrupted. Finished work is kept.")
-    return list(result.get_asset_check_evaluations())
+    checks = {
+        own.check_name: Verdict(own.passed, own.description or "", {}) for own in result.get_asset_check_evaluations()
+    }
+    return Outcome(run, checks, list(describe_fits(run) if fit_only else describe_project(run)))
 
 
 def _is_interruption(failure: dg.DagsterEvent) -> bool:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import dagster as dg
 import numpy as np
 
-from kmassets.store.receipt import Facts
+from kmassets.core.moments import Moments
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -32,9 +32,9 @@ def cluster_sizes(sizes: Sequence[int], k: int) -> dg.MetadataValue[str | None]:
     return _markdown(axes)
 
 
-def columns(statistics: Facts) -> dg.MetadataValue[str | None]:
+def columns(moments: Moments) -> dg.MetadataValue[str | None]:
     """Each column's mean, in a band of one standard deviation."""
-    mean, deviation = np.array(statistics["mean"]), np.sqrt(statistics["variance"])
+    mean, deviation = moments.mean, np.sqrt(moments.variance)
     axes = _axes("Statistics by column", "column", "mean ± standard deviation")
     axes.fill_between(np.arange(len(mean)), mean - deviation, mean + deviation, step="mid", alpha=0.3, linewidth=0)
     axes.plot(mean, drawstyle="steps-mid")

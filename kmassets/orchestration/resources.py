@@ -8,8 +8,9 @@ import dagster as dg
 
 from kmassets.backends.compute import Compute
 from kmassets.core.errors import KmassetsError
-from kmassets.stages.project.project import Project
-from kmassets.stages.project.settings import ComputeSettings
+from kmassets.project.project import Project
+from kmassets.project.run import Run
+from kmassets.project.settings import ComputeSettings
 
 
 class ComputeResource(dg.ConfigurableResource["ComputeResource"]):
@@ -43,15 +44,17 @@ def runs_at_once(instance: dg.DagsterInstance, queued: int) -> int:
     return min(queued, queue.max_concurrent_runs) if queue and queue.max_concurrent_runs > 0 else queued
 
 
-_latest: dict[str, tuple[str, Project]] = {}
+_latest: dict[str, tuple[str, dict[bool, Run]]] = {}
 
 
-def project_of_run(config: str, run_id: str, opened: Project | None = None) -> Project:
-    """Opened once for each run, so that its steps list the corpus once and agree on it."""
-    known = _latest.get(config)
-    if known is None or known[0] != run_id:
-        known = _latest[config] = run_id, opened or Project(config)
-    return known[1]
+def run_of(config: str, run_id: str, *, alone: bool = False, begun: Run | None = None) -> Run:
+    """Made once for each Dagster run, so that its steps list the corpus once and agree on it."""
+    if config not in _latest or _latest[config][0] != run_id:
+        _latest[config] = run_id, {}
+    runs = _latest[config][1]
+    if alone not in runs:
+        runs[alone] = begun or Run(Project(config), alone=alone)
+    return runs[alone]
 
 
 @contextmanager

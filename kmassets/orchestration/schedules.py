@@ -4,8 +4,8 @@ import dagster as dg
 
 from kmassets.core.errors import KmassetsError
 from kmassets.orchestration.wiring import Wiring
-from kmassets.stages.project.project import Project
-from kmassets.stages.project.status import pending_work
+from kmassets.project.project import Project
+from kmassets.project.run import Run
 
 
 def reclustering_schedule(wiring: Wiring, job_name: str) -> dg.ScheduleDefinition:
@@ -20,8 +20,7 @@ def reclustering_schedule(wiring: Wiring, job_name: str) -> dg.ScheduleDefinitio
     def recluster() -> dg.RunRequest | dg.SkipReason:
         """Runs the whole project if anything in it is out of date."""
         try:
-            project = Project(wiring.project.file)
-            if not pending_work(project, project.job()):
+            if not Run(Project(wiring.project.file)).pending():
                 return dg.SkipReason("Nothing has changed.")
         except KmassetsError:
             pass  # A failed run is seen, and alerted on, where a failed tick is not.

@@ -1,1 +1,1 @@
-"""Features, CMVN, fit and label, as plain functions."""
+"""Features, statistics, fit and label. A stage takes results and settings, and gives the ``Work`` for its result."""

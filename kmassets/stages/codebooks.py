@@ -1,63 +1,233 @@
-"""Codebook files: loading them with all that is known of them, and matching them to frames."""
+"""The codebooks of a file, with all that is known of them, and whether they suit some frames."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from pathlib import Path
+from typing import Self
 
-from kmassets.core.errors import InputError
-from kmassets.core.model import FrameKind, Model, SpeakerModels
+import msgspec
+
+from kmassets.core.codebook import Codebook, FrameKind, Normalisation, SpeakerCodebooks
+from kmassets.core.errors import InputError, Problem
+from kmassets.core.wording import count, named
+from kmassets.corpus.corpus import Corpus
+from kmassets.corpus.shards.base import Shard
 from kmassets.formats.codebooks import read_codebook
-from kmassets.stages.shards.base import Shard, kind_facts, kind_from_facts
-from kmassets.store.receipt import Facts, read_receipt
+from kmassets.frontends.kinds import difference
+from kmassets.stages.work import Result
+from kmassets.store.receipt import Receipt, read_receipt
+from kmassets.store.stamps import digest_of
 
 
-def load_codebook(path: Path) -> Model | SpeakerModels:
+@dataclass(frozen=True)
+class FitRecord:
+    """How a codebook was fitted, as far as it says."""
+
+    frames: int = 0
+    sampled_frames: int = 0
+    unused: int = 0
+    steps: list[tuple[int, float, float, int]] = field(default_factory=list)
+    """The rows, objective, imbalance and splits of each step, as it stood before its move."""
+    settings: dict[str, object] = field(default_factory=dict)
+    skipped: list[Problem] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, codebook: Codebook) -> "FitRecord":
+        """Empty for another tool's codebook."""
+        try:
+            return msgspec.convert(dict(codebook.fit), cls)
+        except msgspec.ValidationError:
+            return cls()
+
+
+@dataclass(frozen=True)
+class CodebookFacts:
+    """What a receipt says of one codebook, since most formats hold only its centroids."""
+
+    codebook: str
+    kind: FrameKind
+    k: int
+    dim: int
+    apply: Normalisation
+    fit: FitRecord
+
+    @classmethod
+    def of(cls, codebook: Codebook, **more: object) -> Self:
+        """With any ``more`` that a subclass has."""
+        k, dim = codebook.centroids.shape
+        return cls(codebook.id, codebook.kind, k, dim, codebook.apply, FitRecord.of(codebook), **more)
+
+    def describe(self) -> Iterator[str]:
+        """In sentences."""
+        fit, line = self.fit, f"Codebook {self.codebook}: {count(self.k, 'centroid')} of {self.dim} columns"
+        if fit.frames:
+            line += f", fitted to {_share(fit.sampled_frames, fit.frames)}"
+            if isinstance(percent := fit.settings.get("percent"), float):
+                line += f" in {100 * percent:g}% of the utterances"
+        if fit.steps:
+            line += f" in {count(len(fit.steps), 'step')}; inertia in the last step {fit.steps[-1][1]:.6g}"
+        yield f"{line}."
+        if fit.unused:
+            yield f"There are too few distinct frames: {fit.unused:,} of the centroids will never be a label."
+
+
+@dataclass(frozen=True)
+class Speaker:
+    """What a receipt says of one speaker's codebook."""
+
+    key: str
+    """A name for all that it was fitted from."""
+    codebook: str
+    k: int
+    frames: int
+    sampled_frames: int
+    skipped: list[Problem] | None = None
+
+
+@dataclass(frozen=True)
+class SpeakersFacts:
+    """What it says of a file of them."""
+
+    kind: FrameKind
+    k: int
+    speakers: dict[str, Speaker]
+    fitted: list[str]
+    without_frames: list[str]
+    without_speaker: int
+
+    def describe(self, *, redone: bool) -> Iterator[str]:
+        """In sentences."""
+        speakers = self.speakers.values()
+        share = _share(sum(own.sampled_frames for own in speakers), sum(own.frames for own in speakers))
+        now = f" ({len(self.fitted):,} fitted now)" if redone and len(self.fitted) < len(speakers) else ""
+        yield f"Codebooks of {count(len(speakers), 'speaker')}{now}, k = {self.k:,}, fitted to {share}."
+        if fewer := [f"{name} ({own.k:,})" for name, own in self.speakers.items() if own.k < self.k]:
+            yield f"Fewer clusters, for lack of distinct frames: {named(fewer)}."
+        if self.without_frames:
+            yield f"No codebook, for lack of frames: {named(self.without_frames)}."
+        if self.without_speaker:
+            yield f"Left out {count(self.without_speaker, 'utterance')} with no speaker."
+
+
+def _share(sampled: int, frames: int) -> str:
+    return f"all {frames:,} frames" if sampled >= frames else f"a sample of {sampled:,} of {frames:,} frames"
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Codebooks(Result):
+    """One codebook for everyone, or one for each speaker."""
+
+    path: Path
+    read: Callable[[], Codebook | SpeakerCodebooks]
+    facts: CodebookFacts | SpeakersFacts | None
+
+    @classmethod
+    def load(cls, path: Path) -> "Codebooks":
+        """From any codebook file."""
+        content = load_codebooks(path)
+        receipt = read_receipt(path.absolute().parent, path.name, SpeakersFacts)
+        is_ours = receipt and not isinstance(content, Codebook) and not receipt.damage()
+        return cls((), None, path, lambda: content, receipt.facts if receipt and is_ours else None)
+
+    @classmethod
+    def written(cls, receipt: Receipt[CodebookFacts | SpeakersFacts], corpus: Corpus | None) -> "Codebooks":
+        """Those in the receipt's first file, which is read only when they are wanted."""
+        return cls([receipt], corpus, receipt.paths[0], partial(load_codebooks, receipt.paths[0]), receipt.facts)
+
+    @cached_property
+    def content(self) -> Codebook | SpeakerCodebooks:
+        """What the file holds."""
+        return self.read()
+
+    @property
+    def per_speaker(self) -> bool:
+        """Whether each speaker has its own centroids."""
+        return not isinstance(self.content, Codebook)
+
+    @cached_property
+    def example(self) -> Codebook:
+        """One that shows the front end, width and normalisation of all."""
+        return self.content if isinstance(self.content, Codebook) else next(iter(self.content.values()))
+
+    @cached_property
+    def _outline(self) -> Mapping[str | None, tuple[str, int]]:
+        """The id and k of each. Our receipt has them, which spares reading thousands of speakers."""
+        if isinstance(self.facts, SpeakersFacts):
+            return {name: (own.codebook, own.k) for name, own in self.facts.speakers.items()}
+        each: Mapping[str | None, Codebook] = (
+            {None: self.content} if isinstance(self.content, Codebook) else self.content  # type: ignore[assignment]
+        )
+        return {name: (codebook.id, len(codebook.centroids)) for name, codebook in each.items()}
+
+    @cached_property
+    def id(self) -> str:
+        """Changes whenever a label could."""
+        return digest_of(self._outline)[:12] if self.per_speaker else self.example.id
+
+    @cached_property
+    def k(self) -> int:
+        """The most clusters that any has."""
+        return max(k for _, k in self._outline.values())
+
+    def only(self) -> Codebook:
+        """The codebook, unless there is one for each speaker."""
+        if not isinstance(self.content, Codebook):
+            raise InputError(self.path, "holds a codebook for each speaker", "Give a file of one codebook")
+        return self.content
+
+    def id_for(self, speaker: str | None) -> str | None:
+        """The id of the codebook that labels this speaker, if there is one."""
+        found = self._outline.get(speaker if self.per_speaker else None)
+        return found and found[0]
+
+    def describe_steps(self) -> Iterator[str]:
+        """Each step of the fit of a single codebook, as a table."""
+        yield f"{'step':>5} {'frames':>13} {'objective':>13} {'imbalance':>10} {'splits':>7}"
+        steps = self.facts.fit.steps if isinstance(self.facts, CodebookFacts) else []
+        for number, (rows, objective, imbalance, splits) in enumerate(steps, 1):
+            yield f"{number:5} {rows:13,} {objective:13.6g} {imbalance:10.3f} {splits:7,}"
+
+    def describe(self) -> Iterator[str]:
+        """See ``Result``."""
+        if isinstance(self.facts, SpeakersFacts):
+            return self.facts.describe(redone=bool(self.redone))
+        return (self.facts or CodebookFacts.of(self.example)).describe()
+
+
+@dataclass(frozen=True)
+class _Origin:
+    codebook: str
+    kind: FrameKind
+
+
+def load_codebooks(path: Path) -> Codebook | SpeakerCodebooks:
     """A bare array cannot name its front end, so its receipt does, while the file is as we wrote it."""
-    codebook = read_codebook(path)
-    if isinstance(codebook, Model) and codebook.kind == FrameKind():
-        folder = path.absolute().parent
+    content = read_codebook(path)
+    if isinstance(content, Codebook) and content.kind == FrameKind():
         for name in (path.name, "codebook.npz"):  # A project's exports share one receipt.
-            receipt = read_receipt(folder, name)
-            if receipt and receipt.facts.get("codebook") == codebook.id:
-                return replace(codebook, kind=kind_from_facts(receipt.facts))
-    return codebook
+            receipt = read_receipt(path.absolute().parent, name, _Origin)
+            if receipt and receipt.facts.codebook == content.id:
+                return replace(content, kind=receipt.facts.kind)
+    return content
 
 
-def load_model(path: Path) -> Model:
+def load_codebook(path: Path) -> Codebook:
     """A file of one codebook."""
-    model = load_codebook(path)
-    if not isinstance(model, Model):
-        raise InputError(path, "holds a codebook for each speaker", "Give a file of one codebook")
-    return model
+    return Codebooks.load(path).only()
 
 
-def model_facts(model: Model) -> Facts:
-    """What a receipt says of a codebook."""
-    k, dim = model.centroids.shape
-    return kind_facts(model.kind) | {"codebook": model.id, "k": k, "dim": dim, "apply": model.apply, "fit": model.fit}
-
-
-def require_match(model: Model, path: Path | str, shards: Sequence[Shard], dim: int | None = None) -> None:
+def require_match(codebook: Codebook, path: Path | str, shards: Sequence[Shard], dim: int | None = None) -> None:
     """Refuse frames of another width or front end than the codebook's. ``dim`` gives the width of audio's frames."""
     for shard in shards:
-        ours, theirs = model.kind, shard.kind
-        if ours.front_end and theirs.front_end and (difference := _difference(ours, theirs)):
-            cause = f"was fitted to frames of {difference[0]}, and {shard.name} has frames of {difference[1]}"
+        ours, theirs = codebook.kind, shard.kind
+        if ours.front_end and theirs.front_end and (differs := difference(ours, theirs)):
+            cause = f"was fitted to frames of {differs[0]}, and {shard.name} has frames of {differs[1]}"
             raise InputError(path, cause, "Use the codebook's front end, or fit one to these frames")
         shape = shard.shape[0], shard.shape[1] or dim
-        if shape[0] and shape[1] != model.centroids.shape[1]:
+        if shape[0] and shape[1] != codebook.centroids.shape[1]:
             frames = shard.files[0] if dim is None else f"the front end {theirs.front_end}"
-            cause = f"its centroids have the shape {model.centroids.shape}, and the frames of {frames} {shape}"
-            transposed = shape[0] == model.centroids.shape[1]
+            cause = f"its centroids have the shape {codebook.centroids.shape}, and the frames of {frames} {shape}"
+            transposed = shape[0] == codebook.centroids.shape[1]
             remedy = "Store the frames one to a row" if transposed else "Give a codebook fitted to this kind of frames"
             raise InputError(path, cause, remedy)
-
-
-def _difference(ours: FrameKind, theirs: FrameKind) -> tuple[str, str] | None:
-    """The first thing that tells two front ends apart. The seed of the dither does not."""
-    if ours.front_end != theirs.front_end:
-        return str(ours.front_end), str(theirs.front_end)
-    for key in sorted((ours.options.keys() & theirs.options.keys()) - {"seed"}):
-        if ours.options[key] != theirs.options[key]:
-            return f"{key} = {ours.options[key]}", f"{key} = {theirs.options[key]}"
-    return None

@@ -1,144 +1,276 @@
 """Audio to fairseq's feature shards."""
 
-from collections.abc import Sequence
-from dataclasses import replace
-from functools import partial
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
+import xxhash
 
 from kmassets.core.arrays import Matrix
 from kmassets.core.corpus import Utterance
-from kmassets.core.errors import InputError
-from kmassets.formats.inputs.fairseq_shards import ShardWriter, open_stack
-from kmassets.stages.job import Job, problem_facts
-from kmassets.stages.manifests import write_manifest
-from kmassets.stages.ranks import RankWork, do_ranks
-from kmassets.stages.reuse import Earlier, Series
-from kmassets.stages.shards.audio import AudioShard
-from kmassets.stages.shards.base import Shard, input_settings
-from kmassets.stages.splits import Split, shard_of_receipt
-from kmassets.store.receipt import Facts, Receipt, receipt_path
-from kmassets.store.stamps import digest_of
+from kmassets.core.errors import InputError, Problem
+from kmassets.core.wording import count
+from kmassets.corpus.columns import to_columns, utterances_in
+from kmassets.corpus.corpus import Corpus
+from kmassets.corpus.durations import recordings_of, timed_sample
+from kmassets.corpus.extracted import FeatureFacts, checked_shard, extracted_shard
+from kmassets.corpus.manifests import write_manifest
+from kmassets.corpus.sequences import Joined
+from kmassets.corpus.shards.audio import AudioShard, Extracted
+from kmassets.corpus.shards.listed import ListedShard, Measure
+from kmassets.corpus.shards.stacked import StackedShard
+from kmassets.corpus.tasks import reading
+from kmassets.execution.executor import Executor
+from kmassets.execution.progress import Advance
+from kmassets.formats.inputs.fairseq_shards import ShardWriter
+from kmassets.frontends import is_encoder
+from kmassets.stages.carry_over import Carried, carry_key
+from kmassets.stages.rank_files import RankFiles
+from kmassets.stages.ranks import Rank, do_ranks
+from kmassets.stages.work import Result, Work, empty_note, reuse_note, work_of
+from kmassets.store.receipt import NoFacts, Receipt
+from kmassets.store.settings import Settings
+from kmassets.store.stamps import Digests, digest_of
 from kmassets.store.task import Draft, Task
 
 
-def extract_features(
-    split: Split, folder: Path, job: Job, ranks: Sequence[int] | None = None, *, overwrite: bool = False
-) -> list[Receipt]:
-    """Write the ranks that are out of date. An utterance that an earlier shard holds is copied, not extracted.
+@dataclass(frozen=True, repr=False, eq=False)
+class Features(Result):
+    """The frames of a split, in shards. Iterating gives each utterance's id and its (frames, columns) array."""
 
-    :param overwrite: the folder is all ours, so a shard without a receipt is not someone else's days of work.
-    """
-    if not split.is_audio:
-        raise InputError(split.source, "holds stored features already", "Use them as they are, or give --front-end")
-    for shard in () if overwrite else split.shards(ranks):
-        if (path := folder / f"{shard.name}.npy").exists() and not receipt_path(folder, shard.name).exists():
-            remedy = "Choose another folder, or delete it to extract it again"
-            raise InputError(path, "is there already, and kmassets has no record of writing it", remedy)
-    return do_ranks(
-        split, _tasks(split, folder, job, ranks), job, f"Extracting {split.name}", partial(_write_shard, job=job)
+    source: Corpus
+    ranks: Mapping[int, Receipt[FeatureFacts]]
+    extracted: bool
+    """False where the frames are read from the input itself, which has only been checked."""
+
+    @property
+    def id(self) -> str:
+        """A name for the frames and the utterances."""
+        return digest_of([receipt.record.id for receipt in self.ranks.values()])
+
+    @property
+    def path(self) -> Path:
+        """The folder of the shards."""
+        return self._first.folder if self.extracted else self.source.source
+
+    @property
+    def front_end(self) -> str | None:
+        """What made the frames."""
+        return self._first.facts.kind.front_end
+
+    @property
+    def rate(self) -> float | None:
+        """Frames per second."""
+        return self._first.facts.kind.rate
+
+    @property
+    def dim(self) -> int:
+        """The columns of a frame."""
+        return max(receipt.facts.dim for receipt in self.ranks.values())
+
+    @property
+    def frames(self) -> int:
+        """How many there are."""
+        return sum(receipt.facts.frames for receipt in self.ranks.values())
+
+    @cached_property
+    def corpus(self) -> Corpus:
+        """The split as later stages read it."""
+        source, whole = self.source, self.id if len(self.ranks) == self.source.nshard else None
+        if self.extracted:
+            return Corpus(
+                source.split, source.source, source.nshard, lambda r: extracted_shard(self.ranks[r]), id=whole
+            )
+        return replace(source, open=lambda rank: checked_shard(source.shard(rank), self.ranks[rank]), id=whole)
+
+    def frames_id(self) -> str:
+        """A name for the frames alone, which neither speakers nor the cutting of a list into ranks change."""
+        digest = xxhash.xxh3_128()
+        for rank, receipt in self.ranks.items():
+            shard = self.corpus.shard(rank)
+            if isinstance(shard, StackedShard) and shard.contents is None:
+                names = [str(stamp.digest or stamp[:2]) for stamp in receipt.input_stamps()]
+            else:
+                names = shard.keys(lambda paths: [None] * len(paths))
+            digest.update("".join(names).encode())
+        return digest.hexdigest()
+
+    def __len__(self) -> int:
+        return sum(receipt.record.rows.rows for receipt in self.ranks.values() if receipt.record.rows)
+
+    def __iter__(self) -> Iterator[tuple[str, Matrix]]:
+        for receipt in self.ranks.values() if self.extracted else ():
+            shard = extracted_shard(receipt)
+            for utterance, start, stop in zip(shard.utterances or (), shard.edges, shard.edges[1:], strict=False):
+                yield utterance.id, shard.stack.frames[start:stop]
+
+    def describe(self) -> Iterator[str]:
+        """See ``Result``."""
+        if self.extracted:
+            reused = sum(receipt.facts.reused_frames for receipt in self.ranks.values() if receipt.redone)
+            empty = sum(receipt.columns("frames")[0].count(0) for receipt in self.ranks.values())
+            yield (
+                f"Features of {self.source.split}: {count(self.frames, 'frame')}{reuse_note(reused)} of {self.dim} "
+                f"columns from {count(len(self), 'utterance')}, {self.front_end} at {self.rate:g} Hz."
+                f"{empty_note(empty)}"
+            )
+
+    @property
+    def _first(self) -> Receipt[FeatureFacts]:
+        return next(iter(self.ranks.values()))
+
+
+def extract(corpus: Corpus, folder: Path, ranks: Sequence[int] | None = None) -> Work[Features]:
+    """Write some ranks, or all. An utterance that an earlier shard holds is copied, not extracted."""
+    if not corpus.is_audio:
+        raise InputError(corpus.source, "holds stored features already", "Use them as they are, or give --front-end")
+    files = RankFiles(folder, corpus.split, corpus.nshard, "")
+
+    def task(rank: int) -> Task[FeatureFacts]:
+        name, refresh = files.name(rank), partial(_refreshed, corpus, rank)
+        own = Task(folder, name, FeatureFacts, "features", outputs=[f"{name}.npy", f"{name}.len"], refresh=refresh)
+        return reading(own, corpus, rank)
+
+    def do(executor: Executor) -> None:
+        make, title = partial(_write_rank, corpus, executor), f"Extracting {corpus.split}"
+        do_ranks(corpus, files, tasks, executor, title, make, on_device=is_encoder(corpus.kind))
+
+    tasks = {rank: task(rank) for rank in corpus.ranks(ranks)}
+    return Work([*tasks.values()], do, partial(_features, corpus, tasks, extracted=True))
+
+
+def check(corpus: Corpus, folder: Path, ranks: Sequence[int] | None = None) -> Work[Features]:
+    """For ranks that are read where they lie: look at every file once, and note what was found."""
+    files = RankFiles(folder, corpus.split, corpus.nshard, ".checked")
+
+    def task(rank: int) -> Task[FeatureFacts]:
+        own = Task(folder, files.name(rank), FeatureFacts, "features", Settings.of(measured=True))
+        return reading(own, corpus, rank)
+
+    def note(rank: Rank) -> FeatureFacts:
+        shard, listed = rank.shard, corpus.shard(rank.number)
+        if isinstance(shard, ListedShard) and isinstance(listed, ListedShard):
+            rank.draft.rows = _findings(listed, shard, rank.draft.digests)
+        rank.draft.skipped = shard.skipped
+        return FeatureFacts(shard.kind, *shard.shape)
+
+    def do(executor: Executor) -> None:
+        do_ranks(corpus, files, tasks, executor, f"Checking {corpus.split}", note, on_device=False)
+
+    tasks = {rank: task(rank) for rank in corpus.ranks(ranks)}
+    return Work([*tasks.values()], do, partial(_features, corpus, tasks, extracted=False))
+
+
+def finish(features: Features) -> Work[Features]:
+    """Once every rank is there: the manifest that matches them, and the removal of what they replace."""
+    corpus, ranks = features.source, list(features.ranks.values())
+    folder, root = ranks[0].folder, ranks[0].facts.root
+    files = RankFiles(folder, corpus.split, corpus.nshard, "" if features.extracted else ".checked")
+
+    def write(draft: Draft, _executor: Executor) -> NoFacts:
+        if features.extracted:
+            if not features.frames:
+                raise replace(corpus, unlisted=()).no_frames(features.skipped)
+            utterances = Joined([utterances_in(receipt, root) or () for receipt in ranks])
+            write_manifest(draft, folder, corpus.split, utterances, root, corpus.source)
+        files.forget_earlier()
+        return NoFacts()
+
+    settings = Settings.of(ranks=features.id, root=root)
+    name = corpus.split + (files.suffix or ".tsv")
+    task = Task(folder, name, NoFacts, "a manifest", settings, recheck=lambda _receipt: files.leftovers())
+    return work_of(task, write, lambda receipt: replace(features, receipts=[*ranks, receipt]), on_device=False)
+
+
+def _features(corpus: Corpus, tasks: Mapping[int, Task[FeatureFacts]], *, extracted: bool) -> Features:
+    ranks = {rank: task.receipt for rank, task in tasks.items()}
+    return Features([*ranks.values()], corpus, ranks, extracted)
+
+
+def _refreshed(corpus: Corpus, rank: int, receipt: Receipt[FeatureFacts], _digests: Digests) -> FeatureFacts:
+    shard, facts = corpus.shard(rank), receipt.facts
+    if facts.recordings is None:  # The first release did not note them.
+        lengths = np.array(receipt.columns("frames")[0], np.int64)
+        timed = timed_sample(utterances_in(receipt, str(shard.root)) or (), lengths)
+        facts = replace(facts, recordings=recordings_of(timed))
+    return replace(facts, kind=shard.kind, root=str(shard.root), seams=list(corpus.seams[rank : rank + 2]))
+
+
+def _findings(listed: ListedShard, usable: ListedShard, digests: Digests) -> dict[str, list[object]]:
+    """The reverse of ``checked_shard``."""
+    ids = {utterance.id for utterance in usable.utterances}
+    good = [index for index, utterance in enumerate(listed.utterances) if utterance.id in ids]
+    measures = np.tile(np.array(Measure(-1), np.int32), (listed.size, 1))
+    measures[good] = np.column_stack([usable.measured(name) for name in Measure._fields])
+    contents = dict(zip(good, usable.contents(digests), strict=True))
+    columns: dict[str, list[object]] = dict(zip(Measure._fields, measures.T.tolist(), strict=True))
+    return columns | {"content": [contents.get(index) for index in range(listed.size)]}
+
+
+class _Written(NamedTuple):
+    utterances: list[Utterance]
+    lengths: list[int]
+    dim: int
+    reused_frames: int
+    skipped: list[Problem]
+
+
+def _write_rank(corpus: Corpus, executor: Executor, rank: Rank) -> FeatureFacts:
+    shard, draft = rank.shard, rank.draft
+    assert isinstance(shard, AudioShard)  # noqa: S101
+    carried: dict[str, Carried] = {}
+    if rank.carry_over:
+        found = rank.carry_over.find(list(map(carry_key, shard.utterances, shard.contents(draft.digests))))
+        carried = {utterance.id: own for utterance, own in zip(shard.utterances, found, strict=True) if own}
+    paths = draft.path(f"{shard.name}.npy"), draft.path(f"{shard.name}.len")
+    made = executor.call(partial(_write_shard, paths, carried), [shard], draft.scratch, rank.advance, writes=True)
+    # Only now, so that frames are never filed under the content of a file that changed while they were made.
+    contents = dict(zip((utterance.id for utterance in shard.utterances), shard.contents(draft.digests), strict=True))
+    offsets = 4 * made.dim * np.cumsum([0, *made.lengths])
+    offsets += paths[0].stat().st_size - offsets[-1]
+    draft.skipped, draft.rows = (
+        made.skipped,
+        to_columns(made.utterances, shard.root)
+        | {
+            "frames": made.lengths,
+            "first_byte": offsets[:-1].tolist(),
+            "end_byte": offsets[1:].tolist(),
+            "content": [contents[utterance.id] for utterance in made.utterances],
+        },
+    )
+    seams = list(corpus.seams[rank.number : rank.number + 2])
+    return FeatureFacts(
+        shard.kind, sum(made.lengths), made.dim, made.reused_frames, str(shard.root), seams, shard.recordings
     )
 
 
-def check_inputs(split: Split, folder: Path, job: Job, ranks: Sequence[int] | None = None) -> list[Receipt]:
-    """For ranks that are read where they lie: look at every file once, and note what was found."""
+def _write_shard(
+    paths: tuple[Path, Path],
+    carried: Mapping[str, Carried],
+    shards: list[AudioShard],
+    executor: Executor,
+    scratch: Path,
+    advance: Advance,
+) -> _Written:
+    (shard,) = shards
+    dim, copied = executor.front_end(shard.kind).dim, []
 
-    def note(work: RankWork) -> Facts:
-        frames, dim = work.shard.shape
-        return {"frames": frames, "dim": dim, "skipped": problem_facts(work.shard.skipped)}
+    def copy(utterance: Utterance) -> Extracted | None:
+        found = carried.get(utterance.id)
+        if found is None or (data := found.read()) is None:
+            return None
+        copied.append(found.frames)
+        return utterance._replace(samples=found.samples), data.view("<f4").reshape(-1, dim)
 
-    return do_ranks(split, _tasks(split, folder, job, ranks, ".checked"), job, f"Checking {split.name}", note)
-
-
-def _tasks(split: Split, folder: Path, job: Job, ranks: Sequence[int] | None, suffix: str = "") -> dict[int, Task]:
-    ranks = range(split.nshard) if ranks is None else ranks
-    tasks = {}
-    for rank, shard in zip(ranks, split.shards(ranks), strict=True):
-        seams = [_first_id(split, rank), _first_id(split, rank + 1)] if split.is_audio else None
-        settings = input_settings([shard]) | {"seams": seams}
-        tasks[rank] = Task(folder, shard.name + suffix, settings, shard.files, hash_limit=job.hash_limit())
-    return tasks
-
-
-def _first_id(split: Split, rank: int) -> str | None:
-    """Where a rank starts in the list. Neighbours that disagree on it were cut from different lists."""
-    shards = (split.shards([later])[0] for later in range(rank, split.nshard))
-    return next((shard.utterances[0].id for shard in shards if shard.utterances), None)
-
-
-def finish_features(split: Split, receipts: Sequence[Receipt], job: Job) -> Receipt:
-    """Once every rank is written: the manifest that matches them, and the removal of what they replace."""
-    if not any(receipt.facts["frames"] for receipt in receipts):
-        raise split.no_frames()
-    folder = receipts[0].folder
-
-    def write(draft: Draft) -> Facts:
-        write_manifest(draft, task, split.name, receipts)
-        return {}
-
-    ranks = digest_of([(receipt.settings, receipt.inputs_digest) for receipt in receipts])
-    task = Task(folder, f"{split.name}.tsv", {"ranks": ranks})
-    receipt = job.ensure(task, write)
-    if not job.only_check:
-        Series.of(receipts[0]).forget_earlier(split.nshard)
-    return receipt
-
-
-def stored_split(split: Split, folder: Path, job: Job) -> Split:
-    """The split as shards in a ``folder`` of ours, extracted if need be. Each notes the audio it skipped."""
-    receipts = extract_features(split, folder, job, overwrite=True)
-
-    def open_rank(rank: int) -> Shard:
-        shard = shard_of_receipt(receipts[rank], open_stack(*receipts[rank].paths))
-        return replace(shard, skipped=receipts[rank].skipped)
-
-    return Split(split.name, split.source, split.nshard, open_rank)
-
-
-def _write_on_node(
-    draft: Draft, earlier: Earlier, shards: list[Shard], job: Job, _scratch: Path
-) -> tuple[Facts, Draft]:
-    return _write_shard(RankWork(shards[0], draft, earlier, lambda _frames: None), job), draft
-
-
-def _write_shard(work: RankWork, job: Job) -> Facts:
-    shard, draft, earlier, advance = work
-    if job.nodes:  # The node writes the draft itself, through the shared folder.
-        facts, written = job.nodes.call(partial(_write_on_node, draft, earlier), [shard], also=draft.scratch)
-        draft.files = written.files
-        advance(shard.shape[0])
-        return facts
-    if not isinstance(shard, AudioShard):
-        raise TypeError(shard)
-    keys = dict(zip((u.id for u in shard.utterances), shard.keys(), strict=True)) if earlier else {}
-    dim, copied = job.front_end(shard.kind).dim, []
-
-    def find(utterance: Utterance) -> tuple[Utterance, Matrix] | None:
-        found = earlier.find(keys[utterance.id]) if keys else None
-        if found:
-            copied.append(found.frames)
-        return found and (utterance._replace(samples=found.samples), found.data.view("<f4").reshape(-1, dim))
-
-    shard = replace(shard, earlier=find)
     utterances, lengths = [], []
-    frames_path = draft.path(f"{shard.name}.npy")
-    with ShardWriter(frames_path, draft.path(f"{shard.name}.len"), dim) as writer:
-        for utterance, frames in shard.matrices(job, draft.scratch):
+    with ShardWriter(*paths, dim) as writer:
+        for utterance, frames in shard.matrices(executor, scratch, copy):
             writer.append(frames)
             writer.end_utterance()
             utterances.append(utterance)
             lengths.append(len(frames))
             advance(len(frames))
-    offsets = 4 * dim * np.cumsum([0, *lengths])
-    return {
-        "frames": sum(lengths),
-        "dim": dim,
-        "reused_frames": sum(copied),
-        "skipped": problem_facts(shard.skipped),
-        "root": str(shard.root),
-        "utterances": utterances,
-        "lengths": lengths,
-        "keys": replace(shard, utterances=utterances).keys(),
-        "offsets": (offsets + frames_path.stat().st_size - offsets[-1]).tolist(),
-    }
+    return _Written(utterances, lengths, dim, sum(copied), shard.skipped)

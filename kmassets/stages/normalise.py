@@ -2,21 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
 from kmassets.core.arrays import Matrix, working_type
+from kmassets.core.codebook import Codebook, Normalisation
 from kmassets.core.errors import InputError
-from kmassets.core.model import Model, Normalisation
 from kmassets.core.moments import Moments
-from kmassets.formats.statistics.speaker_table import read_speaker_table
-from kmassets.stages.cmvn import compute_cmvn, moments_of
-from kmassets.stages.job import Job
-from kmassets.stages.shards.piece import Piece
-from kmassets.stages.splits import Split
-from kmassets.store.atomic import PRIVATE
-from kmassets.store.receipt import Receipt
+from kmassets.corpus.shards.piece import Piece
+from kmassets.stages.statistics import Statistics
 from kmassets.store.stamps import digest_of
 
 
@@ -28,27 +22,16 @@ class Normaliser:
     speakers: Mapping[str, Moments] | None = None
 
     @classmethod
-    def from_receipt(cls, apply: Normalisation, statistics: Receipt) -> "Normaliser":
-        """Using what ``compute_cmvn`` wrote."""
-        if apply == "speaker":
-            table = next(path for path in statistics.paths if path.name.endswith(".speakers.npz"))
-            return cls(speakers=read_speaker_table(table))
-        return cls(moments_of(statistics) if apply == "global" else None)
-
-    @classmethod
-    def measured(cls, apply: Normalisation, split: Split, folder: Path, job: Job) -> "Normaliser":
-        """Using the split's own statistics, which are kept in ``folder``."""
-        if apply == "none":
+    def of(cls, apply: Normalisation, statistics: Statistics | None) -> "Normaliser":
+        """Using a split's statistics, which there must be unless nothing is applied."""
+        if statistics is None or apply == "none":
             return cls()
-        statistics = compute_cmvn(split, folder, job, files={}, per_speaker=apply == "speaker", name=split.name)
-        return cls.from_receipt(apply, statistics)
+        return cls(speakers=statistics.speakers()) if apply == "speaker" else cls(statistics.moments)
 
     @classmethod
-    def of_model(cls, model: Model, split: Split, folder: Path, job: Job) -> "Normaliser":
-        """What a codebook asks of the frames that are labelled into ``folder``."""
-        return (
-            cls(model.moments) if model.moments else cls.measured(model.apply, split, folder / PRIVATE / "cmvn", job)
-        )
+    def for_codebook(cls, codebook: Codebook, statistics: Statistics | None) -> "Normaliser":
+        """What a codebook asks of frames. Only one that normalises by speaker needs their split's statistics."""
+        return cls(codebook.moments) if codebook.moments else cls.of(codebook.apply, statistics)
 
     @property
     def apply(self) -> Normalisation:

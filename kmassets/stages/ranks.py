@@ -1,59 +1,85 @@
 """How a stage does several ranks: check all inputs first, then each rank whatever happens to the others."""
 
-from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Mapping
+from itertools import chain
+from typing import NamedTuple, TypeVar
 
 from kmassets.core.errors import KmassetsError, SeveralErrors
-from kmassets.stages.job import Advance, Job
-from kmassets.stages.parallel import in_order
-from kmassets.stages.reuse import Earlier, Series, keep
-from kmassets.stages.shards.base import Shard
-from kmassets.stages.shards.survey import survey
-from kmassets.stages.splits import Split
-from kmassets.store.receipt import Facts, Receipt
+from kmassets.corpus.corpus import Corpus
+from kmassets.corpus.shards.base import Shard, frames_in
+from kmassets.corpus.survey import surveyed
+from kmassets.corpus.tasks import frame_settings
+from kmassets.execution.executor import Executor
+from kmassets.execution.parallel import in_order
+from kmassets.execution.progress import Advance
+from kmassets.stages.carry_over import CarryOver, keep
+from kmassets.stages.rank_files import RankFiles
+from kmassets.store.ownership import Claim, Members, is_unreadable, require_replaceable
+from kmassets.store.receipt import Member
 from kmassets.store.task import Draft, Task
 
+F = TypeVar("F")
 
-class RankWork(NamedTuple):
+
+class Rank(NamedTuple):
     """What a stage needs to make one rank."""
 
+    number: int
     shard: Shard
     draft: Draft
-    earlier: Earlier
+    carry_over: CarryOver
     advance: Advance
     """To be told of frames as they are done."""
 
 
 def do_ranks(
-    split: Split,
-    tasks: Mapping[int, Task],
-    job: Job,
-    work: str,
-    make: Callable[[RankWork], Facts],
-    check: Callable[[list[Shard]], None] = lambda _shards: None,
-) -> list[Receipt]:
-    """Ensure each rank's task. ``check`` may refuse the surveyed shards that need work, before any is done."""
-    if not tasks:
-        return []
-    stale = [rank for rank, task in tasks.items() if job.stale(task)]
-    earlier = Earlier(Series.of(next(iter(tasks.values()))))
-    shards = dict(zip(stale, split.surveyed(job, stale), strict=True))
-    check(list(shards.values()))
-    with job.reporter.progress(work, sum(shard.shape[0] for shard in shards.values()), "frames") as advance:
+    corpus: Corpus,
+    files: RankFiles,
+    tasks: Mapping[int, Task[F]],
+    executor: Executor,
+    title: str,
+    make: Callable[[Rank], F],
+    *,
+    on_device: bool,
+    before: Callable[[list[Shard]], None] = lambda _shards: None,
+) -> None:
+    """Do the tasks that are out of date. ``before`` is given their surveyed shards first, and may refuse them."""
+    stale = {rank: task for rank, task in tasks.items() if task.why_stale()}
+    if not stale:
+        return
+    executor.prepare(on_device=on_device)
+    shards = dict(zip(stale, surveyed(corpus, executor, list(stale)), strict=True))
+    _require_replaceable(corpus, files, stale, shards, executor)
+    before(list(shards.values()))
+    carry_over = CarryOver(files, list(stale), frame_settings(corpus.kind))
+    with executor.reporter.progress(title, frames_in(list(shards.values())), "frames") as advance:
 
-        def ensure(rank: int) -> Receipt | KmassetsError:
-            def make_rank(draft: Draft) -> Facts:
-                shard = shards.get(rank) or survey(split.shards([rank]), job)[0]  # It may have gone stale since.
-                facts = make(RankWork(shard, draft, earlier, advance))
-                earlier.close_files()
-                keep(tasks[rank].last)
+        def ensure(rank: int) -> KmassetsError | None:
+            def make_rank(draft: Draft) -> F:
+                facts = make(Rank(rank, shards[rank], draft, carry_over, advance))
+                keep(stale[rank].last, files)
                 return facts
 
             try:
-                return job.ensure(tasks[rank], make_rank)
+                executor.ensure(stale[rank], make_rank, on_device=on_device)
             except KmassetsError as error:
                 return error
+            return None
 
-        outcomes = list(in_order(ensure, tasks, job.width if len(stale) > 1 else 1))
-    SeveralErrors.raise_any([outcome for outcome in outcomes if isinstance(outcome, KmassetsError)])
-    return [outcome for outcome in outcomes if isinstance(outcome, Receipt)]
+        SeveralErrors.raise_any(list(filter(None, in_order(ensure, stale, executor.width))))
+
+
+def _require_replaceable(
+    corpus: Corpus, files: RankFiles, stale: Mapping[int, Task[F]], shards: Mapping[int, Shard], executor: Executor
+) -> None:
+    """The store's rule, for the split as a whole and before any rank is touched."""
+    first, others = next(iter(stale.values())), [rank for rank in corpus.ranks() if rank not in stale]
+
+    def near() -> Iterator[Member]:
+        return chain.from_iterable(shard.members() for shard in shards.values())
+
+    claim = Claim(first.folder, first.stage, first.settings, Members(near, lambda: corpus.members(others)))
+    earlier = list(files.receipts([*map(files.name, stale), *files.other_counts()]))
+    names = [name for task in stale.values() if not is_unreadable(task.folder, task.name) for name in task.outputs]
+    staying = lambda: files.receipts(map(files.name, others))  # noqa: E731
+    require_replaceable(claim, executor.overwrite, earlier, dict.fromkeys(names), staying)

@@ -1,1 +1,1 @@
-"""Atomic writes, receipts and locks."""
+"""Outputs on disk: atomic writes, locks, receipts, and the rule on overwriting."""

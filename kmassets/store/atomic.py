@@ -2,6 +2,8 @@
 
 import errno
 import os
+import re
+import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,13 +13,22 @@ from kmassets.core.errors import InputError
 
 PRIVATE = ".kmassets"
 """The hidden folder beside outputs, for receipts, locks and unfinished work."""
+_ADDRESS = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+:")  # What Path leaves of "s3://". A drive has one letter.
+
+
+def absolute(path: Path) -> Path:
+    """The path of an output. Links keep their names, and an address such as ``s3://bucket`` is refused."""
+    if path.parts and _ADDRESS.fullmatch(path.parts[0]):
+        address = f"{path.parts[0]}//{'/'.join(path.parts[1:])}"
+        raise InputError(address, "is an address, and outputs go to a disk", "Write to a folder, then copy it there")
+    return Path(os.path.abspath(path))  # noqa: PTH100
 
 
 @contextmanager
 def writing_in(folder: Path) -> Iterator[None]:
     """Make a folder, and turn a failure to write there into a message."""
     try:
-        folder.mkdir(parents=True, exist_ok=True)
+        absolute(folder).mkdir(parents=True, exist_ok=True)
         yield
     except OSError as error:
         full = error.errno in {errno.ENOSPC, errno.EDQUOT, errno.EFBIG}
@@ -46,3 +57,22 @@ def replacing(path: Path, *, durable: bool = True) -> Iterator[Path]:
             temporary.replace(path)
         finally:
             temporary.unlink(missing_ok=True)
+
+
+@contextmanager
+def making_folder(path: Path) -> Iterator[Path]:
+    """Yield a hidden folder, which becomes ``path`` if the block succeeds. The caller keeps others away."""
+    unfinished = path.parent / PRIVATE / "unfinished"
+    shutil.rmtree(unfinished, ignore_errors=True)
+    with writing_in(unfinished):
+        yield unfinished
+        unfinished.rename(path)
+
+
+def remove_folder(path: Path) -> None:
+    """Its name goes first, so that half a folder never looks like a whole one."""
+    leaving = path.parent / PRIVATE / "leaving"
+    with writing_in(leaving.parent):
+        shutil.rmtree(leaving, ignore_errors=True)
+        path.rename(leaving)
+        shutil.rmtree(leaving)

@@ -16,7 +16,7 @@ def locked(folder: Path, name: str, *, wait: bool = True) -> Iterator[None]:
     """Hold the named lock of an output folder. Without ``wait``, a taken one raises ``InputError``."""
     with writing_in(folder):
         locks = private_folder(folder, "locks")
-        with file_lock(locks / name, wait=wait, guarding=f"{name} in {folder}"):
+        with file_lock(locks / f"{name}.lock", wait=wait, guarding=f"{name} in {folder}"):
             yield
 
 

@@ -1,67 +1,141 @@
 """The record of what made some files. docs/architecture.md gives the format."""
 
 import json
-from dataclasses import dataclass
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, NamedTuple, TypeVar
 
-from kmassets.core.errors import InputError
-from kmassets.store.atomic import PRIVATE, replacing
-from kmassets.store.stamps import Stamp, digest_of, look_at, remember, same_content
+import msgspec
 
-VERSION = 1
+from kmassets.core.errors import InputError, Problem
+from kmassets.store.atomic import PRIVATE, replacing, writing_in
+from kmassets.store.first_release import upgraded
+from kmassets.store.stamps import Stamp, holds, look_at
+from kmassets.store.tables import Table
 
-Facts = dict[str, Any]
-"""JSON values."""
+VERSION = 2
+F_co = TypeVar("F_co", covariant=True)
+F = TypeVar("F")
 
 
 @dataclass(frozen=True)
-class Receipt:
-    """The settings and inputs behind some outputs, and what the work found."""
+class NoFacts:
+    """The facts of work that finds nothing. Any receipt can be read with them."""
+
+
+class Member(NamedTuple):
+    """One of the things that a result was made from: a file, or a part of one."""
+
+    path: str
+    part: str = ""
+
+
+@dataclass(frozen=True)
+class Record:
+    """What every receipt holds, whatever its stage."""
+
+    stage: str | None = None
+    id: str = ""
+    """A name for the result's content, which no path and no default plays a part in."""
+    settings: dict[str, Any] = field(default_factory=dict)
+    outputs: dict[str, Stamp] = field(default_factory=dict)
+    """By their paths from the folder, so that it can be moved."""
+    replaced: dict[str, Stamp] = field(default_factory=dict)
+    """The outputs before these. A receipt is written before its files are renamed, so after a kill both are ours."""
+    inputs: Table = field(default_factory=Table)
+    rows: Table | None = None
+    """What the stage knows of each utterance."""
+    members: list[Member] = field(default_factory=list)
+    """A sample of the ``member_count`` things that the result was made from."""
+    member_count: int = 0
+    skipped: list[Problem] = field(default_factory=list)
+    seconds: float = 0
+    version: int = VERSION
+
+    @property
+    def tables(self) -> list[Table]:
+        """Those that it has."""
+        return [self.inputs, *([self.rows] if self.rows else [])]
+
+
+@dataclass(frozen=True)
+class Receipt(Generic[F_co]):
+    """A record, its place, and the ``facts`` that its stage found."""
 
     folder: Path
     name: str
-    settings: Facts
-    inputs: list[Stamp]
-    outputs: list[Stamp]
-    facts: Facts
+    record: Record
+    facts: F_co
     redone: str | None = None
     """Why the work was just done; None if it was found finished."""
 
     @property
     def paths(self) -> list[Path]:
         """The outputs."""
-        return [Path(stamp.path) for stamp in self.outputs]
+        return [self.folder / name for name in self.record.outputs]
 
     @property
-    def inputs_digest(self) -> str:
-        """One name for the content of all inputs."""
-        return digest_of([stamp.digest for stamp in self.inputs])
+    def stamps(self) -> dict[str, Stamp]:
+        """The outputs' stamps, by their full paths."""
+        return {str(self.folder / name): stamp for name, stamp in self.record.outputs.items()}
 
-    @property
-    def skipped(self) -> list[InputError]:
-        """The bad inputs that the work left out."""
-        return [InputError(*problem) for problem in self.facts.get("skipped", [])]
+    def input_stamps(self) -> list[Stamp]:
+        """Of the files that the work read, in their order."""
+        return list(map(Stamp, *self.record.inputs.read(self.folder, Stamp._fields)))
+
+    def columns(self, *names: str) -> list[list[Any]]:
+        """Of its rows."""
+        return (self.record.rows or Table()).read(self.folder, names)
 
     def damage(self) -> str | None:
         """What has happened to the outputs since, if anything."""
-        for before in self.outputs:
-            now = look_at(before.path)
-            if not same_content(before, now):
-                return f"{Path(before.path).name} was {'deleted' if now.size < 0 else 'edited'}"
-        return None
+        for name, stamp in self.record.outputs.items():
+            if not holds(self.folder / name, stamp):
+                return f"{Path(name).name} was {'deleted' if look_at(self.folder / name).size < 0 else 'edited'}"
+        return "its receipt is damaged" if any(table.is_lost(self.folder) for table in self.record.tables) else None
 
-    def write(self) -> None:
-        """Outputs are named from the folder, so that it can be moved."""
-        content = {
-            "version": VERSION,
-            "settings": self.settings,
-            "facts": self.facts,
-            "outputs": [(Path(stamp.path).relative_to(self.folder).as_posix(), *stamp[1:]) for stamp in self.outputs],
-            "inputs": self.inputs,
-        }
-        with replacing(receipt_path(self.folder, self.name)) as temporary:
-            temporary.write_text(json.dumps(content), encoding="utf-8")
+    def written(self) -> "Receipt[F_co]":
+        """Put it on disk, in place of any other of its name."""
+        before, record = read_receipt(self.folder, self.name, NoFacts), self.record
+        with writing_in(self.folder / PRIVATE):
+            rows = record.rows and record.rows.stored(self.folder, self.name)
+            record = replace(record, inputs=record.inputs.stored(self.folder, self.name), rows=rows, version=VERSION)
+            content = {"version": VERSION} | msgspec.to_builtins(record) | {"facts": msgspec.to_builtins(self.facts)}
+            with replacing(receipt_path(self.folder, self.name)) as temporary:
+                temporary.write_text(json.dumps(content), encoding="utf-8")
+            self._remove([table for table in before.record.tables if table not in record.tables] if before else [])
+        return replace(self, record=record)
+
+    def discard(self, *, edited: bool = False) -> None:
+        """Delete it and its outputs. Those that someone has changed stay, unless ``edited`` ones are to go too."""
+        with writing_in(self.folder):
+            self.remove_outputs()
+            for path in self.paths if edited else ():
+                path.unlink(missing_ok=True)
+            receipt_path(self.folder, self.name).unlink(missing_ok=True)
+            self._remove(self.record.tables)
+
+    def owns(self, name: str) -> bool:
+        """Whether the file of that name is as this work, or the work that it replaced, left it."""
+        stamps = (each.get(name) for each in (self.record.outputs, self.record.replaced))
+        return any(stamp and holds(self.folder / name, stamp) for stamp in stamps)
+
+    def remove_outputs(self, *, keeping: Sequence[str] = ()) -> None:
+        """Delete the files that it owns."""
+        for name in self.record.outputs | self.record.replaced:
+            if name not in keeping and self.owns(name):
+                (self.folder / name).unlink(missing_ok=True)
+
+    def _remove(self, tables: Sequence[Table]) -> None:
+        for path in filter(None, (table.path(self.folder) for table in tables)):
+            path.unlink(missing_ok=True)
+
+
+def stamp_table(stamps: Sequence[Stamp]) -> Table:
+    """The reverse of ``Receipt.input_stamps``."""
+    return Table.of(dict(zip(Stamp._fields, zip(*stamps, strict=True), strict=False)))
 
 
 def receipt_path(folder: Path, name: str) -> Path:
@@ -69,22 +143,22 @@ def receipt_path(folder: Path, name: str) -> Path:
     return folder / PRIVATE / f"{name}.json"
 
 
-def read_receipt(folder: Path, name: str) -> Receipt | None:
-    """None if there is none, or if it is damaged: the work is then simply redone."""
+def read_receipt(folder: Path, name: str, facts: type[F]) -> Receipt[F] | None:
+    """None if there is none, if it is damaged, or if it lacks such facts: the work is then simply redone."""
     path = receipt_path(folder, name)
     try:
         content = json.loads(path.read_bytes())
-        newer = content["version"] > VERSION
-        if not newer:
-            inputs = [Stamp(*stamp) for stamp in content["inputs"]]
-            outputs = [Stamp(str(folder / output), *rest) for output, *rest in content["outputs"]]
-            remember(inputs + outputs)
-            return Receipt(folder, name, dict(content["settings"]), inputs, outputs, dict(content["facts"]))
-    except (OSError, ValueError, KeyError, TypeError):
+        if content["version"] <= VERSION:
+            content = upgraded(content) if content["version"] == 1 else content
+            return Receipt(folder, name, msgspec.convert(content, Record), msgspec.convert(content["facts"], facts))
+    except (OSError, ValueError, LookupError, TypeError, AttributeError, msgspec.ValidationError):
         return None
     raise InputError(path, "was written by a newer kmassets", "Upgrade kmassets")
 
 
 def receipts_in(folder: Path) -> list[str]:
     """The names of a folder's receipts."""
-    return sorted(path.stem for path in (folder / PRIVATE).glob("*.json"))
+    try:
+        return sorted(name.removesuffix(".json") for name in os.listdir(folder / PRIVATE) if name.endswith(".json"))  # noqa: PTH208
+    except OSError:
+        return []

@@ -1,157 +1,251 @@
 """Work that is done only if its receipt says that it must be, and whose files appear together."""
 
-import json
-import os
 import shutil
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from dataclasses import replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 from pathlib import Path
+from typing import Generic, TypeVar
 
-from kmassets.core.errors import InputError
-from kmassets.store.atomic import PRIVATE, flush
-from kmassets.store.locks import locked
-from kmassets.store.receipt import Facts, Receipt, read_receipt, receipt_path
-from kmassets.store.stamps import Stamp, hashed, look_at, remember, same_content
+from kmassets.core.errors import InputError, Problem
+from kmassets.store.atomic import absolute, flush
+from kmassets.store.locks import locked, private_folder
+from kmassets.store.ownership import Claim, Members, Overwrite, is_unreadable, require_replaceable
+from kmassets.store.receipt import VERSION, Member, NoFacts, Receipt, Record, read_receipt, stamp_table
+from kmassets.store.settings import Settings
+from kmassets.store.stamps import Digests, InputFiles, Stamp, digest_of, hash_file, hash_files, look_at
+from kmassets.store.tables import Columns, Table
+
+F = TypeVar("F")
+Hasher = Callable[[Sequence[str], Callable[[], bool]], list[str | None]]
+"""Like ``hash_files``."""
+_SAMPLED_MEMBERS = 32
+_HASHED_AT_ONCE = 256
+_REVISED = "this version of kmassets makes it differently"
 
 
+@dataclass
 class Draft:
-    """Where a task writes until it has succeeded."""
+    """Where a task writes until it has succeeded, and what its receipt is to say besides its facts."""
 
-    def __init__(self, scratch: Path) -> None:
-        self.scratch = scratch
-        """A folder on the outputs' disk, which is removed afterwards."""
-        self.files: dict[str, Path] = {}
+    scratch: Path
+    """A folder on the outputs' disk, which is removed afterwards."""
+    digests: Digests
+    """Of the task's input files, as they were before the work."""
+    is_foreign: Callable[[str], bool]
+    """Whether the output folder has a file of that name which is not this task's."""
+    files: dict[str, Path] = field(default_factory=dict)
+    rows: Columns | None = None
+    skipped: list[Problem] = field(default_factory=list)
 
     def path(self, name: str) -> Path:
         """The temporary path of the output of that name."""
         return self.files.setdefault(name, self.scratch / f"{len(self.files)}.partial")
 
 
-class Task:
-    """Outputs in one folder that follow from some settings and input files.
+@dataclass
+class Task(Generic[F]):
+    """Outputs in one folder that follow from some settings and input files. The work finds ``facts`` of that type."""
 
-    :param hash_limit: larger inputs are not hashed, for work that does not read them whole. Touching one then counts
-        as changing it.
-    """
+    folder: Path
+    name: str
+    facts: type[F]
+    stage: str
+    """What it makes, in words that follow "holds"."""
+    settings: Settings = field(default_factory=Settings)
+    inputs: Callable[[], Iterable[str]] = tuple
+    _: KW_ONLY
+    outputs: Sequence[str] = ()
+    """Names that it is sure to write, so that a foreign file among them is refused before the work."""
+    revision: int = 0
+    """Raised when a fix changes the stage's outputs."""
+    known: Mapping[str, Stamp] = field(default_factory=dict)
+    """Stamps of inputs that are our own outputs, which then need no hashing."""
+    hash_limit: int | None = None
+    """Larger inputs are not hashed, for work that does not read them whole. Touching one then counts as a change."""
+    members: Callable[[], Iterable[Member]] = tuple
+    one_of_ranks: bool = False
+    """Utterances move between ranks, so the caller judges the loss of members for the whole split."""
+    recheck: Callable[[Receipt[F]], str | None] = lambda _receipt: None
+    """Gives any further reason to redo work that seems done."""
+    refresh: Callable[[Receipt[F], Digests], F] = lambda receipt, _digests: receipt.facts
+    """Gives the facts of finished work as they are today. Some, such as where a corpus lies, decide no output."""
+    take_over: Callable[[Receipt[F]], Receipt[F] | str] = lambda receipt: receipt
+    """Puts a receipt of the first release in today's terms, or gives the reason why its work must be redone."""
 
-    def __init__(
-        self, folder: Path, name: str, settings: Facts, inputs: Sequence[str] = (), *, hash_limit: int | None = None
-    ) -> None:
-        self.folder, self.name = Path(os.path.abspath(folder)), name  # noqa: PTH100  Links keep their names.
-        self.settings: Facts = json.loads(json.dumps(settings))
-        self.inputs, self._hash_limit = inputs, hash_limit
-        self.last: Receipt | None = None
+    def __post_init__(self) -> None:
+        self.folder = absolute(self.folder)
+        self.last: Receipt[F] | None = None
         """The receipt that the latest check found."""
-        self._finished = False
+        self._checked, self._reason = False, ""
+
+    @property
+    def receipt(self) -> Receipt[F]:
+        """That of the finished work."""
+        if self.why_stale() or self.last is None:
+            raise RuntimeError(f"{self.name} is not done.")
+        return self.last
 
     def why_stale(self) -> str | None:
-        """The reason to do the work, or None if it is done."""
-        self._finished = False
-        self.last = last = read_receipt(self.folder, self.name)
-        if last is None:
+        """The reason to do the work, or None if it is done. It is looked for once."""
+        if not self._checked:
+            self._reason, self._checked = self._check() or "", True
+        return self._reason or None
+
+    def ensure(
+        self, make: Callable[[Draft], F], overwrite: Overwrite = Overwrite.NOTHING, hasher: Hasher = hash_files
+    ) -> Receipt[F]:
+        """The receipt, after calling ``make`` if there is a reason to. A second process waits for the first."""
+        if self.why_stale():
+            with locked(self.folder, self.name):
+                if reason := self._check():
+                    self.last = replace(self._make(make, overwrite, hasher), redone=reason)
+                self._reason = ""
+        return self.receipt
+
+    def _check(self) -> str | None:
+        self.last = last = stored = read_receipt(self.folder, self.name, self.facts)
+        if last is None or last.record.stage not in {None, self.stage}:
+            self.last = None
             return "it has not been made"
-        if changed := [
-            key for key in self.settings | last.settings if self.settings.get(key) != last.settings.get(key)
-        ]:
-            return _describe_change(changed[0], last.settings.get(changed[0]), self.settings.get(changed[0]))
-        if len(self.inputs) != len(last.inputs):
-            return f"it has {len(self.inputs):,} input files, not {len(last.inputs):,}"
-        inputs = [look_at(path) for path in self.inputs]
-        for before, now in zip(last.inputs, inputs, strict=True):
-            if not same_content(before, now):
-                return f"{now.path} changed"
-        if damage := last.damage():
-            return damage
-        outputs = [look_at(stamp.path) for stamp in last.outputs]
-        self.last = replace(last, inputs=_renewed(last.inputs, inputs), outputs=_renewed(last.outputs, outputs))
-        if self.last != last:  # Files were only touched or moved. Noting that saves hashing them at every check.
+        taken = self.take_over(last) if last.record.version < VERSION else last
+        if isinstance(taken, str):
+            return taken
+        last = taken
+        is_revised = last.record.settings.get("revision", 0) != self.revision
+        if reason := self.settings.change_since(last.record.settings) or (is_revised and _REVISED):
+            return reason
+        try:
+            files, before = InputFiles(self.inputs(), self.known), last.input_stamps()
+        except InputError:
+            return "its receipt is damaged"
+        if reason := files.change_since(before) or last.damage() or self.recheck(last):
+            return reason
+        self.last = self._renewed(last, files, before)
+        if self.last != stored:  # Noting that files were only touched or moved saves hashing them at every check.
             with suppress(InputError), locked(self.folder, self.name, wait=False):
-                if read_receipt(self.folder, self.name) == last:
-                    self.last.write()
-        self._finished = True
+                if read_receipt(self.folder, self.name, self.facts) == stored:
+                    self.last = self.last.written()
         return None
 
-    def ensure(self, make: Callable[[Draft], Facts], *, force: str | None = None) -> Receipt:
-        """The receipt, after calling ``make`` if there is a reason to. A second process waits for the first."""
-        if not force and (self._finished or not self.why_stale()) and self.last:
-            return self.last
-        with locked(self.folder, self.name):
-            reason = self.why_stale() or force
-            if not reason and self.last:
-                return self.last
-            stamps = [look_at(path) for path in self.inputs]
-            self._refuse_to_overwrite(stamps, [self.name])  # Most tasks are named for their file, so this is early.
-            with self._drafting() as draft, self._hashing(stamps) as inputs:
-                facts = json.loads(json.dumps(make(draft)))
-                self._refuse_to_overwrite(stamps, draft.files)
-                receipt = Receipt(self.folder, self.name, self.settings, inputs.result(), self._commit(draft), facts)
-            receipt.write()
-            self.last, self._finished = receipt, True
-            return replace(receipt, redone=reason)
+    def _renewed(self, last: Receipt[F], files: InputFiles, before: list[Stamp]) -> Receipt[F]:
+        record, facts, now = last.record, self.refresh(last, files.digests), list(files.stamps.values())
+        outputs = {name: _stamped(self.folder / name, stamp.digest) for name, stamp in record.outputs.items()}
+        if record.version < VERSION:
+            record = self._record(outputs, now, record.rows, record.skipped, record.seconds)
+        elif now != before:
+            record = replace(record, inputs=stamp_table(now))
+        return replace(last, record=replace(record, outputs=outputs), facts=facts)
 
-    def _refuse_to_overwrite(self, inputs: list[Stamp], names: Iterable[str]) -> None:
-        """An input may go by another path than the output's, but its size and time are the same."""
+    def _record(
+        self,
+        outputs: dict[str, Stamp],
+        inputs: list[Stamp],
+        rows: Table | None,
+        skipped: list[Problem],
+        seconds: float,
+    ) -> Record:
+        content = [stamp.digest or stamp[:2] for stamp in outputs.values() or inputs]
+        members = list(self.members())
+        return Record(
+            self.stage,
+            digest_of([self.settings.stated, content, len(skipped)]),
+            {**self.settings.values, "revision": self.revision},
+            outputs,
+            inputs=stamp_table(inputs),
+            rows=rows,
+            members=members[:: len(members) // _SAMPLED_MEMBERS + 1],
+            member_count=len(members),
+            skipped=skipped,
+            seconds=seconds,
+        )
+
+    def _make(self, make: Callable[[Draft], F], overwrite: Overwrite, hasher: Hasher) -> Receipt[F]:
+        started, files = time.monotonic(), InputFiles(self.inputs(), self.known)
+        earlier = read_receipt(self.folder, self.name, NoFacts)
+        with suppress(InputError):
+            files.recall(earlier.input_stamps() if earlier else ())
+        all_ours = earlier is None and is_unreadable(self.folder, self.name)
+
+        def is_foreign(name: str) -> bool:
+            return (self.folder / name).exists() and not all_ours and not (earlier and name in _names(earlier))
+
+        def require(names: Mapping[str, Path | None], members: Members | None) -> None:
+            self._spare_inputs(files, names)
+            claim = Claim(self.folder, self.stage, self.settings, members)
+            require_replaceable(claim, overwrite, [earlier] if earlier else [], {} if all_ours else names)
+
+        require(dict.fromkeys(self.outputs), None if self.one_of_ranks else Members(self.members))
+        with self._scratch() as scratch:
+            with self._hashing(files, hasher):
+                facts = make(draft := Draft(scratch, files.digests, is_foreign))
+            require(draft.files, None)
+            for temporary in draft.files.values():
+                flush(temporary)
+            outputs = {name: _stamped(path, hash_file(path)) for name, path in draft.files.items()}
+            rows, seconds = None if draft.rows is None else Table.of(draft.rows), round(time.monotonic() - started, 3)
+            record = self._record(outputs, files.settled(), rows, draft.skipped, seconds)
+            return self._commit(Receipt(self.folder, self.name, record, facts), draft, earlier)
+
+    def _commit(self, receipt: Receipt[F], draft: Draft, earlier: Receipt[NoFacts] | None) -> Receipt[F]:
+        """Old outputs go before new ones come, so that a kill in between leaves a gap and never a mismatched pair."""
+        names = list(draft.files)
+        if earlier:
+            earlier.remove_outputs(keeping=names)
+        for name in names[1:]:
+            (self.folder / name).unlink(missing_ok=True)
+        there = {name: _stamped(self.folder / name, None) for name in names[:1] if (self.folder / name).exists()}
+        receipt = replace(receipt, record=replace(receipt.record, replaced=there)).written()
+        for name, temporary in draft.files.items():
+            (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
+            temporary.replace(self.folder / name)
+        return receipt
+
+    def _spare_inputs(self, files: InputFiles, names: Iterable[str]) -> None:
+        """Not even ``--replace`` overwrites an input, by whatever path it goes."""
         for output in (self.folder / name for name in names):
-            size_and_time = look_at(str(output))[1:3]
-            if any(
-                stamp.size >= 0 and stamp[1:3] == size_and_time and output.samefile(stamp.path) for stamp in inputs
-            ):
+            now = look_at(output)[:4]
+            if now[0] >= 0 and any(stamp[:4] == now and output.samefile(path) for path, stamp in files.stamps.items()):
                 raise InputError(output, "is an input, and would be overwritten", "Name a new file")
 
     @contextmanager
-    def _drafting(self) -> Iterator[Draft]:
-        scratch = self.folder / PRIVATE / "drafts" / self.name
+    def _scratch(self) -> Iterator[Path]:
+        scratch = private_folder(self.folder, "drafts") / self.name
         shutil.rmtree(scratch, ignore_errors=True)  # What a killed run left.
-        scratch.mkdir(parents=True, exist_ok=True)
+        scratch.mkdir(exist_ok=True)
         try:
-            yield Draft(scratch)
+            yield scratch
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
 
     @contextmanager
-    def _hashing(self, stamps: list[Stamp]) -> Iterator[Future[list[Stamp]]]:
-        """Hash the inputs, as they were stamped before the work, beside it, which also reads them ahead of it."""
-        failed = threading.Event()
-        wanted = self._hash_limit is None or sum(stamp.size for stamp in stamps) <= self._hash_limit
+    def _hashing(self, files: InputFiles, hasher: Hasher) -> Iterator[None]:
+        """Hash the inputs beside the work, which also reads them ahead of it."""
+        failed, paths = threading.Event(), list(files.stamps)
+        files.hash_files = lambda paths: hasher(paths, failed.is_set)
+        if self.hash_limit is not None and sum(stamp.size for stamp in files.stamps.values()) > self.hash_limit:
+            paths = []
+
+        def hash_all() -> None:
+            for start in range(0, len(paths), _HASHED_AT_ONCE):
+                if not failed.is_set():
+                    files.digests(paths[start : start + _HASHED_AT_ONCE])
+
         with ThreadPoolExecutor(1) as pool:
             try:
-                yield pool.submit(
-                    lambda: [hashed(s, failed.is_set) if wanted and not failed.is_set() else s for s in stamps]
-                )
+                hashing = pool.submit(hash_all)
+                yield
+                hashing.result()
             finally:
                 failed.set()
 
-    def _commit(self, draft: Draft) -> list[Stamp]:
-        """Old outputs go before new ones come, so that a kill in between leaves a gap and never a mismatched pair."""
-        stamps = []
-        for name, temporary in draft.files.items():
-            flush(temporary)
-            stamps.append(hashed(look_at(str(temporary)))._replace(path=str(self.folder / name)))
-        made = {stamp.path for stamp in stamps}
-        receipt_path(self.folder, self.name).touch()  # After a kill, even an empty one says that the outputs are ours.
-        for stamp in self.last.outputs if self.last else []:
-            if stamp.path not in made and same_content(stamp, look_at(stamp.path)):
-                Path(stamp.path).unlink()
-        for stamp in stamps[1:]:
-            Path(stamp.path).unlink(missing_ok=True)
-        for stamp, temporary in zip(stamps, draft.files.values(), strict=True):
-            Path(stamp.path).parent.mkdir(parents=True, exist_ok=True)
-            temporary.replace(stamp.path)
-        remember(stamps)
-        return stamps
+
+def _stamped(path: Path, digest: str | None) -> Stamp:
+    return Stamp(*look_at(path)[:2], digest=digest)
 
 
-def _renewed(before: list[Stamp], now: list[Stamp]) -> list[Stamp]:
-    return [
-        old if old[:3] == new[:3] else new._replace(digest=old.digest) for old, new in zip(before, now, strict=True)
-    ]
-
-
-def _describe_change(key: str, before: object, now: object) -> str:
-    """Settings that are digests or tables are only named."""
-    if all(value is None or (not isinstance(value, dict | list) and len(str(value)) < 20) for value in (before, now)):
-        return f"{key} changed from {before} to {now}"
-    return f"{key} changed"
+def _names(receipt: Receipt[object]) -> dict[str, Stamp]:
+    return receipt.record.outputs | receipt.record.replaced

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from kmassets.backends.cpu.moments import Accumulator
 from kmassets.core.errors import InputError
-from kmassets.stages.job import Job
-from kmassets.stages.shards import audio
+from kmassets.corpus.shards import audio
+from kmassets.execution.executor import Executor
 from tests.corpora import (
     read_shards,
     utterances,
@@ -141,11 +141,11 @@ def test_only_audio_added_at_the_end_is_decoded(kmassets, decoded):
     said = kmassets("cmvn", "audio", "-o", "c", "--shards", 3, *options)
     assert "of mfcc: 39 columns over 9,382 frames (9,286 carried over from the last run), 9 utterances" in said
     assert "Skipped 3 bad inputs" in said
-    assert "bad/0.wav" in kmassets("cmvn", "audio", "-o", "c", "--to", "wenet", fails=True)
-    kmassets("cmvn", "audio", "-o", "c", "--to", "wenet", *options)
+    assert "bad/0.wav" in kmassets("cmvn", "audio", "-o", "c", "--to", "fairseq", fails=True)
+    kmassets("cmvn", "audio", "-o", "c", "--to", "fairseq", *options)
     assert sorted(decoded) == ["bo/new", "cy/new"]
     kmassets("features", "audio", "-o", "f", "--skip-bad")
-    kmassets("cmvn", "f", "-o", "fresh", "--to", "wenet", *options)
+    kmassets("cmvn", "f", "-o", "fresh", "--to", "fairseq", *options)
     assert visible_files("c") == visible_files("fresh")
 
 
@@ -155,8 +155,8 @@ def test_only_audio_added_at_the_end_is_decoded(kmassets, decoded):
         (lambda: write_audio("audio/ann/0.wav", seed=99), ()),
         (lambda: write_audio("audio/ann/00.wav"), ()),
         (lambda: Path("audio/bo/1.wav").unlink(), ()),
-        (lambda: Path("c/.kmassets/sums/cmvn.npz").write_bytes(b"PK\3\4"), ("--to", "wenet")),
-        (lambda: None, ("--option", "n_mels=30")),
+        (lambda: Path("c/.kmassets/sums/cmvn.npz").write_bytes(b"PK\3\4"), ("--to", "fairseq")),
+        (lambda: None, ("--option", "n_mels=30", "--replace")),
         (lambda: None, ("--speaker-pattern", r"\d")),
     ],
 )
@@ -169,7 +169,7 @@ def test_sums_are_not_carried_over_any_other_change(kmassets, change, options):
 
 
 def test_an_interrupted_pass_over_audio_goes_on(kmassets, decoded, monkeypatch):
-    monkeypatch.setattr(Job, "__enter__", lambda job: setattr(job, "checkpoint_seconds", 0) or job)
+    monkeypatch.setattr(Executor, "__enter__", lambda job: setattr(job, "checkpoint_seconds", 0) or job)
     write_voices("audio", ("bad", "bo"))
     write_audio("audio/stop.wav")
     kmassets("cmvn", "audio", "-o", "c", "--skip-bad", fails=True)

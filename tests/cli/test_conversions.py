@@ -10,7 +10,7 @@ import joblib
 import numpy as np
 import pytest
 
-from kmassets.core.model import FrameKind, Model
+from kmassets.core.codebook import Codebook, FrameKind
 from kmassets.core.moments import Moments
 from kmassets.formats import retrieval
 from kmassets.formats.codebooks import CODEBOOK_FORMATS, read_codebook
@@ -113,7 +113,7 @@ def test_a_bad_source_is_blamed_whatever_the_output(kmassets, content, cause, ou
 
 
 def test_a_layer_is_not_claimed_for_mfcc(kmassets):
-    CODEBOOK_FORMATS["npz"].write(Path("c.npz"), Model(blobs(4, 3), FrameKind("mfcc")))
+    CODEBOOK_FORMATS["npz"].write(Path("c.npz"), Codebook(blobs(4, 3), FrameKind("mfcc")))
     assert "frames of mfcc" in kmassets("convert", "c.npz", "a_hubert_k4_L7.pt", "--to", "speechbrain", fails=True)
 
 
@@ -124,13 +124,13 @@ def test_only_a_revised_format_is_written_again(kmassets, monkeypatch):
         patch.setitem(CODEBOOK_FORMATS, "speechbrain", replace(CODEBOOK_FORMATS["joblib"], name="speechbrain"))
         for command in commands:
             kmassets(*command)
-    assert read_codebook(Path("speechbrain.pt")).id == Model(centres).id
+    assert read_codebook(Path("speechbrain.pt")).id == Codebook(centres).id
     assert ["Wrote" in kmassets(*command) for command in commands * 2] == [True, False, False, False]
     np.testing.assert_array_equal(loaders.speechbrain("speechbrain.pt", centres), range(4))
 
 
 def test_every_speaker_counts_in_the_summary_and_the_name(kmassets):
-    speakers = {"a": Model(blobs(2, 3)), "b": Model(np.full((5, 4), 0.1)), "c": Model(blobs(3, 3))}
+    speakers = {"a": Codebook(blobs(2, 3)), "b": Codebook(np.full((5, 4), 0.1)), "c": Codebook(blobs(3, 3))}
     CODEBOOK_FORMATS["npz"].write(Path("c.npz"), speakers)
     said = kmassets("convert", "c.npz", "kmeans_5.pt")
     assert "3 or 4 columns" in said

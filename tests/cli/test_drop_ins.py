@@ -75,12 +75,14 @@ def test_the_sklearn_engine_gets_the_scripts_options(drop_in):
     np.testing.assert_allclose(joblib.load("km").cluster_centers_, theirs.cluster_centers_, atol=1e-4)
 
 
-def test_labels_of_two_models_are_not_mixed(drop_in):
+def test_a_new_model_overwrites_a_rank_as_the_script_would(drop_in):
     fairseq_shards("feat", FRAMES, 2)
     for k in (3, 4):
         drop_in(f"learn_kmeans feat train 2 km{k} {k}")
     drop_in("dump_km_label feat train km3 2 0 lab")
-    assert "--replace" in drop_in("dump_km_label feat train km4 2 1 lab", fails=True)
+    Path("lab/train_1_2.km").write_text("the script's\n")
+    assert "train_0_2.km is still from another model" in drop_in("dump_km_label feat train km4 2 1 lab")
+    assert set(Path("lab/train_1_2.km").read_text().split()) == set("0123")
     drop_in("dump_km_label feat train km4 2 1 lab --replace")
     assert [path.name for path in Path("lab").glob("*.km")] == ["train_1_2.km"]
 

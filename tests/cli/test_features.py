@@ -113,7 +113,7 @@ def test_only_new_or_changed_audio_is_extracted_when_boundaries_move(kmassets):
     kmassets(*command, "fresh", "--shards", 4)
     assert visible_files("f") == visible_files("fresh")
     assert "Wrote" not in kmassets(*command, "f", "--shards", 4)
-    assert "copied" not in kmassets(*command, "f", "--shards", 4, "--option", "n_mels=40")
+    assert "copied" not in kmassets(*command, "f", "--shards", 4, "--option", "n_mels=40", "--replace")
 
 
 def test_an_edited_shard_is_made_again_and_never_copied_from(kmassets):
@@ -121,14 +121,15 @@ def test_an_edited_shard_is_made_again_and_never_copied_from(kmassets):
     kmassets("features", "audio", "-o", "f")
     whole = visible_files("f")
     Path("f/train_0_1.npy").write_bytes(whole["train_0_1.npy"][:-4] + b"\0\0\0\0")
-    kmassets("features", "audio", "-o", "f")
+    assert "has been edited since" in kmassets("features", "audio", "-o", "f", fails=True)
+    kmassets("features", "audio", "-o", "f", "--replace")
     assert visible_files("f") == whole
 
 
 def test_a_users_own_manifest_is_never_replaced(kmassets):
     write_voices("audio")
     Path("train.tsv").write_text("audio\nann/0.wav\n")
-    assert "is not ours" in kmassets("features", "train.tsv", "-o", ".", fails=True)
+    assert "is the input, and differs" in kmassets("features", "train.tsv", "-o", ".", fails=True)
     assert Path("train.tsv").read_text() == "audio\nann/0.wav\n"
 
 
@@ -151,6 +152,6 @@ def test_an_output_folder_that_cannot_be_made_is_refused(kmassets):
 def test_a_long_recording_passes_through_a_file_with_the_same_frames(kmassets, monkeypatch):
     write_audio("audio/long.wav", 40)
     kmassets("features", "audio", "-o", "held")
-    monkeypatch.setattr("kmassets.stages.shards.audio._HELD_BYTES", 1000)
+    monkeypatch.setattr("kmassets.corpus.shards.audio._HELD_BYTES", 1000)
     kmassets("features", "audio", "-o", "spilled")
     assert visible_files("spilled") == visible_files("held")

@@ -7,7 +7,7 @@ import torch
 
 from kmassets import Codebook, KMeans
 from kmassets.core.kmeans.loop import Loop
-from kmassets.stages.fit.checkpoint import Checkpoint
+from kmassets.stages.fit.saved_progress import SavedProgress
 from tests import reference
 from tests.corpora import read_shards, utterances, write_audio, write_per_file, write_shards, write_voices
 
@@ -23,7 +23,7 @@ def test_bytes_do_not_depend_on_shards_threads_memory_or_storage(kmassets, monke
     kmassets("fit", write_shards("many", matrices, 11), *options, "-o", "b.npz", "--threads", 3)
     kmassets("fit", write_per_file("files", {"x": matrices}), *options, "-o", "c.npz", "--shards", 4)
     monkeypatch.setattr("kmassets.stages.fit.frames.available_memory", lambda: 0)
-    monkeypatch.setattr("kmassets.stages.fit.model.fit_bytes", lambda *_: 99_999_000)  # No room for the sample.
+    monkeypatch.setattr("kmassets.stages.fit.frames.fit_bytes", lambda *_: 99_999_000)  # No room for the sample.
     kmassets("fit", "many", *options, "-o", "d.npz", "--memory", "100MB")
     assert len({Path(f"{name}.npz").read_bytes() for name in "abcd"}) == 1
     estimator = KMeans(16, effort="quick", random_state=0).fit(np.concatenate(matrices))
@@ -49,7 +49,7 @@ def test_only_a_sample_of_much_audio_is_extracted(kmassets, monkeypatch):
         write_audio(f"audio/{number}.wav", 100, seed=number, rate=1000)
     extracted = []
     monkeypatch.setattr(
-        "kmassets.stages.shards.audio._extract",
+        "kmassets.corpus.shards.audio._extract",
         lambda front_end, utterance, _: (
             extracted.append(utterance),
             (utterance, np.concatenate(list(front_end.extract(utterance)))),
@@ -88,7 +88,7 @@ def test_a_start_with_weights_and_passes_is_lloyds_algorithm(kmassets):
 def test_a_killed_fit_resumes_to_the_same_bytes(kmassets, monkeypatch):
     command = "fit", write_shards("f", utterances(200)), "-k", 12, "--restarts", 2, "-o"
     kmassets(*command, "undisturbed.npz")
-    step, offer, steps = Loop._step, Checkpoint.offer, []  # noqa: SLF001
+    step, offer, steps = Loop._step, SavedProgress.offer, []  # noqa: SLF001
 
     def offer_then_die(self, progress):
         self._seconds = 0
@@ -97,7 +97,7 @@ def test_a_killed_fit_resumes_to_the_same_bytes(kmassets, monkeypatch):
             raise KeyboardInterrupt
 
     monkeypatch.setattr(Loop, "_step", lambda *arguments: (steps.append(1), step(*arguments))[1])
-    monkeypatch.setattr(Checkpoint, "offer", offer_then_die)
+    monkeypatch.setattr(SavedProgress, "offer", offer_then_die)
     kmassets(*command, "km.npz", fails=True)
     assert not Path("km.npz").exists()
     assert "Resuming" in kmassets(*command, "km.npz")
@@ -202,7 +202,7 @@ def test_speakers_fitted_in_processes_get_the_same_bytes(kmassets, monkeypatch, 
     command = "fit", source, "--per-speaker", "-k", 4, "--threads", 2, "-o"
     kmassets(*command, "threads.npz")
     monkeypatch.setattr("kmassets.stages.fit.batches._WORTH_PROCESSES_SECONDS", 0)
-    monkeypatch.setattr("kmassets.stages.fit.model.Fitter.fit", None)
+    monkeypatch.setattr("kmassets.stages.fit.fitter.Fitter.fit", None)
     kmassets(*command, "processes.npz")
     assert Path("processes.npz").read_bytes() == Path("threads.npz").read_bytes()
 

@@ -43,7 +43,7 @@ def test_many_ranks_merge_in_numeric_order_with_blank_lines_kept(kmassets, centr
     matrices = utterances(30)
     for index in (0, 7, 8, 29):
         matrices[index] = matrices[index][:0]
-    monkeypatch.setattr("kmassets.stages.job.Job.block_rows", lambda *_: 16)
+    monkeypatch.setattr("kmassets.execution.executor.Executor.block_rows", lambda *_: 16)
     said = kmassets("label", write_shards("f", matrices, 12), "--model", "km.npy", "-o", "l")
     assert "4 utterances had no frames" in said
     assert "rate is unknown" in said
@@ -91,7 +91,7 @@ def test_a_folder_never_mixes_codebooks(kmassets, centroids):
     kmassets("label", "f", "--model", "km.npy", "-o", "l")
     before = visible_files("l")
     command = "label", "f", "--split", "valid", "--model", "other.npy", "-o", "l"
-    assert "holds labels of the codebook" in kmassets(*command, fails=True)
+    assert "holds labels of another kind: codebook changed" in kmassets(*command, fails=True)
     assert visible_files("l") == before
     kmassets(*command, "--replace")
     assert sorted(visible_files("l")) == ["dict.km.txt", "valid.km", "valid_0_1.km"]
@@ -107,7 +107,9 @@ def test_audio_is_labelled_through_the_codebooks_front_end(kmassets):
     kmassets("label", "f", "--model", "km.bin", "-o", "from_shards")
     assert visible_files("from_audio") == visible_files("from_shards")
     assert read_lines("from_audio/train.km") == expected(read_shards("f"), Codebook.load("km.bin").centroids)
-    error = kmassets("label", "audio", "--model", "km.bin", "-o", "l", "--front-end", "funasr", fails=True)
+    kmassets("label", "audio", "--model", "km.bin", "-o", "named", "--front-end", "funasr")
+    assert visible_files("named") == visible_files("from_audio")
+    error = kmassets("label", "audio", "--model", "km.bin", "-o", "l", "--option", "lfr_m=7", fails=True)
     assert "lfr_m = 5" in error
 
 
@@ -132,7 +134,8 @@ def test_only_new_audio_is_labelled(kmassets):
 
 def test_a_manifest_names_stored_shards(kmassets, centroids):
     matrices = utterances(4)
-    Path("train.tsv").write_bytes(b"/gone\r\n" + b"".join(b"s%d/%d.flac\t9%d\r\n" % (n % 2, n, n) for n in range(4)))
+    rows = (b"s%d/%d.flac\t%d\r\n" % (n % 2, n, 320 * len(matrices[n]) + 80) for n in range(4))
+    Path("train.tsv").write_bytes(b"/gone\r\n" + b"".join(rows))
     command = "label", write_shards("f", matrices, 2), "--model", "km.npy", "-o", "l", "--form", "gslm"
     assert "Give a manifest" in kmassets(*command, fails=True)
     assert "label_rate=50." in kmassets(*command, "--manifest", "train.tsv", "--rate", 50)
@@ -201,5 +204,5 @@ def test_a_forgotten_split_name_does_not_replace_train(kmassets, command):
         assert "--split valid" in kmassets(*command, "valid", "-o", "out", *ranks, fails=True)
     assert visible_files("out") == before
     kmassets(*command, Path("train").rename("moved"), "-o", "out")
-    kmassets(*command, "valid", "-o", "out", "--split", "train")
+    kmassets(*command, "valid", "-o", "out", "--replace")
     assert len(Path("out/train.tsv").read_text().splitlines()) == 4

@@ -13,6 +13,7 @@ from tests.user_files import read_lines
 AUDIO = {
     **dict.fromkeys(["stereo.wav", "stereo.sph", "stereo.mp3"], (8000, 8000)),
     "stereo.opus": (8043, 8000),
+    "big_buck_bunny_small.mp4": (254_976, 48_000),
     "mono_c0.wav": (4000, 8000),
     "mono_c0.opus": (4043, 8000),
     "common_voice_en_651325.mp3": (114_048, 48_000),

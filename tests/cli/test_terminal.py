@@ -6,12 +6,12 @@ from types import SimpleNamespace
 
 import pytest
 
-from kmassets.stages import job
+from kmassets.execution import progress
 
 STUCK = """
 import signal, sys, threading
 from kmassets.cli.terminal import reporter
-from kmassets.stages.parallel import in_order
+from kmassets.execution.parallel import in_order
 
 def work(_):
     print("working", flush=True)
@@ -26,8 +26,8 @@ list(in_order(work, [0], 2))
 
 def test_the_time_left_ignores_a_slow_start(monkeypatch):
     lines, times = [], iter([0, 100, 111])
-    monkeypatch.setattr(job, "time", SimpleNamespace(monotonic=lambda: next(times)))
-    with job.Reporter(lines.append).progress("Work", 1002, "frames") as advance:
+    monkeypatch.setattr(progress, "time", SimpleNamespace(monotonic=lambda: next(times)))
+    with progress.Reporter(lines.append).progress("Work", 1002, "frames") as advance:
         advance(1)
         advance(1)
     assert lines == ["Work: 1 of 1,002 frames", "Work: 2 of 1,002 frames, about 3:03:20 left"]

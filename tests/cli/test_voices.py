@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from kmassets.stages.fit.checkpoint import Checkpoint
-from kmassets.stages.job import Reporter
+from kmassets.execution.progress import Reporter
+from kmassets.stages.fit.saved_progress import SavedProgress
 from tests.corpora import write_voices
 from tests.user_files import blobs, rvc_experiment, so_vits_centres, so_vits_project
 
@@ -77,7 +77,7 @@ def test_progress_moves_within_a_step_and_ends_at_its_total(kmassets, bars, monk
     total, amounts = bars["Fitting"]
     assert sum(amounts) == total == 2 * (2048 + 2 * 10_000)
     assert max(amounts) <= 1024
-    monkeypatch.setattr("kmassets.stages.label.codebook._BLOCK_MULTIPLICATIONS", 50 * 32 * 1000)
+    monkeypatch.setattr("kmassets.stages.label.labeller._BLOCK_MULTIPLICATIONS", 50 * 32 * 1000)
     kmassets("label", "x.npy", "--model", "c.npy", "--threads", 1, "-o", "lists")
     assert bars["Labelling train"] == (10_000, [1000] * 10)
 
@@ -89,9 +89,9 @@ def test_a_resumed_fit_counts_only_what_is_left(kmassets, bars, monkeypatch):
         raise KeyboardInterrupt
 
     np.save("x.npy", blobs(3000, 4))
-    command, offer = ("fit", "x.npy", "-k", 50, "--passes", 3, "-o", "c.npy"), Checkpoint.offer
+    command, offer = ("fit", "x.npy", "-k", 50, "--passes", 3, "-o", "c.npy"), SavedProgress.offer
     with monkeypatch.context() as patch:
-        patch.setattr(Checkpoint, "offer", save_and_stop)
+        patch.setattr(SavedProgress, "offer", save_and_stop)
         kmassets(*command, fails=True)
     assert "Resuming after step 1 of 3" in kmassets(*command)
     total, amounts = bars["Fitting"]
@@ -118,7 +118,7 @@ def test_the_least_budget_covers_the_measured_peak(kmassets, dtype, measured):
 @pytest.mark.usefixtures("project")
 def test_a_cluster_model_that_is_read_whole_counts_against_the_budget(kmassets, monkeypatch):
     kmassets("fit", "dataset/44k", *FIT, "a.pt")
-    for module in ("fit.speakers", "label.codebook"):
+    for module in ("fit.speakers", "label.labeller"):
         monkeypatch.setattr(f"kmassets.stages.{module}.COPIES_WHEN_READ", 10**7)
     assert least_megabytes(kmassets, "label", "dataset/44k", "--model", "a.pt", "-o", "lab") > 10 * 2 * 4 * 6 * 4
     shutil.rmtree("dataset/44k/钟离")

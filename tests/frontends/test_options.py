@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from kmassets.core.codebook import FrameKind
 from kmassets.core.errors import InputError
-from kmassets.core.model import FrameKind
 from kmassets.frontends import describe, open_front_end
 from kmassets.frontends.toolkits import front_end_for
 
@@ -85,7 +85,7 @@ def test_describing_loads_nothing_heavy():
         (["am-mvn"], " FunASR", "funasr"),
         (["kaldi", "kaldi-text", "fairseq"], None, None),
         (["fairseq"], "wenet", "wenet"),
-        (["espnet", "wenet"], "hf:Model:6", "hf:Model:6"),
+        (["espnet", "wenet"], "hf:Codebook:6", "hf:Codebook:6"),
     ],
 )
 def test_formats_imply_their_toolkits_front_end(formats, named, expected):

@@ -3,7 +3,7 @@ import pytest
 
 from kmassets import build_definitions
 from kmassets.orchestration.wiring import Wiring
-from kmassets.stages.project.project import Project
+from kmassets.project.project import Project
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from benchmarks.toy_project import write_tones
 from kmassets import Codebook
 from kmassets.core.errors import InputError
 from kmassets.stages.fit import batches
-from tests.stages.project.site import Site
+from tests.project.site import Site
 
 
 def shown(result, asset):

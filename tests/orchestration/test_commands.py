@@ -11,9 +11,10 @@ import torch
 from benchmarks.kill_harness import outputs
 from benchmarks.toy_project import write_tones
 from kmassets.orchestration.instance import COMMAND_TAG, fail_abandoned_runs, living_run, open_instance
-from kmassets.stages.project.project import Project
+from kmassets.project import steps
+from kmassets.project.project import Project
+from tests.project.site import Results, Site
 from tests.reference import nearest
-from tests.stages.project.site import Results, Site
 
 
 def test_the_stock_dagster_command_on_real_speech(tmp_path, kmassets, data):
@@ -36,12 +37,12 @@ def test_the_stock_dagster_command_on_real_speech(tmp_path, kmassets, data):
 
 def test_ranks_as_a_job_array_give_the_bytes_of_one_run(tmp_path, kmassets):
     site = Site(tmp_path / "p", speakers={"k": 4})
-    for _ in ("from nothing", "after the corpus has grown"):
+    for has_codebook in (False, True):  # The second time, the corpus has grown.
         expected = Site(
             tmp_path / "whole", 0, **site.tables | {"splits": {s: site.folder / s for s in ("train", "valid")}}
         )
         for rank in (1, 0):
-            assert "No labels yet" in kmassets("run", site.folder, "--rank", rank)
+            assert ("No labels yet" in kmassets("run", site.folder, "--rank", rank)) != has_codebook
         labels = site.times("*labels/*")
         assert "Codebook" in kmassets("run", site.folder, "--fit-only")
         assert site.times("*labels/*") == labels
@@ -112,7 +113,7 @@ def test_a_bad_cron_is_named(tmp_path, kmassets):
 def test_ctrl_c_ends_a_run_with_one_sentence(tmp_path, kmassets, monkeypatch):
     site = Site(tmp_path)
     with monkeypatch.context() as patch:
-        patch.setattr(Project, "statistics", lambda *_: signal.raise_signal(signal.SIGINT))
+        patch.setattr(steps, "compute_statistics", lambda *_, **__: signal.raise_signal(signal.SIGINT))
         said = kmassets("run", fails=True)
     assert said.endswith("Error: The run was interrupted. Finished work is kept.\n")
     assert not any(line.startswith("feature_shards") for line in site.pending())

@@ -10,7 +10,7 @@ import pytest
 
 from kmassets import ComputeResource, build_definitions
 from kmassets.core.errors import InputError
-from tests.stages.project.site import Site
+from tests.project.site import Site
 
 
 class TheirIOManager(dg.IOManager):

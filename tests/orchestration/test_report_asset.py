@@ -6,9 +6,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import homogeneity_score
 
-from kmassets.stages.job import OutOfDateError
-from kmassets.stages.project.project import Project
-from kmassets.stages.report.project import project_report, reference_figures
+from kmassets import Project
 
 
 def store(split, phones):
@@ -21,10 +19,8 @@ def store(split, phones):
 
 def report_metadata():
     with dg.DagsterInstance.from_config(".dagster") as instance:
-        latest = [instance.get_latest_materialization_event(dg.AssetKey(name)) for name in ("merged_labels", "report")]
-    merged, report = ({k: v.value for k, v in each.asset_materialization.metadata.items()} for each in latest)
-    assert merged["valid/pnmi"] == report["valid/pnmi"]
-    return report
+        latest = instance.get_latest_materialization_event(dg.AssetKey("report"))
+    return {key: value.value for key, value in latest.asset_materialization.metadata.items()}
 
 
 def test_figures_of_a_reclustering_stand_beside_the_previous_ones(kmassets):
@@ -65,13 +61,10 @@ def test_the_page_follows_its_reference_and_lists_what_was_skipped(kmassets, dat
     page = Path("out/report.html").read_text(encoding="utf-8")
     assert page.count("&lt;b&gt;.wav</td><td>the file is empty") == 1
     assert "Standard deviation" in page
-    project = Project(".")
-    assert not project_report(project, project.job().checking()).redone
+    assert Project(".").pending() == []
 
     shutil.copy("out/labels/train.km", "same.km")
     Path("kmassets.toml").write_text(settings + 'reference = "same.km"\n')
-    project = Project(".")
-    with pytest.raises(OutOfDateError):
-        project_report(project, project.job().checking())
+    assert Project(".").pending()[0].startswith("report: ")
     assert "Wrote" in kmassets("report", ".")
-    assert reference_figures(project, project.job().checking())["train"]["pnmi"] == pytest.approx(1)
+    assert "PNMI 1.0000" in kmassets("run")

@@ -4,8 +4,8 @@ import dagster as dg
 import numpy as np
 
 from kmassets import build_definitions
-from kmassets.stages.demo_corpus import write_demo_corpus
-from tests.stages.project.site import Site
+from kmassets.project.demo_corpus import write_demo_corpus
+from tests.project.site import Site
 
 
 def tick(definitions, instance):

@@ -6,8 +6,8 @@ import pytest
 from kmassets import build_definitions
 from kmassets.backends import compute
 from kmassets.orchestration.resources import ComputeResource, runs_at_once
-from kmassets.stages.project.project import Project
-from tests.stages.project.site import Site
+from kmassets.project.project import Project
+from tests.project.site import Site
 
 
 def queue_of(runs, **more):
@@ -22,7 +22,7 @@ def machine(monkeypatch):
 
 
 def test_only_steps_that_run_side_by_side_share(tmp_path, monkeypatch):
-    definitions, given, real = build_definitions(Site(tmp_path, 1).folder), [], Project.job
+    definitions, given, real = build_definitions(Site(tmp_path, 1).folder), [], Project.executor
 
     def spy(self, reporter=None, compute=None, **options):
         given.append((compute.threads, compute.memory))
@@ -35,7 +35,7 @@ def test_only_steps_that_run_side_by_side_share(tmp_path, monkeypatch):
         job.execute_in_process(None, instance, "train_0_2", asset_selection=selection, tags=tags)
         return given
 
-    monkeypatch.setattr(Project, "job", spy)
+    monkeypatch.setattr(Project, "executor", spy)
     assets, pipeline = definitions.resolve_implicit_global_asset_job_def(), definitions.resolve_job_def("pipeline")
     whole, half = (8, 8 * 10**9), (4, 4 * 10**9)
     with queue_of(2) as instance:

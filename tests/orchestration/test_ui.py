@@ -13,7 +13,7 @@ import dagster as dg
 import psutil
 import pytest
 
-from tests.stages.project.site import Site
+from tests.project.site import Site
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("ui")]
 

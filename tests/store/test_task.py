@@ -1,7 +1,9 @@
 import errno
 import os
+import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -12,8 +14,14 @@ from hypothesis import strategies as st
 from kmassets.core.errors import InputError
 from kmassets.store.atomic import replacing
 from kmassets.store.receipt import receipt_path
+from kmassets.store.settings import Settings
 from kmassets.store.spool import Spool
 from kmassets.store.task import Task
+
+
+@dataclass
+class Copies:
+    copies: int
 
 
 @pytest.fixture
@@ -23,14 +31,14 @@ def source(tmp_path):
 
 
 def task(source, **settings):
-    return Task(source.parent / "out", "pair", settings, [str(source)])
+    return Task(source.parent / "out", "pair", Copies, "copies", Settings.of(**settings), lambda: [str(source)])
 
 
 def copy(source, names=("a", "b")):
     def make(draft):
         for name in names:
             draft.path(name).write_bytes(source.read_bytes())
-        return {"copies": len(names)}
+        return Copies(len(names))
 
     return make
 
@@ -41,7 +49,7 @@ def visible(source):
 
 def test_each_reason_to_work(source):
     assert task(source, k=1).ensure(copy(source)).redone == "it has not been made"
-    assert task(source, k=1).ensure(None).facts == {"copies": 2}
+    assert task(source, k=1).ensure(None).facts == Copies(2)
     assert task(source, k=2).why_stale() == "k changed from 1 to 2"
     os.utime(source, (1, 1))
     assert task(source, k=1).why_stale() is None
@@ -102,10 +110,11 @@ def test_two_at_once_work_once(source):
 
 @given(st.data())
 def test_a_damaged_receipt_is_never_worse_than_redone(source, data):
-    task(source).ensure(copy(source), force="a clean start")
+    shutil.rmtree(source.parent / "out", ignore_errors=True)
+    task(source).ensure(copy(source))
     path = receipt_path(source.parent / "out", "pair")
     content = path.read_bytes()
-    start = data.draw(st.integers(len('{"version": 1,'), 400))
+    start = data.draw(st.integers(len('{"version": 2,'), 400))
     patch = data.draw(st.sampled_from([b"", b"0", b"null", b'"', b"[", b"]", b",", b"\xff"]))
     path.write_bytes(content[:start] + patch + content[start + data.draw(st.sampled_from([0, 1, 3, 999])) :])
     task(source).ensure(copy(source))

@@ -1,20 +1,20 @@
 """``learn_kmeans.py`` and ``dump_km_label.py`` of fairseq's HuBERT recipe."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from kmassets.cli.conversions import open_features
 from kmassets.cli.drop_ins.script import Script, passed, report_unused
-from kmassets.cli.options import EFFORT, PATH, Input, Machine, a_machine
+from kmassets.cli.options import EFFORT, PATH, a_machine
+from kmassets.cli.terminal import say
 
 if TYPE_CHECKING:
     from kmassets.core.kmeans.plan import Effort
     from kmassets.stages.fit.request import Engine
 
-_NO_FEATURES = "Dump them first, as with `kmassets features`"
 _RECIPE = "For --engine sklearn."
+_RECIPE_OPTIONS = "init", "max_iter", "batch_size", "tol", "max_no_improvement", "n_init", "reassignment_ratio"
 
 
 @click.command("learn_kmeans", cls=Script)
@@ -41,7 +41,6 @@ _RECIPE = "For --engine sklearn."
 @click.option("--effort", type=EFFORT, default="standard", show_default=True, help="For the native engine.")
 @a_machine
 def learn_kmeans(
-    machine: Machine,
     feat_dir: Path,
     split: str,
     nshard: int,
@@ -51,25 +50,20 @@ def learn_kmeans(
     percent: float,
     engine: "Engine",
     effort: "Effort",
-    **recipe: object,
+    **given: Any,
 ) -> None:
     """Fit a joblib k-means model to feature shards (fairseq)."""
-    from kmassets.cli.terminal import say
+    from kmassets.api import drop_ins
     from kmassets.core.kmeans.plan import FitSettings
-    from kmassets.stages import summary
-    from kmassets.stages.fit.overall import fit_codebook
     from kmassets.stages.fit.request import FitRequest
 
-    options = passed(recipe)
+    options = passed({name: given.pop(name) for name in list(given) if name in _RECIPE_OPTIONS})
     if engine == "native":
         reason = "The native engine sets its own schedule: choose it with --effort, or pass --engine sklearn"
         report_unused((f"--{name}" for name in options), reason)
         options = {}
     request = FitRequest(FitSettings(n_clusters, effort, seed), engine, options, None if percent < 0 else percent)
-    with machine.job() as job:
-        shards = open_features(Input(feat_dir, split, shards=nshard), _NO_FEATURES, job)
-        receipt = fit_codebook(shards, request, km_path, job, to="joblib")
-    say(summary.codebook(receipt.facts), summary.skipped([receipt], shards.unlisted), summary.files([receipt]))
+    say(drop_ins.learn_kmeans(feat_dir, request, km_path, split=split, shards=nshard, **given).summary())
 
 
 @click.command("dump_km_label", cls=Script)
@@ -79,32 +73,10 @@ def learn_kmeans(
 @click.argument("nshard", type=int)
 @click.argument("rank", type=int)
 @click.argument("lab_dir", type=PATH)
-@click.option("--replace", is_flag=True, help="Remove another codebook's labels from the folder, rather than stop.")
+@click.option("--replace", is_flag=True, help="Also remove the folder's other labels of another codebook.")
 @a_machine
-def dump_km_label(
-    machine: Machine,
-    feat_dir: Path,
-    split: str,
-    km_path: Path,
-    nshard: int,
-    rank: int,
-    lab_dir: Path,
-    *,
-    replace: bool,
-) -> None:
+def dump_km_label(feat_dir: Path, km_path: Path, nshard: int, rank: int, lab_dir: Path, **given: Any) -> None:
     """Label one rank of feature shards (fairseq)."""
-    from kmassets.cli.terminal import say
-    from kmassets.stages import summary
-    from kmassets.stages.label.codebook import LabelCodebook
-    from kmassets.stages.label.shards import label_ranks
-    from kmassets.stages.normalise import Normaliser
+    from kmassets.api import drop_ins
 
-    codebook = LabelCodebook.load(km_path)
-    with machine.job(most_devices=1) as job:
-        shards = open_features(Input(feat_dir, split, shards=nshard), _NO_FEATURES, job)
-        normaliser = Normaliser.of_model(codebook.example, shards, lab_dir, job)
-        # The recipe appends to the dictionary afterwards, and training refuses a symbol that is in it twice.
-        ranks = label_ranks(
-            shards, codebook, normaliser, lab_dir, job, ranks=[rank], replace=replace, dictionary=False
-        )
-    say(summary.labels(ranks), summary.skipped(ranks, shards.unlisted), summary.files(ranks))
+    say(drop_ins.dump_km_label(feat_dir, km_path, rank, lab_dir, shards=nshard, **given).summary())

@@ -1,12 +1,13 @@
 """faiss's ``distributed_kmeans.py``."""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
-from kmassets.cli.conversions import open_features
-from kmassets.cli.drop_ins.script import Script, on_device, passed, report_unused
-from kmassets.cli.options import PATH, Input, Machine, a_machine
+from kmassets.cli.drop_ins.script import Script, chosen_device, passed, report_unused
+from kmassets.cli.options import PATH, a_machine
+from kmassets.cli.terminal import say
 
 _RAY = "To use several machines, start Ray on them and run one command with --indata and --ray-address"
 _SEE_RAY = "Replaced by --ray-address."
@@ -31,7 +32,6 @@ _SEE_RAY = "Replaced by --ray-address."
 @click.option("--test", hidden=True)
 @a_machine
 def distributed_kmeans(
-    machine: Machine,
     k: int | None,
     seed: int,
     niter: int | None,
@@ -43,15 +43,14 @@ def distributed_kmeans(
     test: str | None,
     *,
     store_each_iteration: bool,
-    **network: object,
+    **given: Any,
 ) -> None:
     """Fit centroids to a file of vectors (faiss)."""
-    from kmassets.cli.terminal import say
+    from kmassets.api import drop_ins
     from kmassets.core.kmeans.plan import FitSettings
-    from kmassets.stages import summary
-    from kmassets.stages.fit.overall import fit_codebook
     from kmassets.stages.fit.request import FitRequest
 
+    network = {name: given.pop(name) for name in ("server", "port", "when_ready", "ipv4", "client", "servers")}
     if network["server"] or network["client"]:
         raise click.ClickException(f"There is no --server or --client. {_RAY}.")
     if test:
@@ -61,10 +60,7 @@ def distributed_kmeans(
     report_unused((f"--{name}" for name in passed(network)), _RAY)
     output = Path(out if out.endswith(".npy") else f"{out}.npy")  # As numpy.save names it.
     device = None if gpu is None else {-2: "cpu", -1: "cuda"}.get(gpu, f"cuda:{gpu}")
-    with on_device(machine, device).job() as job:
-        if store_each_iteration:
-            job.checkpoint_seconds = 0
-            job.reporter.note(f"Each step is kept, and the same command resumes from it. {output} comes at the end.")
-        split = open_features(Input(indata, rows=f"{i0}:{'' if i1 == -1 else i1}"), "Give a file of vectors", job)
-        receipt = fit_codebook(split, FitRequest(FitSettings(k, seed=seed, passes=niter)), output, job, to="npy")
-    say(summary.steps(receipt.facts), summary.codebook(receipt.facts), summary.files([receipt]))
+    given |= {"device": chosen_device(given["device"], device), "rows": (i0, None if i1 == -1 else i1)}
+    request = FitRequest(FitSettings(k, seed=seed, passes=niter))
+    fitted = drop_ins.distributed_kmeans(indata, request, output, keep_every_step=store_each_iteration, **given)
+    say(fitted.describe_steps(), fitted.summary())

@@ -1,12 +1,9 @@
 """What the drop-ins share: argparse's habits, and telling of options that have no effect."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from typing import Any
 
 import click
-
-from kmassets.cli.options import Machine
 
 
 class Script(click.Command):
@@ -35,8 +32,8 @@ def report_unused(names: Iterable[str], reason: str) -> None:
         click.echo(f"Not used: {listed}. {reason}.", err=True)
 
 
-def on_device(machine: Machine, device: str | None) -> Machine:
-    """The machine with the device that a script's ``--gpu`` stands for."""
-    if device and machine.device != "auto":
+def chosen_device(device: str, gpu: str | None) -> str:
+    """That of ``--device``, or the one that a script's ``--gpu`` stands for."""
+    if gpu and device != "auto":
         raise click.UsageError("Give --gpu or --device, not both.")
-    return replace(machine, device=device) if device else machine
+    return gpu or device

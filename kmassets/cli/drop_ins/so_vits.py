@@ -1,13 +1,13 @@
 """so-vits-svc's ``cluster/train_cluster.py``."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from kmassets.cli.conversions import open_features
-from kmassets.cli.drop_ins.script import Script, on_device
-from kmassets.cli.options import EFFORT, PATH, Input, Machine, a_machine
+from kmassets.cli.drop_ins.script import Script, chosen_device
+from kmassets.cli.options import EFFORT, PATH, a_machine
+from kmassets.cli.terminal import say
 
 if TYPE_CHECKING:
     from kmassets.core.kmeans.plan import Effort
@@ -22,17 +22,13 @@ if TYPE_CHECKING:
 @click.option("--seed", type=int, default=0, show_default=True)
 @a_machine
 def train_cluster(
-    machine: Machine, dataset: Path, output: Path, k: int, effort: "Effort", seed: int, *, gpu: bool
+    dataset: Path, output: Path, k: int, effort: "Effort", seed: int, *, gpu: bool, **given: Any
 ) -> None:
     """Fit a cluster model for each speaker (so-vits-svc)."""
-    from kmassets.cli.terminal import say
+    from kmassets.api import drop_ins
     from kmassets.core.kmeans.plan import FitSettings
-    from kmassets.stages import summary
     from kmassets.stages.fit.request import FitRequest
-    from kmassets.stages.fit.speakers import fit_speakers_to
 
+    given["device"] = chosen_device(given["device"], "cuda" if gpu else None)
     request = FitRequest(FitSettings(k, effort, seed))
-    with on_device(machine, "cuda" if gpu else None).job() as job:
-        split = open_features(Input(dataset), "Run so-vits-svc's preprocess_hubert_f0.py first", job)
-        receipt = fit_speakers_to(split, request, output / f"kmeans_{k}.pt", job)
-    say(summary.speaker_codebooks(receipt), summary.skipped([receipt], split.unlisted), summary.files([receipt]))
+    say(drop_ins.train_cluster(dataset, request, output / f"kmeans_{k}.pt", **given).summary())

@@ -11,6 +11,7 @@ from kmassets.core.errors import InputError
 from kmassets.core.rows import Batch
 
 Effort = Literal["quick", "standard", "thorough"]
+_MOST_REPEATS = 100_000
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,9 @@ class FitSettings:
         for name, value, least in (("seed", self.seed, 0), ("restarts", self.restarts, 1), ("passes", self.passes, 1)):
             if value is not None and value < least:
                 raise InputError(name, f"{value} is too small", f"Give {least} or more")
+        for name, value in (("restarts", self.restarts), ("passes", self.passes)):
+            if value is not None and value > _MOST_REPEATS:
+                raise InputError(name, f"{value:,} are too many", f"Give at most {_MOST_REPEATS:,}")
 
 
 def require_fittable(k: int, shape: tuple[int, ...], start: Matrix | None) -> None:

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from kmassets.core.codebook import Codebook, SpeakerCodebooks
 from kmassets.core.errors import InputError
-from kmassets.core.model import Model, SpeakerModels
 from kmassets.formats import faiss_index, pickled_tensors, torch_file
 from kmassets.formats.binary_file import read_head
 from kmassets.formats.codebooks import flat_index, joblib_kmeans, npy, npz, so_vits
@@ -42,7 +42,7 @@ def choose_format(path: Path, to: str | None = None) -> CodebookFormat:
     return CODEBOOK_FORMATS[to.lower()]
 
 
-def read_codebook(path: Path) -> Model | SpeakerModels:
+def read_codebook(path: Path) -> Codebook | SpeakerCodebooks:
     """Read any codebook file without running code from it. The speakers of our own files load when asked for."""
     with parsing(path, "a codebook"):
         head = read_head(path, 64)
@@ -70,5 +70,5 @@ def is_codebook(path: Path) -> bool:
         return head.startswith((NPY_MAGIC, *faiss_index.TAG_PREFIXES)) or joblib_kmeans.is_pickle(head)
 
 
-def _from_pickle(value: object, to_array: pickled_tensors.ToArray) -> Model | SpeakerModels:
-    return so_vits.to_speakers(value, to_array) or joblib_kmeans.to_model(value, to_array)
+def _from_pickle(value: object, to_array: pickled_tensors.ToArray) -> Codebook | SpeakerCodebooks:
+    return so_vits.to_speakers(value, to_array) or joblib_kmeans.to_codebook(value, to_array)

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from kmassets.core.arrays import MAX_WIDTH, Float32s, Matrix
+from kmassets.core.codebook import Codebook, FrameKind
 from kmassets.core.errors import InputError
-from kmassets.core.model import FrameKind, Model
 from kmassets.formats.pickled_tensors import ToArray
 
 KIND_ATTRIBUTE = "kmassets_frames"
@@ -27,7 +27,7 @@ def checked_centroids(array: Matrix) -> Matrix:
     return np.require(array, np.float32 if np.can_cast(array.dtype, np.float32) else np.float64, ("C", "A", "W"))
 
 
-def exported_centroids(model: Model) -> Float32s:
+def exported_centroids(model: Codebook) -> Float32s:
     """C-ordered float32, the only kind with which scikit-learn and faiss label float32 frames."""
     with np.errstate(over="ignore"):
         centroids = np.ascontiguousarray(model.centroids, dtype="<f4")
@@ -47,7 +47,7 @@ def checked_kind(front_end: object, options: object, rate: object) -> FrameKind:
             raise ValueError("its description of the front end is malformed")
 
 
-def pickled_attributes(model: Model, *, float64: bool = False) -> dict[str, Any]:
+def pickled_attributes(model: Codebook, *, float64: bool = False) -> dict[str, Any]:
     """What scikit-learn's ``predict`` needs of a model, and our description of its frames."""
     centroids = np.ascontiguousarray(model.centroids, "<f8") if float64 else exported_centroids(model)
     kind = model.kind
@@ -64,7 +64,7 @@ def pickled_attributes(model: Model, *, float64: bool = False) -> dict[str, Any]
     }
 
 
-def model_from_attributes(attributes: dict[str, Any], to_array: ToArray) -> Model:
+def model_from_attributes(attributes: dict[str, Any], to_array: ToArray) -> Codebook:
     """The inverse, for anybody's pickle. ``n_features_in_`` is ignored: some so-vits-svc files have it wrong."""
     centroids = checked_centroids(to_array(attributes["cluster_centers_"]))
     if attributes.get(_TYPE_ATTRIBUTE) == "float32":  # Widened on the way out, and the id depends on the type.
@@ -73,5 +73,5 @@ def model_from_attributes(attributes: dict[str, Any], to_array: ToArray) -> Mode
         centroids = narrow if np.array_equal(narrow, centroids) else centroids
     kind = attributes.get(KIND_ATTRIBUTE)
     if kind is None:
-        return Model(centroids)
-    return Model(centroids, checked_kind(kind["front_end"], json.loads(kind["options"]), kind["rate"]))
+        return Codebook(centroids)
+    return Codebook(centroids, checked_kind(kind["front_end"], json.loads(kind["options"]), kind["rate"]))

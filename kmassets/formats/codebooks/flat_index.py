@@ -3,20 +3,20 @@
 from pathlib import Path
 from typing import IO
 
-from kmassets.core.model import Model
+from kmassets.core.codebook import Codebook
 from kmassets.formats.codebooks.fields import checked_centroids, exported_centroids
 from kmassets.formats.codebooks.interface import CodebookFormat
 from kmassets.formats.faiss_index import encode_flat, read_flat
 
 
-def read(path: Path) -> Model:
+def read(path: Path) -> Codebook:
     """Take the index's rows as centroids."""
     with path.open("rb") as file:
-        return Model(checked_centroids(read_flat(file)))
+        return Codebook(checked_centroids(read_flat(file)))
 
 
-def _dump(file: IO[bytes], model: Model) -> None:
+def _dump(file: IO[bytes], model: Codebook) -> None:
     file.writelines(encode_flat(exported_centroids(model)))
 
 
-FORMAT = CodebookFormat("faiss", (".index",), dump_model=_dump)
+FORMAT = CodebookFormat("faiss", (".index",), dump_one=_dump)

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
+from kmassets.core.codebook import Codebook, FrameKind, SpeakerCodebooks
 from kmassets.core.errors import InputError
-from kmassets.core.model import FrameKind, Model, SpeakerModels
 from kmassets.formats.codebooks.names import check_name
 
 _ANY_CODEBOOK = "the codebook"  # `write` is given a temporary path, which would mean nothing in a message.
@@ -18,8 +18,8 @@ class CodebookFormat:
 
     name: str
     suffixes: tuple[str, ...]
-    dump_model: Callable[[IO[bytes], Model], None] | None = None
-    dump_speakers: Callable[[IO[bytes], Iterable[tuple[str, Model]]], None] | None = None
+    dump_one: Callable[[IO[bytes], Codebook], None] | None = None
+    dump_speakers: Callable[[IO[bytes], Iterable[tuple[str, Codebook]]], None] | None = None
     keeps_transform: bool = False
     keeps_float64: bool = False
     revision: int = 0
@@ -57,7 +57,7 @@ class CodebookFormat:
                 f"the {self.name} format holds one codebook, not one for each speaker",
                 "Write a .npz, or a .pt for so-vits-svc",
             )
-        if not per_speaker and self.dump_model is None:
+        if not per_speaker and self.dump_one is None:
             raise InputError(
                 path,
                 f"a {self.name} file holds a codebook for each named speaker, and this one has no speakers",
@@ -67,21 +67,21 @@ class CodebookFormat:
         if isinstance(path, Path):
             check_name(path, k, kind)
 
-    def write(self, path: Path, codebook: Model | SpeakerModels) -> None:
+    def write(self, path: Path, codebook: Codebook | SpeakerCodebooks) -> None:
         """Write straight to ``path``. Speakers are fetched one at a time, in the order of their names."""
-        if isinstance(codebook, Model):
+        if isinstance(codebook, Codebook):
             self.check(_ANY_CODEBOOK, per_speaker=False, normalised=codebook.apply != "none")
         elif codebook:
             self.check(_ANY_CODEBOOK, per_speaker=True, normalised=False)
         else:
             raise InputError(_ANY_CODEBOOK, "no speaker has any centroids", "Give at least one speaker with frames")
         with path.open("wb") as file:
-            if isinstance(codebook, Model) and self.dump_model:
-                self.dump_model(file, codebook)
-            elif not isinstance(codebook, Model) and self.dump_speakers:
+            if isinstance(codebook, Codebook) and self.dump_one:
+                self.dump_one(file, codebook)
+            elif not isinstance(codebook, Codebook) and self.dump_speakers:
                 self.dump_speakers(file, self._checked(codebook))
 
-    def _checked(self, speakers: SpeakerModels) -> Iterator[tuple[str, Model]]:
+    def _checked(self, speakers: SpeakerCodebooks) -> Iterator[tuple[str, Codebook]]:
         for name in sorted(speakers):
             model = speakers[name]
             self.check(f"speaker {name}", per_speaker=True, normalised=model.apply != "none")

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import IO, cast
 
-from kmassets.core.model import Model
+from kmassets.core.codebook import Codebook
 from kmassets.formats.codebooks.fields import checked_centroids, model_from_attributes, pickled_attributes
 from kmassets.formats.codebooks.interface import CodebookFormat
 from kmassets.formats.inert_pickle import Record
@@ -53,17 +53,17 @@ def _decompressed(path: Path, head: bytes) -> IO[bytes]:
     raise ValueError("it is not a .npz, a .npy, a joblib model, a so-vits-svc .pt or a flat faiss index")
 
 
-def to_model(value: object, to_array: ToArray) -> Model:
+def to_codebook(value: object, to_array: ToArray) -> Codebook:
     """The model in an inert pickle: an estimator, a dict of its attributes, or the bare centres."""
     attributes = value.state if isinstance(value, Record) else value
     if isinstance(attributes, dict) and "cluster_centers_" in attributes:
         return model_from_attributes(attributes, to_array)
     if isinstance(attributes, dict) and "n_clusters" in attributes:
         raise ValueError("its model has no cluster centres, as if it was saved before it was fitted")
-    return Model(checked_centroids(to_array(value)))
+    return Codebook(checked_centroids(to_array(value)))
 
 
-def _dump(file: IO[bytes], model: Model, *, float64: bool = False) -> None:
+def _dump(file: IO[bytes], model: Codebook, *, float64: bool = False) -> None:
     from importlib.metadata import version
 
     # scikit-learn warns on loading unless this is its own version, and takes a file without one to be ancient.
@@ -72,6 +72,6 @@ def _dump(file: IO[bytes], model: Model, *, float64: bool = False) -> None:
     dump(Call("sklearn.cluster", "MiniBatchKMeans", (len(model.centroids),), state), file)
 
 
-FORMAT = CodebookFormat("joblib", (".bin", ".mdl", ".joblib"), dump_model=_dump)
+FORMAT = CodebookFormat("joblib", (".bin", ".mdl", ".joblib"), dump_one=_dump)
 # SpeechBrain gives `predict` a tensor, which scikit-learn makes float64, and the centres must be of the same type.
 SPEECHBRAIN = CodebookFormat("speechbrain", (), partial(_dump, float64=True), keeps_float64=True, revision=1)

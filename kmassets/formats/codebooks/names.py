@@ -3,8 +3,8 @@
 import re
 from pathlib import Path
 
+from kmassets.core.codebook import FrameKind
 from kmassets.core.errors import InputError
-from kmassets.core.model import FrameKind
 
 _ENCODERS = ("hubert", "wavlm", "wav2vec2")
 _CUSTOMS = (

@@ -9,8 +9,8 @@ from typing import IO, Any, get_args
 import numpy as np
 
 from kmassets.core.arrays import MAX_LINE_BYTES
+from kmassets.core.codebook import Codebook, Normalisation, SpeakerCodebooks
 from kmassets.core.errors import InputError
-from kmassets.core.model import Model, Normalisation, SpeakerModels
 from kmassets.core.moments import Moments
 from kmassets.formats.codebooks.fields import checked_centroids, checked_kind
 from kmassets.formats.codebooks.interface import CodebookFormat
@@ -22,7 +22,7 @@ VERSION = 1
 _CONTENTS = "codebook.json"
 
 
-class _LazySpeakers(Mapping[str, Model]):
+class _LazySpeakers(Mapping[str, Codebook]):
     """Loads a speaker each time it is asked for. The file stays open, so replacing it cannot mix two fits."""
 
     def __init__(self, path: Path, archive: zipfile.ZipFile, names: list[str]) -> None:
@@ -30,7 +30,7 @@ class _LazySpeakers(Mapping[str, Model]):
         self._archive = archive
         self._numbers = {name: number for number, name in enumerate(names)}
 
-    def __getitem__(self, name: str) -> Model:
+    def __getitem__(self, name: str) -> Codebook:
         folder = _speaker_folder(self._numbers[name])
         with parsing(self._path, f"the codebook of speaker {name}"):
             return _read_model(self._archive, folder)
@@ -54,7 +54,7 @@ def is_ours(archive: zipfile.ZipFile) -> bool:
     return _CONTENTS in archive.NameToInfo
 
 
-def read(path: Path) -> Model | SpeakerModels:
+def read(path: Path) -> Codebook | SpeakerCodebooks:
     """Read one model, or open a file of speakers."""
     archive = zipfile.ZipFile(path)  # It closes itself when the last reference goes.
     if not is_ours(archive):
@@ -78,7 +78,7 @@ def _read_json(archive: zipfile.ZipFile, name: str) -> dict[str, Any]:
         return dict(json.loads(stream.read(MAX_LINE_BYTES)))
 
 
-def _read_model(archive: zipfile.ZipFile, folder: str) -> Model:
+def _read_model(archive: zipfile.ZipFile, folder: str) -> Codebook:
     facts = _read_json(archive, f"{folder}model.json")
     centroids = checked_centroids(read_member(archive, f"{folder}centroids"))
     if facts["apply"] not in get_args(Normalisation):
@@ -93,7 +93,7 @@ def _read_model(archive: zipfile.ZipFile, folder: str) -> Model:
     elif facts["apply"] == "global":
         raise ValueError("it fits normalised frames but lacks their mean and variance")
     kind = checked_kind(facts["front_end"], facts["options"], facts["rate"])
-    return Model(centroids, kind, facts["apply"], moments, dict(facts["fit"]))
+    return Codebook(centroids, kind, facts["apply"], moments, dict(facts["fit"]))
 
 
 def _write_json(archive: zipfile.ZipFile, name: str, content: dict[str, Any]) -> None:
@@ -101,7 +101,7 @@ def _write_json(archive: zipfile.ZipFile, name: str, content: dict[str, Any]) ->
         stream.write(json.dumps(content, sort_keys=True).encode())
 
 
-def _write_model(archive: zipfile.ZipFile, folder: str, model: Model) -> None:
+def _write_model(archive: zipfile.ZipFile, folder: str, model: Codebook) -> None:
     kind, moments = model.kind, model.moments
     facts = {
         "front_end": kind.front_end,
@@ -118,13 +118,13 @@ def _write_model(archive: zipfile.ZipFile, folder: str, model: Model) -> None:
         write_member(archive, f"{folder}variance", moments.variance)
 
 
-def _dump_model(file: IO[bytes], model: Model) -> None:
+def _dump_model(file: IO[bytes], model: Codebook) -> None:
     with zipfile.ZipFile(file, "w") as archive:
         _write_model(archive, "", model)
         _write_json(archive, _CONTENTS, {"version": VERSION, "speakers": None})
 
 
-def _dump_speakers(file: IO[bytes], speakers: Iterable[tuple[str, Model]]) -> None:
+def _dump_speakers(file: IO[bytes], speakers: Iterable[tuple[str, Codebook]]) -> None:
     with zipfile.ZipFile(file, "w") as archive:
         names = []
         for number, (name, model) in enumerate(speakers):

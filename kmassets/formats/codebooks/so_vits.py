@@ -4,7 +4,7 @@ import zipfile
 from collections.abc import Iterable
 from typing import IO
 
-from kmassets.core.model import Model, SpeakerModels
+from kmassets.core.codebook import Codebook, SpeakerCodebooks
 from kmassets.formats.codebooks.fields import model_from_attributes, pickled_attributes
 from kmassets.formats.codebooks.interface import CodebookFormat
 from kmassets.formats.inert_pickle import Record
@@ -16,7 +16,7 @@ COPIES_WHEN_READ = 2
 """The file is read whole, and every centroid is held as the pickle's bytes and as an array."""
 
 
-def to_speakers(value: object, to_array: ToArray) -> SpeakerModels | None:
+def to_speakers(value: object, to_array: ToArray) -> SpeakerCodebooks | None:
     """The speakers in an inert pickle, or None if it is something else."""
     table = value.entries if isinstance(value, Record) else value
     if not isinstance(table, dict):
@@ -29,7 +29,7 @@ def to_speakers(value: object, to_array: ToArray) -> SpeakerModels | None:
     if lacking:
         raise ValueError(f"speaker {lacking[0]!r} has no cluster centres")
     # Names that share an entry share its model, or a small file could fill the memory.
-    models: dict[int, Model] = {}
+    models: dict[int, Codebook] = {}
     for name, entry in table.items():
         if (key := id(entry["cluster_centers_"])) not in models:
             try:
@@ -39,7 +39,7 @@ def to_speakers(value: object, to_array: ToArray) -> SpeakerModels | None:
     return {name: models[id(entry["cluster_centers_"])] for name, entry in table.items()}
 
 
-def _dump(file: IO[bytes], speakers: Iterable[tuple[str, Model]]) -> None:
+def _dump(file: IO[bytes], speakers: Iterable[tuple[str, Codebook]]) -> None:
     with zipfile.ZipFile(file, "w") as archive:
         with create_member(archive, "archive/data.pkl") as stream:
             dump(Items((name, pickled_attributes(model)) for name, model in speakers), stream)

@@ -8,9 +8,9 @@ from functools import reduce
 import numpy as np
 
 from kmassets.core.arrays import Float32s
+from kmassets.core.codebook import FrameKind
 from kmassets.core.corpus import Utterance
 from kmassets.core.errors import InputError
-from kmassets.core.model import FrameKind
 from kmassets.core.moments import Moments
 from kmassets.frontends.audio import DECODING_BYTES, Audio, open_audio
 from kmassets.frontends.encoder.architecture import Architecture

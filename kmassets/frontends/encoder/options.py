@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
+from kmassets.core.codebook import FrameKind
 from kmassets.core.errors import InputError
-from kmassets.core.model import FrameKind
 from kmassets.frontends.encoder.architecture import Architecture
 from kmassets.frontends.encoder.checkpoint import Checkpoint
 from kmassets.frontends.options import CHANNELS, FLAG, SAMPLE_RATE, Rule, one_of, option, override, real, whole

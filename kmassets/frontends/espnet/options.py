@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from kmassets.core.model import FrameKind
+from kmassets.core.codebook import FrameKind
 from kmassets.frontends.options import (
     CHANNELS,
     FLAG,

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from kmassets.core.arrays import MAX_WIDTH
-from kmassets.core.model import FrameKind
+from kmassets.core.codebook import FrameKind
 from kmassets.frontends.options import (
     CHANNELS,
     FLAG,

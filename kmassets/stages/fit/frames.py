@@ -10,11 +10,12 @@ from kmassets.backends.compute import available_memory
 from kmassets.core.arrays import Float64s, Matrix, working_type
 from kmassets.core.errors import InputError, NonFiniteError
 from kmassets.core.rows import Batch, Rows
-from kmassets.stages.job import Job
+from kmassets.corpus.shards.base import Shard
+from kmassets.corpus.shards.piece import Piece
+from kmassets.corpus.shards.stacked import StackedShard
+from kmassets.execution.executor import Executor
+from kmassets.stages.fit.request import fit_bytes
 from kmassets.stages.normalise import Normaliser
-from kmassets.stages.shards.base import Shard
-from kmassets.stages.shards.piece import Piece
-from kmassets.stages.shards.stacked import StackedShard
 from kmassets.store.spool import Spool
 
 
@@ -22,10 +23,15 @@ class FitFrames:
     """The frames of surveyed, stored shards. They are read in place if they can be, and else a sample is copied."""
 
     def __init__(
-        self, shards: Sequence[Shard], normaliser: Normaliser, job: Job, scratch: Path, weights: Float64s | None = None
+        self,
+        shards: Sequence[Shard],
+        normaliser: Normaliser,
+        executor: Executor,
+        scratch: Path,
+        weights: Float64s | None = None,
     ) -> None:
         self.shape = sum(shard.shape[0] for shard in shards), max(shard.shape[1] for shard in shards if shard.size)
-        self._shards, self._normaliser, self._job, self._scratch = shards, normaliser, job, scratch
+        self._shards, self._normaliser, self._executor, self._scratch = shards, normaliser, executor, scratch
         self._weights = weights
         self._in_place: tuple[Rows, list[Piece]] | None = None
 
@@ -34,6 +40,13 @@ class FitFrames:
         """Of the type that the fit works in, as far as the files mapped here tell."""
         stacks = (shard.stack.frames for shard in self._shards if isinstance(shard, StackedShard))
         return max((working_type(rows.dtype).itemsize for rows in stacks if isinstance(rows, np.ndarray)), default=4)
+
+    def room(self, k: int) -> int:
+        """The bytes that a fit of these frames leaves of the budget. It is refused if there are none."""
+        compute, dim = self._executor.compute, self.shape[1]
+        needed = fit_bytes(k, dim, compute.threads, self.itemsize)
+        compute.require(needed, f"Fitting {k:,} centroids of {dim:,} columns")
+        return compute.memory - needed
 
     def gather(self, sample: Batch, room: int) -> Rows:
         """The sample's rows. A copy stays in memory if it takes at most ``room`` bytes."""
@@ -53,9 +66,9 @@ class FitFrames:
     def copy(self, sample: Batch, room: int) -> Matrix:
         """The sample's rows as one array, from one pass in order."""
         spool, start, dtype = Spool(room, self._scratch), 0, None
-        with self._job.reporter.progress("Sampling", sample.count, "frames") as advance:
+        with self._executor.reporter.progress("Sampling", sample.count, "frames") as advance:
             for piece in self._pieces():
-                for rows, _ in piece.blocks(self._job.block_rows(self.shape[1])) if len(piece.frames) else ():
+                for rows, _ in piece.blocks(self._executor.block_rows(self.shape[1])) if len(piece.frames) else ():
                     taken = piece.take(sample.between(start + rows.start, start + rows.stop) - start)
                     frames = self._normaliser(taken, slice(0, len(taken.frames)))
                     dtype = dtype or _copy_type(frames)
@@ -80,7 +93,7 @@ class FitFrames:
             raise pieces[part[0]].not_finite(int(index[0])) from None
 
     def _pieces(self) -> Iterator[Piece]:
-        return (piece for shard in self._shards for piece in shard.pieces(self._job, self._scratch))
+        return (piece for shard in self._shards for piece in shard.pieces(self._executor, self._scratch))
 
 
 def _copy_type(frames: Matrix) -> np.dtype[np.generic]:

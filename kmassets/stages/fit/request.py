@@ -1,11 +1,12 @@
 """What a user asks of a fit, and the memory that it takes."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
-from typing import Any, Literal
+from dataclasses import dataclass, field
+from typing import Any, Literal, get_args
 
+from kmassets.core.errors import InputError
 from kmassets.core.kmeans.plan import FitSettings
-from kmassets.store.receipt import Facts
+from kmassets.store.settings import Settings
 
 Engine = Literal["native", "sklearn", "faiss"]
 
@@ -20,10 +21,14 @@ class FitRequest:
     percent: float | None = None
     """The fraction of the utterances to fit."""
 
-    def facts(self) -> Facts:
-        """As a receipt states it."""
-        engine = {"engine": self.engine, "engine_options": dict(self.engine_options)}
-        return asdict(self.settings) | engine | {"percent": self.percent}
+    def __post_init__(self) -> None:
+        if self.engine not in get_args(Engine):
+            raise InputError("engine", f"{self.engine!r} is unknown", f"Choose from {', '.join(get_args(Engine))}")
+
+    def as_settings(self) -> Settings:
+        """As a receipt and a codebook state it."""
+        own = Settings.of(engine=self.engine, engine_options=dict(self.engine_options), percent=self.percent)
+        return Settings.of_fields(self.settings) | own
 
 
 def fit_bytes(k: int, dim: int, threads: int, itemsize: int = 4) -> int:

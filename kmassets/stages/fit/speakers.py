@@ -1,41 +1,46 @@
 """A codebook for each speaker. Only speakers whose frames or settings changed are fitted."""
 
-import shutil
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
 
+from kmassets.core.codebook import Codebook, FrameKind
 from kmassets.core.errors import InputError, KmassetsError, SeveralErrors
-from kmassets.core.model import Model, Normalisation
-from kmassets.formats.codebooks import CODEBOOK_FORMATS, choose_format, read_codebook
+from kmassets.core.wording import named
+from kmassets.corpus.corpus import Corpus
+from kmassets.corpus.sampling import by_speaker
+from kmassets.corpus.shards.base import Shard, skipped_in
+from kmassets.corpus.shards.listed import ListedShard
+from kmassets.corpus.survey import surveyed
+from kmassets.corpus.tasks import frame_settings, reading
+from kmassets.execution.executor import Executor
+from kmassets.formats.codebooks import CODEBOOK_FORMATS, CodebookFormat, choose_format, read_codebook
 from kmassets.formats.codebooks.so_vits import COPIES_WHEN_READ
 from kmassets.frontends import is_encoder
-from kmassets.stages.codebooks import load_model
+from kmassets.stages.codebooks import Codebooks, FitRecord, Speaker, SpeakersFacts, load_codebook
 from kmassets.stages.fit.batches import SpeakerFit, fit_speakers
-from kmassets.stages.fit.model import Fitter
+from kmassets.stages.fit.fitter import Fitter
 from kmassets.stages.fit.request import FitRequest
-from kmassets.stages.job import Job, problem_facts
+from kmassets.stages.fit.saved_progress import resumable, unfinished_folder
 from kmassets.stages.normalise import Normaliser
-from kmassets.stages.sampling import by_speaker
-from kmassets.stages.shards.base import Shard, input_files, input_settings, kind_facts
-from kmassets.stages.shards.survey import skipped_in
-from kmassets.stages.splits import Split
-from kmassets.stages.summary import named
-from kmassets.store.atomic import PRIVATE, replacing
-from kmassets.store.receipt import Facts, Receipt
-from kmassets.store.stamps import digest_of
+from kmassets.stages.work import Work, work_of
+from kmassets.store.atomic import replacing
+from kmassets.store.receipt import VERSION, Receipt
+from kmassets.store.settings import Settings
+from kmassets.store.stamps import Digests, digest_of
 from kmassets.store.task import Draft, Task
 
 
-class _Loading(Mapping[str, Model]):
-    """Speakers' models, each read when it is asked for."""
+class Loading(Mapping[str, Codebook]):
+    """Speakers' codebooks, each read when it is asked for."""
 
-    def __init__(self, names: list[str], load: Callable[[str], Model]) -> None:
+    def __init__(self, names: list[str], load: Callable[[str], Codebook]) -> None:
         self._names, self._load = names, load
 
-    def __getitem__(self, name: str) -> Model:
+    def __getitem__(self, name: str) -> Codebook:
         return self._load(name)
 
     def __iter__(self) -> Iterator[str]:
@@ -44,104 +49,117 @@ class _Loading(Mapping[str, Model]):
     def __len__(self) -> int:
         return len(self._names)
 
+    def __reduce__(self) -> tuple[type[dict[str, Codebook]], tuple[dict[str, Codebook]]]:
+        return dict, (dict(self),)  # Another machine may not see the file.
 
-def fit_speakers_to(
-    split: Split, request: FitRequest, output: Path, job: Job, *, to: str | None = None, apply: Normalisation = "none"
-) -> Receipt:
-    """``fit_speaker_codebooks`` where there are no statistics yet."""
+
+def speakers_format(corpus: Corpus, k: int, output: Path, to: str | None, *, normalised: bool) -> CodebookFormat:
+    """The output's format, if it can hold the codebooks of these speakers."""
     form = choose_format(output, to)
-    form.check(output, per_speaker=True, normalised=apply != "none")
-    if form.name == "so-vits-svc" and split.is_audio and not is_encoder(split.shards([0])[0].kind):
+    form.check(output, per_speaker=True, normalised=normalised, k=k, kind=corpus.kind)
+    if form.name == "so-vits-svc" and corpus.is_audio and not is_encoder(corpus.kind):
         cause = "holds audio and no features, and so-vits-svc can use only clusters of its own encoder's frames"
-        raise InputError(split.source, cause, "Run its preprocess_hubert_f0.py, and then give dataset/44k")
-    normaliser = Normaliser.measured(apply, split, output.parent / PRIVATE / "cmvn" / output.name, job)
-    return fit_speaker_codebooks(split, request, output, job, to=to, normaliser=normaliser)
+        raise InputError(corpus.source, cause, "Run its preprocess_hubert_f0.py, and then give dataset/44k")
+    return form
 
 
 def fit_speaker_codebooks(
-    split: Split,
-    request: FitRequest,
-    output: Path,
-    job: Job,
-    *,
-    to: str | None = None,
-    normaliser: Normaliser = Normaliser(),  # noqa: B008
-) -> Receipt:
-    """Write one file of all speakers. Each finished speaker is stored at once, so a failure loses none."""
-    form = choose_format(output, to)
-    form.check(output, per_speaker=True, normalised=normaliser.apply != "none")
-    finished = output.parent / PRIVATE / "checkpoints" / output.name
+    corpus: Corpus, request: FitRequest, output: Path, normaliser: Normaliser, *, to: str | None = None
+) -> Work[Codebooks]:
+    """One file of all speakers. Each finished speaker is stored at once, so a failure loses none."""
+    form = speakers_format(corpus, request.settings.k, output, to, normalised=normaliser.apply != "none")
+    fits = _SpeakerFits(corpus, request, normaliser, output, form)
+    applied = digest_of([normaliser.key(name) for name in sorted(normaliser.speakers or [""])])
+    settings = request.as_settings() | Settings.of(**form.settings, apply=normaliser.apply, statistics=applied)
+    own = Task(output.parent, output.name, SpeakersFacts, "speakers' codebooks", settings)
+    task = reading(replace(own, refresh=fits.refreshed), corpus)
+    write = partial(fits.write, task)
+    return resumable(work_of(task, write, lambda receipt: Codebooks.written(receipt, corpus), on_device=True))
 
-    def write(draft: Draft) -> Facts:
-        split.require_speakers()
-        shards = split.surveyed(job)
-        groups = by_speaker(shards)
-        speakers = {name: groups[name] for name in sorted(filter(None, groups))}
-        keys = {
-            name: digest_of([request.facts(), kind_facts(own[0].kind), normaliser.key(name), _keys(own)])
-            for name, own in speakers.items()
-        }
-        before = _earlier(task.last)
-        kept = {name for name in speakers if before.get(name, {}).get("key") == keys[name]}
-        if kept and form.name == "so-vits-svc":
-            job.compute.require(COPIES_WHEN_READ * output.stat().st_size, f"Keeping the speakers of {output.name}")
-        paths = {name: finished / f"{keys[name]}.npz" for name in speakers}
-        waiting = {name: own for name, own in speakers.items() if name not in kept and not paths[name].exists()}
-        fitter, failures = Fitter(job, draft.scratch, normaliser), []
-        for name, fit in fit_speakers(waiting, request, fitter, finished):
+
+@dataclass(frozen=True)
+class _SpeakerFits:
+    corpus: Corpus
+    request: FitRequest
+    normaliser: Normaliser
+    output: Path
+    form: CodebookFormat
+
+    @cached_property
+    def _shared(self) -> str:
+        return digest_of([self.request.as_settings().stated, frame_settings(self.corpus.kind).stated])
+
+    def _key(self, name: str, shards: list[Shard], digests: Digests) -> str:
+        keys = [key for shard in shards for key in shard.keys(digests)]
+        return digest_of([self._shared, self.normaliser.key(name), keys])
+
+    def refreshed(self, receipt: Receipt[SpeakersFacts], digests: Digests) -> SpeakersFacts:
+        """The first release made its keys otherwise."""
+        if receipt.record.version == VERSION:
+            return receipt.facts
+        groups, known = by_speaker(self.corpus.shards()), receipt.facts.speakers
+        keyed = {name: replace(own, key=self._key(name, groups[name], digests)) for name, own in known.items()}
+        return replace(receipt.facts, speakers=keyed)
+
+    def write(self, task: Task[SpeakersFacts], draft: Draft, executor: Executor) -> SpeakersFacts:
+        self.corpus.require_speakers()
+        groups, output = by_speaker(shards := surveyed(self.corpus, executor)), self.output
+        keys = {name: self._key(name, groups[name], draft.digests) for name in sorted(filter(None, groups))}
+        before = task.last.facts.speakers if task.last and not task.last.damage() else {}
+        speakers = {name: own for name, own in before.items() if own.key == keys.get(name)}
+        if speakers and self.form.name == "so-vits-svc":
+            needed = COPIES_WHEN_READ * output.stat().st_size
+            executor.compute.require(needed, f"Keeping the speakers of {output.name}")
+        paths = {name: unfinished_folder(task) / f"{keys[name]}.npz" for name in keys if name not in speakers}
+        waiting = {name: groups[name] for name, path in paths.items() if not path.exists()}
+        paths |= self._fit(waiting, paths, draft, executor)
+        names = [name for name in keys if name not in paths or paths[name].exists()]
+        if not names:
+            raise self.corpus.no_frames(skipped_in(shards))
+        if gone := sorted(before.keys() - keys.keys()):
+            executor.reporter.note(f"No longer in the input, and so left out of {output.name}: {named(gone)}.")
+        kept = read_codebook(output) if speakers else {}  # Only now, since a .pt is read whole.
+        assert not isinstance(kept, Codebook)  # noqa: S101
+
+        def load(name: str) -> Codebook:
+            if name not in paths:
+                return kept[name]
+            fit = FitRecord.of(codebook := load_codebook(paths[name]))
+            k = len(codebook.centroids)
+            speakers[name] = Speaker(paths[name].stem, codebook.id, k, fit.frames, fit.sampled_frames, fit.skipped)
+            return codebook
+
+        self.form.write(draft.path(output.name), Loading(names, load))
+        draft.skipped = [*skipped_in(shards), *(bad for own in speakers.values() for bad in own.skipped or ())]
+        return SpeakersFacts(
+            self.corpus.kind,
+            self.request.settings.k,
+            dict(sorted(speakers.items())),
+            fitted=[name for name in names if name in waiting],
+            without_frames=sorted(keys.keys() - set(names)),
+            without_speaker=sum(shard.size for shard in groups.get(None, [])),
+        )
+
+    def _fit(
+        self, waiting: Mapping[str, list[Shard]], paths: Mapping[str, Path], draft: Draft, executor: Executor
+    ) -> dict[str, Path]:
+        """Store each speaker under its key. One whose file changed meanwhile gets a key that no later run finds."""
+        fitter, failures, stored = Fitter(executor, draft.scratch, self.normaliser), [], {}
+        for name, fit in fit_speakers(waiting, self.request, fitter):
             if isinstance(fit, KmassetsError):
                 failures.append(fit)
             elif fit:
-                with replacing(paths[name]) as temporary:
-                    CODEBOOK_FORMATS["npz"].write(temporary, _model(fit, request, fitter, speakers[name][0]))
+                stored[name] = paths[name]
+                if isinstance(waiting[name][0], ListedShard):
+                    stored[name] = paths[name].with_stem(self._key(name, waiting[name], draft.digests))
+                with replacing(stored[name]) as temporary:
+                    CODEBOOK_FORMATS["npz"].write(temporary, _codebook(fit, self.request, fitter, self.corpus.kind))
         SeveralErrors.raise_any(failures)
-        names = [name for name in speakers if name in kept or paths[name].exists()]
-        if not names:
-            raise split.no_frames()
-        if gone := sorted(before.keys() - speakers.keys()):
-            job.reporter.note(f"No longer in the input, and so left out of {output.name}: {named(gone)}.")
-        facts = {name: before[name] for name in kept}
-        old_models = read_codebook(output) if kept else {}  # Only now, since a .pt is read whole.
-        assert not isinstance(old_models, Model)  # noqa: S101
-
-        def load(name: str) -> Model:
-            model = old_models[name] if name in kept else load_model(paths[name])
-            counts = {key: model.fit.get(key) for key in ("frames", "sampled_frames", "skipped")}
-            facts.setdefault(name, {"key": keys[name], "codebook": model.id, "k": len(model.centroids)} | counts)
-            return model
-
-        form.write(draft.path(output.name), _Loading(names, load))
-        return kind_facts(shards[0].kind) | {
-            "speakers": facts,
-            "fitted": [name for name in names if name in waiting],
-            "without_frames": sorted(set(speakers) - set(names)),
-            "without_speaker": sum(shard.size for shard in groups.get(None, [])),
-            "skipped": [*problem_facts(skipped_in(shards)), *(p for f in facts.values() for p in f["skipped"] or [])],
-        }
-
-    applied = digest_of([normaliser.key(name) for name in sorted(normaliser.speakers or [""])])
-    chosen = {"format": form.name, "apply": normaliser.apply, "statistics": applied}
-    settings = request.facts() | input_settings(split.shards()) | chosen
-    task = Task(output.parent, output.name, settings, input_files(split.shards()), hash_limit=job.hash_limit())
-    receipt = job.ensure(task, write)
-    job.tolerate(split.unlisted)
-    if not job.only_check:
-        shutil.rmtree(finished, ignore_errors=True)
-    return receipt
+        return stored
 
 
-def _keys(shards: list[Shard]) -> list[str]:
-    return [key for shard in shards for key in shard.keys()]  # noqa: SIM118
-
-
-def _earlier(last: Receipt | None) -> Facts:
-    """What the last run knew of each speaker, if its file is as it left it."""
-    speakers: Facts = last.facts["speakers"] if last and "speakers" in last.facts and not last.damage() else {}
-    return speakers
-
-
-def _model(fit: SpeakerFit, request: FitRequest, fitter: Fitter, shard: Shard) -> Model:
+def _codebook(fit: SpeakerFit, request: FitRequest, fitter: Fitter, kind: FrameKind) -> Codebook:
     """A speaker gets only as many clusters as it can fill."""
     result = fit.result._replace(centroids=np.delete(fit.result.centroids, fit.result.unused, axis=0))
-    model = fitter.model(result, request, shard.kind, fit.frames)
-    return replace(model, fit={**model.fit, "skipped": fit.skipped})
+    codebook = fitter.codebook(result, request, kind, fit.frames)
+    return replace(codebook, fit={**codebook.fit, "skipped": fit.skipped})

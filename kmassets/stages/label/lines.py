@@ -1,24 +1,25 @@
 """A shard's frames as lines of labels."""
 
 import io
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO
+from typing import BinaryIO
 
 import numpy as np
 
+from kmassets.core.codebook import Codebook, SpeakerCodebooks
 from kmassets.core.corpus import Utterance
-from kmassets.core.errors import InputError
-from kmassets.core.model import Model
+from kmassets.core.errors import Problem
+from kmassets.corpus.shards.base import Shard
+from kmassets.execution.executor import Executor
+from kmassets.execution.progress import Advance
 from kmassets.formats.labels.km import KmWriter
-from kmassets.stages.job import Advance, Job
-from kmassets.stages.label.codebook import LabelCodebook, PieceLabeller, rows_at_once
+from kmassets.stages.codebooks import Codebooks
+from kmassets.stages.fit.speakers import Loading
+from kmassets.stages.label.labeller import PieceLabeller, most_prepared, rows_at_once
 from kmassets.stages.normalise import Normaliser
-from kmassets.stages.shards.base import Shard
-
-if TYPE_CHECKING:
-    from kmassets.stages.cluster.nodes import Nodes
 
 
 @dataclass
@@ -30,47 +31,56 @@ class Lines:
     count: int = 0
     blank: int = 0
     frames: int = 0
+    skipped: list[Problem] = field(default_factory=list)
+
+    def extend(self, later: "Lines") -> None:
+        """Add the lines that follow."""
+        for name, value in vars(later).items():
+            vars(self)[name] += value
 
 
 def write_lines(
-    shard: Shard, labeller: PieceLabeller, file: BinaryIO, job: Job, scratch: Path, advance: Advance
+    shard: Shard,
+    codebooks: Codebooks,
+    normaliser: Normaliser,
+    file: BinaryIO,
+    executor: Executor,
+    scratch: Path,
+    advance: Advance,
 ) -> Lines:
-    """Label a shard, a block at a time."""
-    lines, writer = Lines(), KmWriter(file)
-    for piece in shard.pieces(job, scratch):
-        for rows, ends in piece.blocks(rows_at_once(labeller.k, piece.frames.shape[1], job)):
-            writer.write(labeller(piece, rows), ends)
-            lines.count += len(ends)
-            advance(rows.stop - rows.start)
-        lines.frames += len(piece.frames)
-        if piece.lengths is not None:
-            lines.blank += int(np.count_nonzero(piece.lengths == 0))
-            if piece.utterances is not None:
-                lines.utterances += piece.utterances
-                lines.lengths += piece.lengths.tolist()
-    return lines
-
-
-def write_lines_on_nodes(
-    shard: Shard, codebook: LabelCodebook, normaliser: Normaliser, file: BinaryIO, nodes: "Nodes", advance: Advance
-) -> Lines:
-    """The same, from the nodes that hold the frames. They send the text back, and so need no shared folder."""
-    if not isinstance(codebook.content, Model):
-        speakers = {utterance.speaker or "" for utterance in shard.utterances or ()}
-        codebook = replace(codebook, content={speaker: codebook.content[speaker] for speaker in speakers})
-    lines = Lines()
-    for text, part, skipped in nodes.map_parts(partial(_text_of_part, codebook, normaliser), [shard]):
+    """Label a surveyed shard. The text comes back from wherever its frames are, so no folder need be shared."""
+    lines, content = Lines(skipped=list(shard.skipped)), codebooks.content
+    if not isinstance(content, Codebook):
+        content = Loading(
+            sorted({utterance.speaker or "" for utterance in shard.utterances or ()}), content.__getitem__
+        )
+    work = partial(_label, content, codebooks.k, most_prepared(codebooks, executor), normaliser)
+    for text, part in executor.stream(work, [shard], scratch, advance):
         file.write(text)
-        for name, value in vars(part).items():
-            vars(lines)[name] += value
-        shard.skipped += skipped
-        advance(part.frames)
+        lines.extend(part)
     return lines
 
 
-def _text_of_part(
-    codebook: LabelCodebook, normaliser: Normaliser, shards: list[Shard], job: Job, scratch: Path
-) -> tuple[bytes, Lines, list[InputError]]:
-    text, labeller = io.BytesIO(), PieceLabeller(codebook, normaliser, job)
-    lines = write_lines(shards[0], labeller, text, job, scratch, lambda _frames: None)
-    return text.getvalue(), lines, shards[0].skipped
+def _label(
+    content: Codebook | SpeakerCodebooks,
+    k: int,
+    prepared: int,
+    normaliser: Normaliser,
+    shards: list[Shard],
+    executor: Executor,
+    scratch: Path,
+    advance: Advance,
+) -> Iterator[tuple[bytes, Lines]]:
+    (shard,) = shards
+    labeller, known_bad = PieceLabeller(content, prepared, normaliser, executor), len(shard.skipped)
+    writer = KmWriter(text := io.BytesIO())
+    for piece in shard.pieces(executor, scratch):
+        for rows, ends in piece.blocks(rows_at_once(k, piece.frames.shape[1], executor)):
+            writer.write(labeller(piece, rows), ends)
+            yield text.getvalue(), Lines(count=len(ends), frames=rows.stop - rows.start)
+            text.truncate(text.seek(0))
+            advance(rows.stop - rows.start)
+        if piece.lengths is not None:
+            lengths = [] if piece.utterances is None else piece.lengths.tolist()
+            yield b"", Lines(list(piece.utterances or ()), lengths, blank=int(np.count_nonzero(piece.lengths == 0)))
+    yield b"", Lines(skipped=shard.skipped[known_bad:])

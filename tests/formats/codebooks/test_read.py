@@ -19,8 +19,8 @@ from sklearn.cluster import KMeans, MiniBatchKMeans
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+from kmassets.core.codebook import Codebook, FrameKind
 from kmassets.core.errors import InputError
-from kmassets.core.model import FrameKind, Model
 from kmassets.core.moments import Moments
 from kmassets.formats import inert_pickle
 from kmassets.formats.codebooks import CODEBOOK_FORMATS, read_codebook
@@ -247,7 +247,7 @@ print(sorted({"torch", "sklearn", "faiss", "scipy", "numba"} & set(sys.modules))
 
 
 def ids(codebook):
-    return codebook.id if isinstance(codebook, Model) else {name: model.id for name, model in codebook.items()}
+    return codebook.id if isinstance(codebook, Codebook) else {name: model.id for name, model in codebook.items()}
 
 
 @pytest.fixture(
@@ -258,9 +258,9 @@ def sample(request, tmp_path_factory):
     path = tmp_path_factory.mktemp("damage") / request.param
     name, _, per_speaker = request.param.partition(" ")
     if name in CODEBOOK_FORMATS:
-        model = Model(CENTRES, FrameKind("mfcc", {"dither": 0}, 100))
+        model = Codebook(CENTRES, FrameKind("mfcc", {"dither": 0}, 100))
         if name == "npz":
-            model = Model(CENTRES, model.kind, "global", Moments(60, FRAMES.mean(0), FRAMES.var(0)))
+            model = Codebook(CENTRES, model.kind, "global", Moments(60, FRAMES.mean(0), FRAMES.var(0)))
         CODEBOOK_FORMATS[name].write(path, {"a": model, "b": model} if per_speaker else model)
     else:
         joblib.dump(KMeans(4, random_state=0).fit(FRAMES), path, compress=name == "zlib")
@@ -271,7 +271,7 @@ def read_or_refuse(path: Path, content):
     path.write_bytes(content)
     try:
         codebook = read_codebook(path)
-        models = [codebook] if isinstance(codebook, Model) else list(codebook.values())
+        models = [codebook] if isinstance(codebook, Codebook) else list(codebook.values())
     except InputError:
         return None
     assert all(model.centroids.ndim == 2 and np.isfinite(model.centroids).all() for model in models)

@@ -13,15 +13,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from kmassets.core.codebook import Codebook, FrameKind
 from kmassets.core.errors import InputError
-from kmassets.core.model import FrameKind, Model
 from kmassets.core.moments import Moments
 from kmassets.formats.codebooks import CODEBOOK_FORMATS, choose_format, read_codebook
 
 CENTRES = np.random.default_rng(0).normal(size=(6, 3))
 KIND = FrameKind("hf:模型:9", {"normalise": True, "lfr": [7, 6], "dither": None}, 50.0)
-MODEL = Model(CENTRES.astype(np.float32), KIND)
-NORMALISED = Model(CENTRES, KIND, "global", Moments(9, CENTRES.mean(0), CENTRES.var(0)), {"inertia": 1.5, "seed": 0})
+MODEL = Codebook(CENTRES.astype(np.float32), KIND)
+NORMALISED = Codebook(
+    CENTRES, KIND, "global", Moments(9, CENTRES.mean(0), CENTRES.var(0)), {"inertia": 1.5, "seed": 0}
+)
 NPZ = CODEBOOK_FORMATS["npz"]
 
 
@@ -65,7 +67,7 @@ def test_exports_read_back_and_repeat_byte_for_byte(tmp_path, monkeypatch, name)
     form.write(tmp_path / "one", suited(name, MODEL))
     monkeypatch.setattr(time, "time", lambda: 2e9)
     reordered = FrameKind(KIND.front_end, dict(reversed(KIND.options.items())), 50)
-    form.write(tmp_path / "two.tmp", suited(name, Model(np.asfortranarray(MODEL.centroids), reordered)))
+    form.write(tmp_path / "two.tmp", suited(name, Codebook(np.asfortranarray(MODEL.centroids), reordered)))
     assert (tmp_path / "one").read_bytes() == (tmp_path / "two.tmp").read_bytes()
     assert sorted(file.name for file in tmp_path.iterdir()) == ["one", "two.tmp"]
     back = read_codebook(tmp_path / "one")
@@ -75,8 +77,8 @@ def test_exports_read_back_and_repeat_byte_for_byte(tmp_path, monkeypatch, name)
 
 
 def test_speechbrain_keeps_float64_and_reads_changed_centres(path):
-    wide = Model(MODEL.centroids.astype(np.float64))
-    for model in (Model(CENTRES), wide, MODEL):
+    wide = Codebook(MODEL.centroids.astype(np.float64))
+    for model in (Codebook(CENTRES), wide, MODEL):
         CODEBOOK_FORMATS["speechbrain"].write(path, model)
         assert read_codebook(path).id == model.id
     estimator = joblib.load(path)
@@ -128,7 +130,7 @@ def test_a_newer_npz_is_refused(path):
 @pytest.mark.parametrize("name", ["npz", "so-vits-svc"])
 @given(names=st.lists(st.text() | st.sampled_from(["../x", "A", "a", "\udcff"]), min_size=1, max_size=5, unique=True))
 def test_speaker_names_come_back_unchanged(path, name, names):
-    speakers = {speaker: Model(MODEL.centroids[: k + 1]) for k, speaker in enumerate(names)}
+    speakers = {speaker: Codebook(MODEL.centroids[: k + 1]) for k, speaker in enumerate(names)}
     CODEBOOK_FORMATS[name].write(path, speakers)
     content = path.read_bytes()
     assert {key: model.id for key, model in read_codebook(path).items()} == {
@@ -145,7 +147,7 @@ def test_speakers_are_fetched_one_at_a_time(path, name):
     class Lazy(UserDict):
         def __getitem__(self, _):
             counts.append(len(alive))
-            alive.add(model := Model(CENTRES))
+            alive.add(model := Codebook(CENTRES))
             return model
 
     CODEBOOK_FORMATS[name].write(path, Lazy(dict.fromkeys("abcdefgh")))
@@ -158,7 +160,7 @@ def test_speakers_are_fetched_one_at_a_time(path, name):
     [
         *[(name, NORMALISED, "lose that transform") for name in ("npy", "fairseq", "faiss")],
         *[(name, {"a": MODEL}, "not one for each speaker") for name in ("npy", "fairseq", "faiss")],
-        ("so-vits-svc", {"a": Model(CENTRES, apply="speaker")}, "lose that transform"),
+        ("so-vits-svc", {"a": Codebook(CENTRES, apply="speaker")}, "lose that transform"),
         ("so-vits-svc", MODEL, "--per-speaker.*--to speechbrain or --to torchaudio"),
     ],
 )
@@ -177,7 +179,7 @@ def test_no_speakers_and_centroids_past_float32_are_refused(path):
     with pytest.raises(InputError, match="no speaker"):
         NPZ.write(path, {})
     with pytest.raises(InputError, match="not finite in float32"):
-        CODEBOOK_FORMATS["joblib"].write(path, Model(CENTRES * 1e60))
+        CODEBOOK_FORMATS["joblib"].write(path, Codebook(CENTRES * 1e60))
 
 
 def test_the_joblib_export_names_only_public_classes(path):

@@ -9,7 +9,7 @@ import faiss
 import numpy as np
 import pytest
 
-from kmassets.core.model import FrameKind, Model
+from kmassets.core.codebook import Codebook, FrameKind
 from kmassets.core.moments import Moments
 from kmassets.formats.codebooks import CODEBOOK_FORMATS, read_codebook
 from kmassets.formats.retrieval import write_rvc_index, write_so_vits_index
@@ -39,9 +39,9 @@ def folder(request, tmp_path_factory):
     python = request.getfixturevalue("old_python") if request.param == "old" else sys.executable
     folder = tmp_path_factory.mktemp(request.param)
     np.save(folder / "frames.npy", FRAMES)
-    model = Model(CENTRES, FrameKind("mfcc", {"dither": 0.0, "energy": False}, 100.0))
+    model = Codebook(CENTRES, FrameKind("mfcc", {"dither": 0.0, "energy": False}, 100.0))
     for name in EXPORTS:
-        codebook = {"a": Model(ROWS[:7]), "派蒙 (v2)": model} if name == "so-vits-svc" else model
+        codebook = {"a": Codebook(ROWS[:7]), "派蒙 (v2)": model} if name == "so-vits-svc" else model
         CODEBOOK_FORMATS[name].write(folder / f"{name}.codebook", codebook)
     for name, form in STATISTICS_FORMATS.items():
         form.write(folder / f"{name}.statistics", Moments(len(WIDE), WIDE.mean(0), WIDE.var(0)))

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from kmassets.core.codebook import Codebook
 from kmassets.core.errors import InputError
-from kmassets.core.model import Model
 from kmassets.core.moments import Moments
 from kmassets.formats.codebooks import CODEBOOK_FORMATS
 from kmassets.formats.statistics import STATISTICS_FORMATS, is_statistics, read_statistics
@@ -88,7 +88,7 @@ def test_npy_of_kaldis_matrix_is_told_from_two_centroids(tmp_path):
 
 @pytest.mark.parametrize("name", ["npz", "npy", "joblib", "so-vits-svc", "faiss"])
 def test_codebooks_are_not_statistics(path, name):
-    model = Model(FRAMES, apply="global", moments=MOMENTS) if name == "npz" else Model(FRAMES)
+    model = Codebook(FRAMES, apply="global", moments=MOMENTS) if name == "npz" else Codebook(FRAMES)
     CODEBOOK_FORMATS[name].write(path, {"a": model} if name == "so-vits-svc" else model)
     assert not is_statistics(path)
     with pytest.raises(InputError, match="not a FunASR"):

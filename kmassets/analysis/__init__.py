@@ -1,0 +1,1 @@
+"""Whether a codebook is good: evaluation, sweeps and the report."""

@@ -1,0 +1,106 @@
+"""What is known of a label file besides its numbers: from our receipts if it is ours, else from its manifest."""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TypeVar
+
+from kmassets.core.corpus import Utterance
+from kmassets.core.errors import InputError
+from kmassets.formats.inputs.fairseq_manifest import read_manifest
+from kmassets.stages.label.result import LabelFacts, Labels, utterances_of
+from kmassets.stages.label.sets import SetFacts
+from kmassets.store.ownership import SEAL
+from kmassets.store.receipt import Receipt, read_receipt
+from kmassets.store.stamps import holds
+
+F = TypeVar("F")
+
+
+@dataclass(frozen=True)
+class LabelFile:
+    """A merged split, one rank, a file of a label set, or anyone's. Once it is edited, no receipt counts."""
+
+    path: Path
+    given_manifest: Path | None = None
+    reference: Path | None = None
+    """It may be the ``.tsv`` beside the labels, which is then no manifest."""
+
+    def _receipt(self, name: str, facts: type[F]) -> Receipt[F] | None:
+        receipt = read_receipt(self.path.absolute().parent, name, facts)
+        stamp = receipt.record.outputs.get(self.path.name) if receipt else None
+        return receipt if stamp and holds(self.path, stamp) else None
+
+    @cached_property
+    def _own(self) -> Receipt[LabelFacts] | None:
+        return self._receipt(self.path.name, LabelFacts)
+
+    @cached_property
+    def _set(self) -> Receipt[SetFacts] | None:
+        return self._receipt(SEAL, SetFacts)
+
+    @cached_property
+    def ranks(self) -> list[Receipt[LabelFacts]]:
+        """The receipts of the ranks that it holds, if all are still there."""
+        if self._own is None or not self._own.facts.ranks:
+            return [self._own] if self._own else []
+        ranks = []
+        for name, digest in self._own.facts.ranks:
+            rank = read_receipt(self._own.folder, name, LabelFacts)
+            if rank is None or [stamp.digest for stamp in rank.record.outputs.values()] != [digest]:
+                return []
+            ranks.append(rank)
+        return ranks
+
+    def rate(self, *stated: float | None) -> float | None:
+        """Labels a second: the recorded rate, which no ``stated`` one may contradict, or else the first of those."""
+        recorded = self._own.facts.kind.rate if self._own else self._set and self._set.facts.rate
+        first, *rest = [rate for rate in (recorded, *stated) if rate] or [0]
+        for rate in rest:
+            if not math.isclose(rate, first, rel_tol=1e-3):
+                raise InputError(self.path, f"its labels come at {first:g} a second, not {rate:g}", "Leave out --rate")
+        return first or None
+
+    @property
+    def codebook(self) -> str | None:
+        """The id of the codebook behind it."""
+        receipt = self._own or self._set
+        return receipt.facts.codebook if receipt else None
+
+    @property
+    def split(self) -> str:
+        """The name in its features' files."""
+        if self._own:
+            return self._own.facts.split
+        return re.sub(r"[^\w.-]", "_", Path(self.path.name.removesuffix(".gz")).stem)
+
+    @property
+    def obstacles(self) -> list[str]:
+        """See ``Labels.obstacles``."""
+        return Labels((), None, self.ranks, 0, self._own).obstacles()
+
+    @cached_property
+    def manifest(self) -> Path | None:
+        """The tsv that names the lines, where receipts do not."""
+        if self.given_manifest or (self.ranks and self.ranks[0].record.rows):
+            return self.given_manifest
+        beside = self.path.with_name(self.path.name.removesuffix(".gz")).with_suffix(".tsv")
+        return beside if beside.is_file() and beside not in (self.path, self.reference) else None
+
+    @cached_property
+    def utterances(self) -> Sequence[Utterance] | None:
+        """One for each line."""
+        if self.manifest is None:
+            return utterances_of(self.ranks) if self.ranks else None
+        listing = read_manifest(self.manifest.absolute(), None)
+        if listing.problems:  # Without its row, every later line would get the wrong name.
+            raise listing.problems[0]
+        return listing.utterances
+
+    @property
+    def names_audio(self) -> bool:
+        """Whether the utterances' paths are recordings, and not stored features."""
+        return bool(self.manifest or (self.ranks and self.ranks[0].facts.root))

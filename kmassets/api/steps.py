@@ -1,0 +1,263 @@
+"""The four steps from audio to labels. Each does only what is out of date, and none imports Dagster."""
+
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
+from os import PathLike
+from pathlib import Path
+from typing import Literal, Unpack, get_args, overload
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from kmassets.api.codebook import Codebook, as_matrix, codebooks_of
+from kmassets.api.options import (
+    InputOptions,
+    Options,
+    PathName,
+    Source,
+    announced,
+    corpus_of,
+    executing,
+    front_end_of,
+    input_of,
+    optional_path,
+)
+from kmassets.core import codebook as values
+from kmassets.core.codebook import FrameKind, Normalisation
+from kmassets.core.corpus import Stack
+from kmassets.core.errors import InputError
+from kmassets.core.kmeans.plan import Effort, FitSettings
+from kmassets.corpus.corpus import Corpus
+from kmassets.corpus.shards.stacked import StackedShard
+from kmassets.execution.executor import Executor
+from kmassets.frontends.kinds import as_codebook
+from kmassets.frontends.toolkits import front_end_for
+from kmassets.stages import features as feature_stage
+from kmassets.stages.codebooks import Codebooks
+from kmassets.stages.features import Features
+from kmassets.stages.fit.overall import fit_codebook
+from kmassets.stages.fit.request import Engine, FitRequest
+from kmassets.stages.fit.speakers import fit_speaker_codebooks, speakers_format
+from kmassets.stages.label.folder import claim_folder
+from kmassets.stages.label.merge import check_forms, merge
+from kmassets.stages.label.ranks import label_ranks
+from kmassets.stages.label.result import Labels
+from kmassets.stages.normalise import Normaliser
+from kmassets.stages.recorded import kind_of_features, kind_of_output
+from kmassets.stages.statistics import Statistics, compute_statistics, statistics_files
+from kmassets.store.atomic import PRIVATE
+from kmassets.store.stamps import digest_of
+
+CodebookSource = PathName | values.Codebook | Mapping[str, values.Codebook]
+"""A codebook file of ours or of another tool, a ``Codebook``, or one for each speaker by name."""
+
+
+def extract(source: PathName, output: PathName, *, rank: int | None = None, **options: Unpack[Options]) -> Features:
+    """Turn audio into frames, and write them to the folder ``output`` as fairseq's feature shards.
+
+    :param rank: only this shard. A later call without it finishes the rest.
+    """
+    folder = Path(output)
+    with executing(options, most_devices=1) as executor:
+        recorded = partial(kind_of_features, folder, input_of(source, options).split)
+        corpus = corpus_of(source, options, front_end_of(options, recorded), executor)
+        features = feature_stage.extract(corpus, folder, None if rank is None else [rank]).run(executor)
+        return announced(feature_stage.finish(features).run(executor) if rank is None else features, options)
+
+
+def cmvn(
+    source: Source,
+    output: PathName | None = None,
+    *,
+    to: str | Sequence[str] = (),
+    per_speaker: bool = False,
+    percent: float | None = None,
+    **options: Unpack[Options],
+) -> Statistics:
+    """Measure each column's mean and variance, and write ``cmvn.json`` and ``am.mvn`` if ``output`` names a folder.
+
+    :param to: other tools whose files to write, such as ``wenet``. Audio then gets that tool's own front end.
+    :param percent: the share of the utterances to measure, such as 0.1.
+    """
+    tools = [tool.lower() for tool in ([to] if isinstance(to, str) else to)]
+    with executing(options, most_devices=1) as executor, _folder(output) as folder:
+
+        def front_end() -> FrameKind:
+            named = options | {"front_end": front_end_for(tools, options.get("front_end"))}
+            return front_end_of(named, partial(kind_of_output, folder, "cmvn"))()
+
+        corpus = corpus_of(source, options, front_end, executor)
+        if per_speaker:
+            corpus.require_speakers()
+        files, kaldi = statistics_files(tools), "kaldi" in tools
+        work = compute_statistics(
+            corpus, folder, files=files, per_speaker=per_speaker, kaldi_speakers=kaldi, percent=percent
+        )
+        statistics = work.run(executor)
+        return announced(statistics if output else statistics.in_memory(), options)
+
+
+class FitOptions(Options, total=False):
+    """With the settings of a fit, which docs/fitting.md explains."""
+
+    to: str | None
+    effort: Effort
+    seed: int
+    engine: Engine
+    apply: Normalisation
+    percent: float | None
+    restarts: int
+    passes: int | None
+    spherical: bool
+    start: PathName | values.Codebook | None
+    weights: PathName | None
+
+
+@overload
+def fit(
+    source: Source | ArrayLike,
+    k: int,
+    output: PathName | None = None,
+    *,
+    per_speaker: Literal[False] = False,
+    **options: Unpack[FitOptions],
+) -> Codebook: ...
+@overload
+def fit(
+    source: Source,
+    k: int,
+    output: PathName | None = None,
+    *,
+    per_speaker: Literal[True],
+    **options: Unpack[FitOptions],
+) -> dict[str, Codebook]: ...
+def fit(
+    source: Source | ArrayLike,
+    k: int,
+    output: PathName | None = None,
+    *,
+    per_speaker: bool = False,
+    **options: Unpack[FitOptions],
+) -> Codebook | dict[str, Codebook]:
+    """Fit a codebook of ``k`` centroids to audio, stored features or an array of (frames, columns).
+
+    :param output: a file to write it to, whose suffix chooses the format. The fit is then not repeated needlessly.
+    :param per_speaker: fit one for each speaker, and return them by name.
+    """
+    with _folder(None) as scratch:
+        fitted = fit_file(source, k, output or scratch / "codebook.npz", per_speaker=per_speaker, **options)
+        content, path, threads = fitted.content, fitted.path if output else None, options.get("threads")
+        if isinstance(content, values.Codebook):
+            return Codebook.of(content, path, threads=threads)
+        return {speaker: Codebook.of(own, path, threads=threads) for speaker, own in content.items()}
+
+
+def fit_file(
+    source: Source | ArrayLike, k: int, output: PathName, *, per_speaker: bool = False, **options: Unpack[FitOptions]
+) -> Codebooks:
+    """``fit``, as far as the file."""
+    path, to, apply = Path(output), options.pop("to", None), options.pop("apply", "none")
+    start, weights = options.pop("start", None), optional_path(options.pop("weights", None))
+    settings = FitSettings(
+        k,
+        options.pop("effort", "standard"),
+        options.pop("seed", 0),
+        options.pop("restarts", 1),
+        options.pop("passes", None),
+        options.pop("spherical", False),
+    )
+    request = FitRequest(settings, options.pop("engine", "native"), percent=options.pop("percent", None))
+    if apply not in get_args(Normalisation):
+        raise InputError("apply", f"{apply!r} is unknown", f"Choose from {', '.join(get_args(Normalisation))}")
+    if per_speaker and (start or weights):
+        raise InputError("start and weights", "they go with one codebook", "Leave them out to fit each speaker")
+    with executing(options) as executor:
+        if isinstance(source, str | PathLike | Features):
+            front_end = front_end_of(options, partial(kind_of_output, path.parent, path.name))
+            corpus = corpus_of(source, options, front_end, executor)
+        else:
+            corpus = _in_memory(source)
+        if per_speaker:
+            return announced(fit_speakers(corpus, request, path, executor, to=to, apply=apply), options)
+        first = codebooks_of(start).only() if start else None
+        work = fit_codebook(corpus, request, path, to=to, apply=apply, start=first, weights=weights)
+        return announced(work.run(executor), options)
+
+
+def fit_speakers(
+    corpus: Corpus, request: FitRequest, output: Path, executor: Executor, *, to: str | None, apply: Normalisation
+) -> Codebooks:
+    """After the statistics that they are normalised by."""
+    speakers_format(corpus, request.settings.k, output, to, normalised=apply != "none")
+    normaliser = Normaliser.of(
+        apply, _own_statistics(corpus, apply, output.parent / PRIVATE / "cmvn" / output.name, executor)
+    )
+    return fit_speaker_codebooks(corpus, request, output, normaliser, to=to).run(executor)
+
+
+def label(
+    source: Source,
+    codebook: CodebookSource,
+    output: PathName,
+    *,
+    rank: int | None = None,
+    forms: str | Sequence[str] = (),
+    **options: Unpack[Options],
+) -> Labels:
+    """Label every frame with its nearest centroid, and write fairseq's ``.km`` files to the folder ``output``.
+
+    :param rank: only this shard. A later call without it finishes the rest, and merges them.
+    :param forms: other forms to write the labels in: ``espnet``, ``gslm`` or ``units``.
+    """
+    codebooks, folder, forms = codebooks_of(codebook), Path(output), [forms] if isinstance(forms, str) else forms
+    with executing(options, most_devices=None if rank is None else 1) as executor:
+        corpus = corpus_of(source, options, partial(front_end_of_codebook, codebooks, options), executor)
+        if rank is None:
+            check_forms(corpus, forms)
+        normaliser, claim = label_normaliser(corpus, codebooks, folder, executor), claim_folder(folder, codebooks)
+        labels = label_ranks(corpus, codebooks, normaliser, folder, claim, None if rank is None else [rank]).run(
+            executor
+        )
+        return announced(merge(labels, forms).run(executor) if rank is None else labels, options)
+
+
+def front_end_of_codebook(codebooks: Codebooks, given: InputOptions) -> FrameKind:
+    """What turns audio into a codebook's frames. Any options that the user gives are options of that."""
+    kind = as_codebook(given.get("front_end"), given.get("options") or {}, codebooks.example.kind)
+    if kind is None:
+        raise InputError(codebooks.path, "names no front end to turn this audio into frames", "Pass --front-end")
+    return kind
+
+
+def label_normaliser(corpus: Corpus, codebooks: Codebooks, folder: Path, executor: Executor) -> Normaliser:
+    """What the codebooks ask of the frames that are labelled into ``folder``."""
+    apply: Normalisation = "none" if codebooks.example.moments else codebooks.example.apply
+    return Normaliser.for_codebook(
+        codebooks.example, _own_statistics(corpus, apply, folder / PRIVATE / "cmvn", executor)
+    )
+
+
+def _own_statistics(corpus: Corpus, apply: Normalisation, folder: Path, executor: Executor) -> Statistics | None:
+    if apply == "none":
+        return None
+    return compute_statistics(corpus, folder, files={}, per_speaker=apply == "speaker", name=corpus.split).run(
+        executor
+    )
+
+
+def _in_memory(frames: ArrayLike) -> Corpus:
+    rows, name = as_matrix(frames, "frames"), Path("frames")
+    blocks = [digest_of(np.ascontiguousarray(rows[start : start + 4096]).data) for start in range(0, len(rows), 4096)]
+    shard = StackedShard(
+        "train_0_1", FrameKind(), digest_of([blocks, rows.dtype.str, rows.shape]), Stack(rows, None, (name,))
+    )
+    return Corpus("train", name, 1, lambda _rank: shard, id=shard.identity)
+
+
+@contextmanager
+def _folder(name: PathName | None) -> Iterator[Path]:
+    """That folder, or a temporary one."""
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+        yield Path(name or scratch)

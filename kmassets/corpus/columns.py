@@ -1,0 +1,46 @@
+"""Utterances as the columns of a table. Paths are kept from the corpus's root, so that it can be moved."""
+
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from kmassets.core.corpus import Utterance
+from kmassets.corpus.sequences import Stored
+from kmassets.store.receipt import Receipt
+from kmassets.store.stamps import digest_of
+
+
+def _prefix(root: Path | str | None) -> str:
+    return os.path.join(root, "") if root else ""  # noqa: PTH118
+
+
+def to_columns(utterances: Iterable[Utterance], root: Path | None) -> dict[str, list[Any]]:
+    """A column for each field."""
+    columns = list(map(list, zip(*utterances, strict=True))) or [[] for _ in Utterance._fields]
+    prefix = _prefix(root)
+    columns[1] = [path.removeprefix(prefix) for path in columns[1]]
+    return dict(zip(Utterance._fields, columns, strict=True))
+
+
+def from_columns(columns: Sequence[list[Any]], root: Path | str | None) -> list[Utterance]:
+    """The reverse, given the columns in the order of the fields."""
+    prefix, is_absolute = _prefix(root), os.path.isabs
+    paths = [path if is_absolute(path) else prefix + path for path in columns[1]]
+    return list(map(Utterance._make, zip(columns[0], paths, *columns[2:], strict=True)))
+
+
+def identity_of(utterances: Iterable[Utterance], root: Path | None) -> str:
+    """A name for a list of utterances, wherever its root is."""
+    return digest_of(to_columns(utterances, root))
+
+
+def utterances_in(receipt: Receipt[object], root: str | None) -> Sequence[Utterance] | None:
+    """Those of a rank of features or labels, or None if nothing named them."""
+    rows = receipt.record.rows
+    return Stored(rows.rows, lambda: from_columns(receipt.columns(*Utterance._fields), root)) if rows else None
+
+
+def column_in(receipt: Receipt[object], name: str) -> Sequence[Any]:
+    """Another column of a rank's rows."""
+    return Stored(receipt.record.rows.rows if receipt.record.rows else 0, lambda: receipt.columns(name)[0])

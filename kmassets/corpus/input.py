@@ -1,0 +1,127 @@
+"""From what a user names as an input to its corpus."""
+
+import math
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+from kmassets.core.codebook import FrameKind
+from kmassets.core.corpus import MAX_SHARDS, Stacks, Utterance, shard_name
+from kmassets.core.errors import InputError
+from kmassets.corpus.corpus import Corpus
+from kmassets.corpus.cut_list import CutList, Lists
+from kmassets.corpus.extracted import FeatureFacts, extracted_shard
+from kmassets.corpus.names import name_stacks, of_speakers, require_named
+from kmassets.corpus.shards.audio import AudioShard
+from kmassets.corpus.shards.base import Shard
+from kmassets.corpus.shards.listed import MatrixShard
+from kmassets.corpus.shards.stacked import StackedShard
+from kmassets.formats.inputs import read_corpus
+from kmassets.frontends import describe
+from kmassets.store.receipt import read_receipt
+from kmassets.store.stamps import digest_of
+
+_SPLIT_NAME = re.compile(r"\w+([.-]\w+)*")
+FrontEndChoice = Callable[[], FrameKind]
+"""Is asked for the front end only if the input proves to be audio."""
+MFCC: FrontEndChoice = partial(describe, "mfcc")
+
+
+@dataclass(frozen=True)
+class Input:
+    """A path, and what the user says about it."""
+
+    path: Path
+    split: str = "train"
+    audio: bool = False
+    """Whether it means the audio, even where stored features lie beside it. Naming a front end does."""
+    nshard: int | None = None
+    root: Path | None = None
+    rows: tuple[int, int | None] | None = None
+    manifest: Path | None = None
+    """Names the utterances of stored shards."""
+    rate: float | None = None
+    speaker_pattern: str | None = None
+
+
+def check_split_name(name: str) -> str:
+    """It becomes part of file names and partition keys."""
+    if not _SPLIT_NAME.fullmatch(name):
+        raise InputError(f"split {name!r}", "it cannot name files", "Use letters, digits, and _ - . between them")
+    return name
+
+
+def open_corpus(given: Input, front_end: FrontEndChoice = MFCC, lists: Lists | None = None) -> Corpus:
+    """List an input and cut it into ranks, without opening its audio or features."""
+    check_split_name(given.split)
+    if given.nshard is not None and not 1 <= given.nshard <= MAX_SHARDS:
+        raise InputError("shards", f"{given.nshard:,} is out of range", f"Choose from 1 to {MAX_SHARDS:,}")
+    lists, request = lists or Lists(), digest_of([repr(given), Utterance._fields])
+    recalled = lists.recall(request)
+    if recalled and not given.manifest:
+        return _listed(given, recalled, front_end)
+    root = None if given.manifest else given.root
+    found = read_corpus(
+        given.path, split=given.split, audio=given.audio, root=root, rows=given.rows, nshard=given.nshard
+    )
+    if not isinstance(found, Stacks):
+        if given.manifest:
+            raise InputError(given.path, "names its own utterances", "Give a manifest only with stored shards")
+        cut = lists.cut(request, of_speakers(found, given.speaker_pattern), given.nshard or 1)
+        return _listed(given, cut, front_end)
+    if given.nshard not in {None, found.nshard}:
+        raise InputError(given.path, "is one file, which is never cut into ranks", "Leave out --shards")
+    names = recalled
+    if given.manifest and not names:
+        names = name_stacks(found, given.manifest, given.root, given.speaker_pattern, lists, request)
+    open_rank = partial(_stacked, given, found, names, {})
+    return Corpus(given.split, found.source, found.nshard, open_rank, left_out=found.left_out)
+
+
+def _listed(given: Input, listed: CutList, front_end: FrontEndChoice) -> Corpus:
+    outline, nshard, reader = listed.outline, len(listed.ranks), listed.reader
+    kind = FrameKind(rate=given.rate or outline.rate) if reader else front_end()
+    _require_rate(given, kind)
+
+    def open_rank(rank: int) -> Shard:
+        name, identity, utterances = (
+            shard_name(given.split, rank, nshard),
+            outline.identities[rank],
+            listed.ranks[rank],
+        )
+        if reader:
+            return MatrixShard(name, kind, identity, utterances, None, reader=reader)
+        return AudioShard(name, kind, identity, utterances, Path(outline.root))
+
+    omitted = outline.problems, outline.left_out
+    return Corpus(given.split, Path(outline.source), nshard, open_rank, reader is None, *omitted, outline.seams)
+
+
+def _stacked(given: Input, stacks: Stacks, names: CutList | None, seams: dict[int, str | None], rank: int) -> Shard:
+    stack, name = stacks.open(rank), shard_name(given.split, rank, stacks.nshard)
+    file = stack.files[0]
+    receipt = read_receipt(file.parent, file.stem, FeatureFacts) if stack.lengths is not None else None
+    if receipt and receipt.paths == list(stack.files) and not receipt.damage():
+        shard = replace(extracted_shard(receipt, stack, given.speaker_pattern), name=name)
+        _require_rate(given, shard.kind)
+        for place, first_id in enumerate(receipt.facts.seams or (), rank):
+            if seams.setdefault(place, first_id) != first_id:
+                cause = "was cut from another list than the rank beside it, so utterances would repeat or be missing"
+                raise InputError(file, cause, "Run `kmassets features` again, without --rank")
+    else:
+        kind, reopen = FrameKind(rate=given.rate), partial(stacks.open, rank)
+        shard = StackedShard(name, kind, digest_of(given.rows), stack, released=(given.rows, None), reopen=reopen)
+    if names is None:
+        return shard
+    require_named(names, rank, stack)
+    identity, root = names.outline.identities[rank], Path(names.outline.root)
+    return replace(shard, identity=identity, utterances=names.ranks[rank], root=root, contents=None, released=None)
+
+
+def _require_rate(given: Input, kind: FrameKind) -> None:
+    """A stated rate cannot change that of frames which we make."""
+    if given.rate and kind.rate and not math.isclose(given.rate, kind.rate, rel_tol=1e-3):
+        cause = f"its {kind.front_end} frames come at {kind.rate:g} a second, not {given.rate:g}"
+        raise InputError(given.path, cause, "Leave out the rate, which is for features that other tools stored")

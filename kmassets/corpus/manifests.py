@@ -1,0 +1,72 @@
+"""The list that says which utterance each line of a split's files is."""
+
+import filecmp
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from kmassets.core.corpus import Utterance
+from kmassets.core.errors import InputError
+from kmassets.formats.inputs.fairseq_manifest import manifest_line, read_manifest
+from kmassets.store.task import Draft
+
+_SAME_LENGTH_SECONDS = 0.01  # Lists round their durations.
+
+
+def write_manifest(
+    draft: Draft, folder: Path, split: str, utterances: Sequence[Utterance], root: str | None, source: Path
+) -> str:
+    """Write fairseq's tsv or, where that cannot describe the utterances, their ids. Return the file's name.
+
+    A user's own list of that name, which may be the ``source`` of the utterances, stays if it says the same.
+    """
+    written, name = draft.scratch / "manifest", f"{split}.tsv"
+    if not (root and _write_table(written, utterances, Path(root))):
+        name = f"{split}.ids"
+        with written.open("w", encoding="utf-8", newline="\n") as file:
+            file.writelines(f"{utterance.id}\n" for utterance in utterances)
+    final = folder / name
+    is_source = final.is_file() and final.samefile(source)
+    if (is_source or draft.is_foreign(name)) and _says_the_same(final, written):
+        return name
+    if is_source:
+        cause = "is the input, and differs from the list that matches these outputs"
+        raise InputError(final, cause, "Choose another folder: the finished ranks are kept")
+    written.replace(draft.path(name))
+    return name
+
+
+def _write_table(path: Path, utterances: Sequence[Utterance], root: Path) -> bool:
+    """False if an utterance is only a part of its file."""
+    with path.open("w", encoding="utf-8", newline="\n") as file:
+        file.write(f"{root}\n")
+        for utterance in utterances:
+            if (samples := _whole_file_samples(utterance)) is None:
+                return False
+            file.write(manifest_line(root, utterance.path, samples, utterance.locator))
+    return True
+
+
+def _whole_file_samples(utterance: Utterance) -> int | None:
+    """The length of the utterance's file, or None if the utterance is only a part of it."""
+    if utterance.start > _SAME_LENGTH_SECONDS:
+        return None
+    if utterance.end is None and utterance.samples is not None:
+        return utterance.samples
+    from kmassets.frontends.audio import probe
+
+    whole = probe(utterance._replace(start=0.0, end=None))
+    is_whole = utterance.end is None or utterance.end > whole.samples / whole.sample_rate - _SAME_LENGTH_SECONDS
+    return whole.samples if is_whole else None
+
+
+def _says_the_same(theirs: Path, ours: Path) -> bool:
+    """The same files of the same lengths, however the root and the line ends are written."""
+    if theirs.is_file() and filecmp.cmp(theirs, ours, shallow=False):
+        return True
+    with suppress(InputError):
+        listings = [read_manifest(path, None) for path in (theirs, ours)]
+        rows = [[(os.path.normpath(u.path), u.locator, u.samples) for u in each.utterances] for each in listings]
+        return rows[0] == rows[1] and not listings[0].problems
+    return False

@@ -1,0 +1,105 @@
+"""Frames that are computed from audio as they are asked for."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from kmassets.core.arrays import Matrix
+from kmassets.core.corpus import Utterance
+from kmassets.core.errors import InputError, Problem
+from kmassets.corpus.sequences import Joined
+from kmassets.corpus.shards.base import Recordings
+from kmassets.corpus.shards.listed import PIECE_BYTES, ListedShard, Measure
+from kmassets.execution.executor import Executor
+from kmassets.execution.parallel import AHEAD, in_order
+from kmassets.frontends import FrontEnd
+from kmassets.frontends.revisions import revision_of
+from kmassets.store.spool import Spool
+
+_HELD_BYTES = 2 * PIECE_BYTES  # Of one utterance's frames. The rest waits in a file.
+Extracted = tuple[Utterance, Matrix]
+"""The utterance states the samples that were decoded."""
+
+
+@dataclass
+class AudioShard(ListedShard):
+    """Utterances of audio, and the front end that ``kind`` names."""
+
+    @classmethod
+    def joined(cls, name: str, shards: Sequence["AudioShard"]) -> "AudioShard":
+        """Surveyed shards as one."""
+        measures = np.concatenate([shard.measures for shard in shards if shard.measures is not None])
+        utterances = Joined([shard.utterances for shard in shards])
+        return cls(name, shards[0].kind, "", utterances, shards[0].root, measures=measures)
+
+    @property
+    def recordings(self) -> Recordings:
+        return Recordings(np.unique(self.measured("sample_rate")).tolist(), bool(self.measured("plain").all()))
+
+    @property
+    def frames_a_call(self) -> int:
+        return 2**17
+
+    def measure(self, utterance: Utterance) -> Measure:
+        from kmassets.frontends.audio import probe
+
+        audio = probe(utterance)
+        frames = int(audio.samples / audio.sample_rate * (self.kind.rate or 0))
+        return Measure(frames, 0, revision_of(self.kind, audio), audio.sample_rate, audio.plain)
+
+    def can_read(self, utterance: Utterance) -> bool:
+        from kmassets.frontends.audio import open_audio
+
+        try:
+            self.measure(utterance)
+            with open_audio(utterance) as audio:
+                for _ in audio.blocks(audio.sample_rate, "mean"):
+                    pass
+        except InputError:
+            return False
+        return True
+
+    def matrices(
+        self, executor: Executor, scratch: Path, carried: Callable[[Utterance], Extracted | None] = lambda _: None
+    ) -> Iterator[Extracted]:
+        """Audio that proves bad only when it is decoded joins ``skipped``.
+
+        :param carried: finds frames that need not be computed again.
+        """
+        if not self.utterances:
+            return
+        front_end, compute = executor.front_end(self.kind), executor.compute
+        each = front_end.working_bytes + AHEAD * _HELD_BYTES
+        compute.require(front_end.shared_bytes + each, f"The front end {self.kind.front_end}")
+        workers = max(1, min(front_end.workers, (compute.memory * 3 // 4 - front_end.shared_bytes) // each))
+
+        def frames_of(utterance: Utterance) -> Extracted | Problem:
+            try:
+                return carried(utterance) or _extract(front_end, utterance, scratch)
+            except InputError as error:
+                if not self.can_read(utterance):
+                    return Problem.of(error, utterance.id)
+            try:  # The trouble has passed, or it is not in the file, and no later run would do better.
+                return _extract(front_end, utterance, scratch)
+            except InputError as error:
+                return Problem.of(error)
+
+        for result in in_order(frames_of, self.utterances, min(workers, self.size)):
+            if isinstance(result, Problem):
+                executor.tolerate([result])
+                self.skipped.append(result)
+            else:
+                yield result
+
+
+def _extract(front_end: FrontEnd, utterance: Utterance, scratch: Path) -> Extracted:
+    """All frames first, so that damage near the end of a file cannot leave half an utterance in an output."""
+    spool, blocks = Spool(_HELD_BYTES, scratch), front_end.extract(utterance)
+    spool.append(np.empty((0, front_end.dim), np.float32))
+    while True:
+        try:
+            spool.append(next(blocks))
+        except StopIteration as end:
+            return utterance._replace(samples=end.value), spool.array()

@@ -1,0 +1,122 @@
+"""All that a stage may assume about a shard."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from kmassets.core.arrays import Int64s
+from kmassets.core.codebook import FrameKind
+from kmassets.core.corpus import Utterance
+from kmassets.core.errors import Problem
+from kmassets.corpus.shards.piece import Piece
+from kmassets.execution.executor import Executor
+from kmassets.store.receipt import Member
+from kmassets.store.stamps import Digests, Stamp, digest_of
+
+
+@dataclass(frozen=True)
+class Recordings:
+    """What a training recipe must know of some audio files."""
+
+    sample_rates: list[int]
+    plain: bool
+    """Whether soundfile, with which fairseq loads audio, reads them all as we do."""
+
+
+class Shard(ABC):
+    """A light record of where one rank's frames are. Making one reads none of them."""
+
+    name: str
+    kind: FrameKind
+    identity: str
+    """A name for all that decides the rank's frames and their names besides the content of ``files``."""
+    utterances: Sequence[Utterance] | None
+    """None where nothing names them, as in bare fairseq shards."""
+    root: Path | None
+    """Where a manifest's paths start. None where the audio is unknown."""
+    skipped: list[Problem]
+    """The bad inputs left out so far."""
+
+    @property
+    @abstractmethod
+    def files(self) -> Sequence[str]:
+        """What the frames are read from."""
+
+    @property
+    def known(self) -> Mapping[str, Stamp]:
+        """The stamps of those of its files that we wrote."""
+        return {}
+
+    @property
+    @abstractmethod
+    def size(self) -> int:
+        """How many parts ``select`` chooses from: utterances, or short runs of plain vectors."""
+
+    @property
+    @abstractmethod
+    def shape(self) -> tuple[int, int]:
+        """(frames, columns), which is (0, 0) until a list has been surveyed. For audio, an estimate and 0."""
+
+    @property
+    @abstractmethod
+    def lengths(self) -> Int64s | None:
+        """The frames of each utterance of a surveyed shard, estimated for audio. None for plain vectors."""
+
+    @property
+    def recordings(self) -> Recordings | None:
+        """Of a surveyed shard, if we have read its audio."""
+        return None
+
+    @property
+    def frames_a_call(self) -> int:
+        """How many frames are worth sending to another machine as one piece of work."""
+        return 2**21
+
+    @abstractmethod
+    def select(self, indices: Int64s) -> Self:
+        """Only the parts at these sorted indices."""
+
+    @abstractmethod
+    def keys(self, digests: Digests) -> list[str]:
+        """For each part, a name that changes whenever its input does, and not when it moves to another shard."""
+
+    @abstractmethod
+    def members(self) -> Iterator[Member]:
+        """What it is made from, for the rule on overwriting."""
+
+    @abstractmethod
+    def pieces(self, executor: Executor, scratch: Path) -> Iterator[Piece]:
+        """The frames, in order. What does not fit in memory passes through ``scratch``."""
+
+    @property
+    def witness_file(self) -> str | None:
+        """A file that another machine must have, to count as having the shard."""
+        return self.files[0]
+
+    def travelling(self) -> Self:
+        """The shard as it is sent to another machine: without any frames."""
+        return self
+
+    def arrived(self) -> Self:
+        """The reverse of ``travelling``, on a machine that has the files."""
+        return self
+
+
+def utterance_key(utterance: Utterance, content: str | None) -> str:
+    """See ``Shard.keys``. The id is part of it because it seeds the dither."""
+    u = utterance
+    return digest_of(
+        f"{content}\t{u.id}\t{float(u.start)}\t{u.end and float(u.end)}\t{u.channel}\t{u.locator}".encode()
+    )
+
+
+def frames_in(shards: Sequence[Shard]) -> int:
+    """Of surveyed shards."""
+    return sum(shard.shape[0] for shard in shards)
+
+
+def skipped_in(shards: Sequence[Shard]) -> list[Problem]:
+    """The bad inputs of all shards."""
+    return [problem for shard in shards for problem in shard.skipped]

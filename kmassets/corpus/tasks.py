@@ -1,0 +1,76 @@
+"""A task that reads a corpus: what its receipt must say of the frames, and when they count as changed."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+from kmassets.core.codebook import FrameKind
+from kmassets.core.errors import Problem
+from kmassets.corpus.corpus import Corpus
+from kmassets.corpus.first_release import released_identity, taken_over
+from kmassets.corpus.shards.base import Shard
+from kmassets.corpus.shards.listed import ListedShard
+from kmassets.frontends.kinds import default_options
+from kmassets.frontends.revisions import REVISION
+from kmassets.store.receipt import Receipt, stamp_table
+from kmassets.store.settings import Settings
+from kmassets.store.stamps import InputFiles, digest_of
+from kmassets.store.task import Task
+
+F = TypeVar("F")
+
+
+def frame_settings(kind: FrameKind) -> Settings:
+    """Another front end, or another option of one, makes another kind of result."""
+    options, defaults = ({f"option {k}": v for k, v in each.items()} for each in (kind.options, default_options(kind)))
+    own = Settings.of_kind(front_end=kind.portable_name, **options) | Settings.of(rate=kind.rate)
+    return own | Settings(defaults=defaults)
+
+
+def reading(task: Task[F], corpus: Corpus, rank: int | None = None, *, also: Corpus | None = None) -> Task[F]:
+    """The task, made to depend on one rank of a corpus or on all, and on ``also``, besides its own inputs."""
+    by_id, only = corpus.id is not None and rank is None, None if rank is None else [rank]
+
+    def shards() -> list[Shard]:
+        return [*corpus.shards(only), *(also.shards() if also else ())]
+
+    def files() -> list[str]:
+        return [*(file for shard in shards() for file in shard.files), *task.inputs()]
+
+    def take_over(receipt: Receipt[F]) -> Receipt[F] | str:
+        inputs = InputFiles(files(), {path: stamp for shard in shards() for path, stamp in shard.known.items()})
+        taken = own.change_since(receipt.record.settings, own.kind) or taken_over(receipt, corpus.shards(only), inputs)
+        if isinstance(taken, str):
+            return taken
+        now = InputFiles(task.inputs()) if by_id else inputs
+        if also and receipt.record.settings.get("valid") != released_identity(also.shards()):
+            return "valid changed"
+        settings = receipt.record.settings | {"utterances": identity, "valid": valid, "revision": revision}
+        record = replace(taken.record, settings=settings, inputs=stamp_table(list(now.stamps.values())))
+        return replace(receipt, record=record)
+
+    identity = corpus.id if by_id else digest_of([shard.identity for shard in corpus.shards(only)])
+    valid = also and digest_of([shard.identity for shard in also.shards()])
+    own = frame_settings(corpus.kind if rank is None else corpus.shard(rank).kind)
+    revision = task.revision + REVISION * corpus.is_audio
+    tied = replace(
+        task,
+        settings=task.settings | own | Settings.of(utterances=identity, valid=valid),
+        revision=revision,
+        recheck=lambda receipt: task.recheck(receipt) or now_readable(receipt.record.skipped, shards),
+        take_over=take_over,
+    )
+    if by_id:
+        return tied
+    known = {path: stamp for shard in shards() for path, stamp in shard.known.items()}
+    return replace(tied, inputs=files, known=known, members=lambda: corpus.members(only), one_of_ranks=bool(only))
+
+
+def now_readable(skipped: Sequence[Problem], shards: Callable[[], Iterable[Shard]]) -> str | None:
+    """What was skipped is tried at every run, since the trouble may not have been in the file."""
+    ids = {problem.utterance for problem in skipped} - {""}
+    for shard in shards() if ids else ():
+        for utterance in shard.utterances if isinstance(shard, ListedShard) else ():
+            if utterance.id in ids and isinstance(shard, ListedShard) and shard.can_read(utterance):
+                return f"{utterance.path} can now be read"
+    return None

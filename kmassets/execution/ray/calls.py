@@ -1,0 +1,97 @@
+"""What the Ray executor runs on a node."""
+
+import tempfile
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+from kmassets.core.arrays import Float64s, Int64s, Matrix
+from kmassets.core.backend import Tally
+from kmassets.core.rows import Batch
+from kmassets.execution.executor import Call, Executor, Gather, Portable, Share
+from kmassets.execution.progress import Advance
+from kmassets.execution.ray.worker import Worker
+from kmassets.store.stamps import digest_of, hash_files
+
+T = TypeVar("T")
+S = TypeVar("S", bound=Portable)
+_SAMPLED_BYTES = 2**16
+
+
+def _executor(worker: Worker, *, skip_bad: bool = False) -> Executor:
+    """The worker's own, which keeps its backend and its encoder from call to call."""
+    executor = worker.keep("executor", None, lambda: Executor(worker.compute))
+    executor.skip_bad = skip_bad
+    return executor
+
+
+def _scratch() -> Path:
+    """Where a node spills. Spills have no names, so nothing is left there."""
+    return Path(tempfile.gettempdir())
+
+
+def run(worker: Worker, work: Call[S, T], shards: list[S], scratch: Path | None, skip_bad: bool) -> tuple[T, int]:  # noqa: FBT001
+    """The work's result, and how far it advanced."""
+    amounts: list[int] = []
+    arrived = [shard.arrived() for shard in shards]
+    return work(arrived, _executor(worker, skip_bad=skip_bad), scratch or _scratch(), amounts.append), sum(amounts)
+
+
+def collected(
+    work: Call[S, Iterable[T]], shards: list[S], executor: Executor, scratch: Path, advance: Advance
+) -> list[T]:
+    """All that the work yields."""
+    return list(work(shards, executor, scratch, advance))
+
+
+def answer(_worker: Worker, work: Callable[[], T]) -> T:
+    """Work that needs nothing of the worker's."""
+    return work()
+
+
+def digests(_worker: Worker, paths: Sequence[str]) -> list[str | None]:
+    """Of files that this node has."""
+    return hash_files(paths)
+
+
+def fingerprints(_worker: Worker, paths: Sequence[str]) -> dict[str, str]:
+    """Of the paths that this node has: enough to tell a copy from another file of the same name."""
+    found = {}
+    for path in map(Path, paths):
+        try:
+            if path.is_dir():
+                found[str(path)] = ""
+                continue
+            with path.open("rb") as file:
+                head, size = file.read(_SAMPLED_BYTES), path.stat().st_size
+                file.seek(max(0, size - _SAMPLED_BYTES))
+                found[str(path)] = f"{size} {digest_of(head + file.read())}"
+        except OSError:
+            continue
+    return found
+
+
+class NodeRows:
+    """A share of a fit's sample. Only on its node is it known which file and utterance a bad row belongs to."""
+
+    def __init__(self, gather: Gather[S], parts: list[S], share: Share, worker: Worker) -> None:
+        executor = _executor(worker)
+        rows, self._naming = gather([part.arrived() for part in parts], executor, _scratch(), share)
+        self.count, self.dim = rows.count, rows.dim
+        with self._naming():
+            self._dataset = executor.backend.load(rows)
+
+    def take(self, positions: Int64s) -> Matrix:
+        """See ``Dataset``."""
+        with self._naming():
+            return self._dataset.take(positions)
+
+    def gaps(self, centroids: Matrix, batch: Batch) -> Float64s:
+        """See ``Dataset``."""
+        with self._naming():
+            return self._dataset.gaps(centroids, batch)
+
+    def tally(self, centroids: Matrix, batch: Batch, *, exact: bool = False) -> Tally:
+        """See ``Dataset``."""
+        with self._naming():
+            return self._dataset.tally(centroids, batch, exact=exact)

@@ -1,0 +1,1 @@
+"""Other tools' files made from files that exist: conversions and retrieval indexes."""

@@ -1,0 +1,88 @@
+"""Checks of the files that training reads."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from kmassets.core.exact import nearest_by_brute_force
+from kmassets.corpus.durations import measured_rate
+from kmassets.corpus.survey import surveyed
+from kmassets.execution.executor import Executor
+from kmassets.formats.labels.km import read_km
+from kmassets.project import graph
+from kmassets.project.checks.frames import label_normaliser
+from kmassets.project.checks.scan import scan_labels
+from kmassets.project.checks.verdict import Verdict
+from kmassets.project.run import Run
+from kmassets.stages.codebooks import Codebooks
+from kmassets.stages.label.result import LabelFacts
+from kmassets.store.receipt import read_receipt
+
+_MOST_DEAD = 0.01
+_MOST_IMBALANCE = 3.0
+_RELABELLED_FRAMES = 64
+
+
+def label_lines(run: Run, executor: Executor) -> Verdict:
+    """Each split's .km has one line for each utterance of its manifest."""
+    faults, figures = [], {}
+    for split, features in run.results(graph.FEATURES).items():
+        scan = scan_labels(run, executor, split)
+        listed, figures[f"{split}/lines"] = scan.listed, scan.lines
+        if listed is None and features.corpus.utterances is None:  # Bare shards have only their .len.
+            shards = features.corpus.shards()
+            listed = sum(shard.shape[0] if shard.lengths is None else len(shard.lengths) for shard in shards)
+        if listed != scan.lines:
+            faults.append(f"{split}.km has {scan.lines:,} lines, and its manifest lists {listed or 0:,}.")
+    return Verdict.of(faults, "Every split has a line for each utterance.", figures)
+
+
+def label_rate(run: Run, executor: Executor) -> Verdict:
+    """At the stated label rate, lines are as long as their audio."""
+    faults, figures = [], {}
+    for split, labels in run.results(graph.LABELS).items():
+        timed = scan_labels(run, executor, split).timed
+        if not (labels.rate and timed):
+            continue
+        measured = figures[f"{split}/labels_a_second"] = measured_rate(timed)
+        if off := [each.id for each in timed if each.is_off(labels.rate)]:
+            faults.append(
+                f"In {split}, {len(off)} of {len(timed)} lines, such as that of {off[0]}, do not last as long as "
+                f"their audio at {labels.rate:g} labels a second. They have {measured:.1f} a second."
+            )
+    passed = "The lines last as long as their audio." if figures else "Not checked: no rate or no audio is known."
+    return Verdict.of(faults, passed, figures)
+
+
+def cluster_balance(run: Run, executor: Executor) -> Verdict:
+    """Nearly every unit labels some frame of the train split, and no few of them take most frames."""
+    sizes, k = np.array(scan_labels(run, executor, "train").sizes, float), run.result(graph.CODEBOOK).k
+    shares = sizes / max(sizes.sum(), 1)
+    dead, imbalance = k - int(np.count_nonzero(sizes)), k * float(shares @ shares)
+    faults = [f"{dead:,} of {k:,} units label no frame of train."] if dead > _MOST_DEAD * k else []
+    if imbalance > _MOST_IMBALANCE:
+        faults.append(f"The imbalance is {imbalance:.1f}: unit {shares.argmax()} has {shares.max():.0%} of train.")
+    return Verdict.of(faults, "The units are in use and in balance.", {"dead": dead, "imbalance": imbalance})
+
+
+def current_codebook(run: Run, executor: Executor) -> Verdict:
+    """Every split's labels come from the codebook in out/models: by their receipts, and by labelling frames again."""
+    codebooks = Codebooks.load(run.project.history.published)
+    faults = [fault for split in run.project.nshards for fault in _strangers(run, executor, codebooks, split)]
+    return Verdict.of(faults, f"All labels are those of codebook {codebooks.id}.")
+
+
+def _strangers(run: Run, executor: Executor, codebooks: Codebooks, split: str) -> Iterator[str]:
+    receipt = read_receipt(run.project.out / "labels", f"{split}.km", LabelFacts)
+    if receipt is None or receipt.facts.codebook != codebooks.id:
+        made = f"is from codebook {receipt.facts.codebook}" if receipt else "has not been made"
+        yield f"{split}.km {made}, and the current codebook is {codebooks.id}."
+        return
+    if damage := receipt.damage():
+        yield f"{damage} after it was written."
+    normaliser, written = label_normaliser(run, codebooks, split), next(read_km(receipt.paths[0]), [()])[0]
+    (first,) = surveyed(run.result(graph.FEATURES, split).corpus, executor, [0])
+    for piece in first.select(np.arange(min(first.size, 1))).pieces(executor, run.project.out):
+        rows = normaliser(piece, slice(0, min(len(piece.frames), _RELABELLED_FRAMES)))
+        if [nearest_by_brute_force(row, codebooks.example.centroids) for row in rows] != list(written[: len(rows)]):
+            yield f"The first labels of {split}.km are not the nearest centroids of their frames."

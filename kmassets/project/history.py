@@ -1,0 +1,96 @@
+"""Every codebook that a project has labelled with, and the files of the current one."""
+
+import os
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from kmassets.core.codebook import Codebook
+from kmassets.core.errors import InputError
+from kmassets.execution.executor import Executor
+from kmassets.formats.codebooks import CODEBOOK_FORMATS
+from kmassets.stages.codebooks import CodebookFacts, Codebooks, load_codebook
+from kmassets.stages.work import Work, work_of
+from kmassets.store.atomic import replacing
+from kmassets.store.receipt import Receipt
+from kmassets.store.settings import Settings
+from kmassets.store.task import Draft, Task
+
+_OWN_FILE = "codebook.npz"
+_EXPORTS = {"km.bin": "joblib", "centroids.npy": "npy"}
+
+
+@dataclass(frozen=True)
+class History:
+    """``out/models``. Files in its ``history`` folder are named by their codebook's id, and never change."""
+
+    folder: Path
+
+    @property
+    def published(self) -> Path:
+        """The current codebook's own file."""
+        return self.folder / _OWN_FILE
+
+    def path(self, codebook_id: str) -> Path:
+        """Where a codebook is kept."""
+        return self.folder / "history" / f"{codebook_id}.npz"
+
+    def paths(self) -> list[Path]:
+        """All kept codebooks, oldest first."""
+        return sorted((self.folder / "history").glob("*.npz"), key=lambda path: path.stat().st_mtime_ns)
+
+    def locate(self, name: str, start: Path) -> Path:
+        """The file of an id, or else of a path from ``start``."""
+        path = start / os.path.expanduser(name)  # noqa: PTH111  pathlib's raises for an unknown user.
+        name = name.strip().lower()
+        if re.fullmatch("[0-9a-f]{12}", name) and not path.exists():
+            if not self.path(name).exists():
+                raise InputError(self.folder, f"keeps no codebook {name}", "List them with `kmassets codebooks`")
+            return self.path(name)
+        return path
+
+    def find(self, codebook_id: str | None) -> Codebook | None:
+        """That codebook if an intact copy is left. With no id, the one that was last published."""
+        kept = _intact(self.path(codebook_id), codebook_id) if codebook_id else None
+        return kept or _intact(self.published, codebook_id)
+
+    def keep(self, codebook: Codebook) -> None:
+        """Add a codebook, or repair its copy."""
+        kept = _intact(self.path(codebook.id), codebook.id)
+        if kept and kept.kind == codebook.kind and (kept.fit == codebook.fit or not codebook.fit):
+            return
+        with replacing(self.path(codebook.id)) as temporary:
+            CODEBOOK_FORMATS["npz"].write(temporary, codebook)
+
+    def loss(self, choice: Receipt[CodebookFacts]) -> str | None:
+        """A reason to choose again, if no copy of the chosen codebook is left."""
+        return None if self.find(choice.facts.codebook) else "its file was deleted or edited"
+
+    def publish(self, codebook_id: str) -> Work[Codebooks]:
+        """The codebook's files, for us and for others. Theirs would lose a normalisation, and are then left out."""
+
+        def write(draft: Draft, _executor: Executor) -> CodebookFacts:
+            codebook = self.find(codebook_id)
+            if codebook is None:
+                raise InputError(self.path(codebook_id), "was deleted or edited just now", "Run again")
+            self.keep(codebook)
+            for name, form in ({_OWN_FILE: "npz"} | (_EXPORTS if codebook.apply == "none" else {})).items():
+                CODEBOOK_FORMATS[form].write(draft.path(name), codebook)
+            return CodebookFacts.of(codebook)
+
+        def recheck(_receipt: Receipt[CodebookFacts]) -> str | None:
+            is_kept = _intact(self.path(codebook_id), codebook_id)
+            return None if is_kept else "its copy in the history was deleted or edited"
+
+        settings = Settings.of(codebook=codebook_id)
+        task = Task(self.folder, _OWN_FILE, CodebookFacts, "a codebook", settings, recheck=recheck)
+        return work_of(task, write, lambda receipt: Codebooks.written(receipt, None), on_device=False)
+
+
+def _intact(path: Path, codebook_id: str | None) -> Codebook | None:
+    with suppress(InputError):
+        codebook = load_codebook(path)
+        if codebook_id in {None, codebook.id}:
+            return codebook
+    return None

@@ -1,0 +1,76 @@
+"""What a project holds after a run."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from kmassets.core.wording import shown
+from kmassets.project import graph
+from kmassets.project.checks.verdict import Verdict
+from kmassets.project.run import Run
+from kmassets.stages.features import Features
+from kmassets.stages.label.result import Labels
+from kmassets.stages.label.sets import LabelSet
+from kmassets.stages.statistics import Statistics
+from kmassets.stages.work import omissions
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """The results of a project's run. One that the run stopped short of raises when it is asked for."""
+
+    _run: Run
+    checks: Mapping[str, Verdict]
+    """By name, those that the run made."""
+    _lines: Sequence[str]
+
+    @property
+    def features(self) -> dict[str, Features]:
+        """By split."""
+        return self._run.results(graph.FEATURES)
+
+    @property
+    def statistics(self) -> Statistics:
+        """Of the train split."""
+        return self._run.result(graph.STATISTICS)
+
+    @property
+    def labels(self) -> dict[str, Labels]:
+        """By split."""
+        return self._run.results(graph.MERGED)
+
+    @property
+    def label_set(self) -> LabelSet:
+        """The copy of the labels to train on."""
+        return self._run.result(graph.LABEL_SET)
+
+    def summary(self) -> list[str]:
+        """The lines that the command prints."""
+        failed = [f"Check {name} failed: {own.description}" for name, own in self.checks.items() if not own.passed]
+        return [*self._lines, *failed]
+
+
+def describe_fits(run: Run) -> Iterator[str]:
+    """The outputs of a project whose codebooks are up to date."""
+    for features in run.results(graph.FEATURES).values():
+        yield from (*features.describe(), *omissions(features.skipped, features.left_out))
+    yield from run.result(graph.STATISTICS).describe()
+    yield from run.result(graph.CHOICE).describe()
+
+
+def describe_project(run: Run) -> Iterator[str]:
+    """The outputs of a project that is up to date."""
+    yield from describe_fits(run)
+    for split, labels in run.results(graph.MERGED).items():
+        known = set(run.result(graph.FEATURES, split).skipped)
+        yield from (
+            *labels.describe(),
+            *omissions([problem for problem in labels.skipped if problem not in known], ()),
+        )
+    if run.project.settings.speakers:
+        yield from run.result(graph.SPEAKER_CODEBOOKS).describe()
+        for labels in run.results(graph.SPEAKERS_MERGED).values():
+            yield from labels.describe_uncovered()
+    for findings in run.results(graph.FINDINGS).values():
+        yield from findings.describe()
+    yield f"Outputs are in {shown(run.project.out)}. Open report.html there to see and hear the units."
+    yield from run.result(graph.LABEL_SET).describe()

@@ -1,0 +1,132 @@
+"""What a project's settings mean: its splits and ranks, its front end, and where its outputs go."""
+
+import os
+import tempfile
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+
+from kmassets.backends.compute import Compute
+from kmassets.core.codebook import FrameKind
+from kmassets.core.corpus import shard_name
+from kmassets.core.errors import InputError
+from kmassets.core.kmeans.plan import FitSettings
+from kmassets.corpus.input import Input, check_split_name
+from kmassets.execution.choice import open_executor
+from kmassets.execution.executor import Executor
+from kmassets.execution.progress import Reporter
+from kmassets.formats.inputs import count_stored_shards
+from kmassets.frontends.kinds import as_recorded
+from kmassets.project.history import History
+from kmassets.project.settings import find_settings, read_settings
+from kmassets.stages.codebooks import Codebooks
+from kmassets.stages.fit.request import FitRequest
+from kmassets.stages.recorded import kind_of_features, kind_of_output
+from kmassets.store.atomic import PRIVATE, writing_in
+from kmassets.store.ownership import Overwrite
+
+
+class Project:
+    """Making one reads only its settings."""
+
+    def __init__(self, place: str | os.PathLike[str] | None = None) -> None:
+        self.file = find_settings(place)
+        self.settings = read_settings(self.file)
+        self.out = self.file.parent / "out"
+        self.history = History(self.out / "models")
+        self.sample_folder = self.out / "features" / PRIVATE / "sample"
+        """Where a sample of audio that is not stored waits for the fit."""
+
+    @cached_property
+    def nshards(self) -> dict[str, int]:
+        """The ranks of each split, train first."""
+        features, counts = self.settings.features, {}
+        for name, split in sorted(self.settings.splits.items(), key=lambda item: item[0] != "train"):
+            wanted, stored = split.shards or features.shards, split.stored or not features.front_end
+            counts[check_split_name(name)] = (stored and count_stored_shards(split.path, name, wanted)) or wanted
+        return counts
+
+    @cached_property
+    def partitions(self) -> dict[str, tuple[str, int]]:
+        """The split and rank of each partition key, in order."""
+        return {shard_name(split, r, n): (split, r) for split, n in self.nshards.items() for r in range(n)}
+
+    def executor(
+        self,
+        reporter: Reporter | None = None,
+        compute: Compute | None = None,
+        *,
+        ranks: bool = False,
+        replace: bool = False,
+    ) -> Executor:
+        """One under these settings. If it does ``ranks`` it takes a single GPU, leaving the rest to other ranks."""
+        return open_executor(
+            compute or Compute.choose(**self.settings.compute.model_dump()),
+            reporter,
+            Overwrite.ANYTHING if replace else Overwrite.OUR_OWN,
+            skip_bad=self.settings.features.skip_bad,
+            most_devices=1 if ranks else None,
+        )
+
+    def require_writable(self) -> None:
+        """Make the output folders, so that one that cannot be written is refused before the long work."""
+        speakers = ["speaker_labels"] if self.settings.speakers else []
+        for name in ("features", "cmvn", "models", "labels", "label_sets", *speakers):
+            with writing_in(self.out / name):
+                tempfile.TemporaryFile(dir=self.out / name).close()
+
+    def request(self, **changes: object) -> FitRequest:
+        """The global fit's settings, with some of the loop's changed."""
+        codebook = self.settings.codebook
+        loop = codebook.changed(changes).model_dump(include={"k", "effort", "seed", "restarts", "passes", "spherical"})
+        return FitRequest(FitSettings(**loop), codebook.engine, percent=codebook.percent)
+
+    def input(self, split: str) -> Input:
+        """The split as the user gave it."""
+        given, speakers = self.settings.splits[split], self.settings.speakers
+        return Input(
+            given.path,
+            split,
+            audio=bool(self.settings.features.front_end) and not given.stored,
+            nshard=self.nshards[split],
+            root=given.root,
+            manifest=given.manifest,
+            rate=given.rate,
+            speaker_pattern=speakers.pattern if speakers else None,
+        )
+
+    @property
+    def given_codebook(self) -> Path | None:
+        """The file of the codebook that the settings name."""
+        use = self.settings.codebook.use
+        return None if use is None else self.history.locate(use, self.file.parent)
+
+    @cached_property
+    def normalises_by_speaker(self) -> bool:
+        """Whether any of its labels need each speaker's statistics."""
+        with suppress(InputError):  # Taking the codebook reports it.
+            if self.given_codebook and Codebooks.load(self.given_codebook).example.apply == "speaker":
+                return True
+        return self.settings.cmvn.apply == "speaker"
+
+    @cached_property
+    def front_end(self) -> FrameKind:
+        """What turns its audio into frames."""
+        features = self.settings.features
+        if not features.front_end and (path := self.given_codebook):
+            kind = Codebooks.load(path).example.kind
+            if kind.front_end is None:
+                raise InputError(path, "names no front end", f"Set front_end under [features] in {self.file.name}")
+            return kind
+        return as_recorded(self._with_model_folder(features.front_end or "mfcc"), features.options, self._recorded)
+
+    def _recorded(self) -> FrameKind | None:
+        own = kind_of_features(self.out / "features", "train") if self.settings.features.store else None
+        return own or kind_of_output(self.history.folder, self.history.published.name)
+
+    def _with_model_folder(self, front_end: str) -> str:
+        """An encoder's folder starts at the settings file, as every path does."""
+        scheme, _, rest = front_end.strip().partition(":")
+        model, _, layer = rest.rpartition(":")
+        folder = self.file.parent / model
+        return f"{scheme}:{folder}:{layer}" if model and os.path.isdir(folder) else front_end  # noqa: PTH112

@@ -1,0 +1,174 @@
+"""Fits that never give a trained model different units without a reason. docs/operations.md has the rules."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from kmassets.core.codebook import Codebook, FrameKind, Normalisation
+from kmassets.core.errors import InputError
+from kmassets.core.exact import squared_distances
+from kmassets.corpus.corpus import Corpus
+from kmassets.corpus.sampling import hold_out
+from kmassets.corpus.shards.base import Shard, frames_in
+from kmassets.corpus.tasks import frame_settings, reading
+from kmassets.execution.executor import Executor
+from kmassets.formats.codebooks import CODEBOOK_FORMATS
+from kmassets.project.choice import Choice, ChoiceFacts
+from kmassets.project.project import Project
+from kmassets.stages.codebooks import CodebookFacts
+from kmassets.stages.features import Features
+from kmassets.stages.fit.fitter import Fitter
+from kmassets.stages.fit.request import FitRequest
+from kmassets.stages.fit.sample import training_shards
+from kmassets.stages.fit.saved_progress import SavedProgress, resumable, using
+from kmassets.stages.normalise import Normaliser
+from kmassets.stages.work import Work, work_of
+from kmassets.store.receipt import VERSION, Receipt
+from kmassets.store.settings import Settings
+from kmassets.store.stamps import Digests
+from kmassets.store.task import Draft, Task
+
+CHOICE = "choice"
+"""The name of the receipt that says which codebook is current."""
+
+
+def suits(facts: CodebookFacts, request: FitRequest, apply: Normalisation, kind: FrameKind) -> bool:
+    """Whether a codebook was fitted as a project's settings ask, to frames of this kind."""
+    theirs, ours = (frame_settings(replace(each, rate=None)).stated for each in (facts.kind, kind))
+    return (theirs, facts.apply) == (ours, apply) and not request.as_settings().change_since(facts.fit.settings)
+
+
+@contextmanager
+def training_sample(
+    project: Project, train: Corpus, request: FitRequest, executor: Executor
+) -> Iterator[tuple[list[Shard], int]]:
+    """``training_shards``. A sample of audio that is not stored is extracted once, for the statistics and the fit."""
+    with using(project.sample_folder) if train.is_audio else nullcontext():
+        yield training_shards(train, request, project.sample_folder, executor)
+
+
+@dataclass(frozen=True)
+class Reclustering:
+    """The train split, and the project's codebooks so far."""
+
+    project: Project
+    train: Features
+    normaliser: Normaliser
+
+    def choose(self, *, fresh: bool = False) -> Work[Choice]:
+        """Decide on a codebook. The decision is one atomic write, so a kill cannot lose the current one."""
+        history, request = self.project.history, self.project.request()
+
+        def decide(draft: Draft, executor: Executor) -> ChoiceFacts:
+            before, corpus = task.last.facts if task.last else None, self.train.frames_id()
+            previous = before.codebook if before else None
+            current = history.find(previous)
+            if fresh or current is None or not self._suits(current, request):
+                codebook, facts = self._fit(task, request, draft, executor)
+                facts = replace(facts, previous=current.id if current else previous)
+            elif before and corpus == before.corpus:  # Only the sharding or the names of files changed.
+                codebook, facts = current, ChoiceFacts.of(current, decision="unchanged", inertia=before.inertia)
+            else:
+                codebook, facts = self._challenge(current, task, request, draft, executor)
+            history.keep(codebook)
+            return replace(facts, corpus=corpus)
+
+        task = self._task(history.folder, CHOICE, request)
+        task = _forced(task, "a fresh fit was asked for") if fresh else replace(task, recheck=history.loss)
+        return self._work(task, decide)
+
+    def go_back(self, codebook: Codebook) -> Work[Choice]:
+        """Make an earlier codebook the current one, until the train split changes enough to replace it."""
+        history, request = self.project.history, self.project.request()
+        if not self._suits(codebook, request):
+            remedy = f'To label with it anyway, pin it: use = "{codebook.id}" under [codebook]'
+            raise InputError(f"codebook {codebook.id}", "it was not fitted with the project's settings", remedy)
+
+        def restore(_draft: Draft, _executor: Executor) -> ChoiceFacts:
+            history.keep(codebook)
+            return ChoiceFacts.of(codebook, decision="restored", corpus=self.train.frames_id())
+
+        task = _forced(self._task(history.folder, CHOICE, request), "going back")
+        return work_of(task, restore, Choice.of, on_device=False)
+
+    def candidate(self, request: FitRequest) -> Work[Choice]:
+        """Try other settings. The result lies beside the project's codebook, and replaces nothing."""
+
+        def write(draft: Draft, executor: Executor) -> ChoiceFacts:
+            codebook, facts = self._fit(task, request, draft, executor)
+            CODEBOOK_FORMATS["npz"].write(draft.path(task.name), codebook)
+            return replace(facts, decision="candidate")
+
+        name = f"k{request.settings.k}_{request.settings.effort}_seed{request.settings.seed}.npz"
+        task = self._task(self.project.history.folder / "candidates", name, request)
+        return self._work(task, write)
+
+    def _task(self, folder: Path, name: str, request: FitRequest) -> Task[ChoiceFacts]:
+        def refresh(receipt: Receipt[ChoiceFacts], _digests: Digests) -> ChoiceFacts:
+            """The first release named frames otherwise."""
+            is_new = receipt.record.version == VERSION
+            return receipt.facts if is_new else replace(receipt.facts, corpus=self.train.frames_id())
+
+        settings = request.as_settings() | Settings.of(apply=self.project.settings.cmvn.apply)
+        return reading(Task(folder, name, ChoiceFacts, "a codebook", settings, refresh=refresh), self.train.corpus)
+
+    def _work(self, task: Task[ChoiceFacts], make: Callable[[Draft, Executor], ChoiceFacts]) -> Work[Choice]:
+        return resumable(work_of(task, make, Choice.of, on_device=True), self.project.sample_folder)
+
+    def _suits(self, codebook: Codebook, request: FitRequest) -> bool:
+        facts, corpus = CodebookFacts.of(codebook), self.train.corpus
+        same_width = corpus.is_audio or self.train.dim == facts.dim
+        return same_width and suits(facts, request, self.project.settings.cmvn.apply, corpus.kind)
+
+    def _fit(
+        self, task: Task[ChoiceFacts], request: FitRequest, draft: Draft, executor: Executor
+    ) -> tuple[Codebook, ChoiceFacts]:
+        fitter, saved = (
+            Fitter(executor, draft.scratch, self.normaliser),
+            SavedProgress(task, executor.checkpoint_seconds),
+        )
+        with training_sample(self.project, self.train.corpus, request, executor) as (shards, frames):
+            result = fitter.fit(shards, request, population=frames, saved=saved)
+            inertia = fitter.inertia(fitter.sample(shards), result.centroids)
+        codebook = fitter.codebook(result, request, shards[0].kind, frames)
+        return codebook, ChoiceFacts.of(codebook, decision="fresh", inertia=inertia)
+
+    def _challenge(
+        self, current: Codebook, task: Task[ChoiceFacts], request: FitRequest, draft: Draft, executor: Executor
+    ) -> tuple[Codebook, ChoiceFacts]:
+        """Improve the current codebook on most of the corpus, and compare the two on the rest."""
+        # Its centroids mean something only under its own transform.
+        fitter = Fitter(executor, draft.scratch, Normaliser(current.moments) if current.moments else self.normaliser)
+        saved, margin = (
+            SavedProgress(task, executor.checkpoint_seconds, current.id),
+            self.project.settings.codebook.margin,
+        )
+        with training_sample(self.project, self.train.corpus, request, executor) as (shards, frames):
+            rest, held = hold_out(shards)
+            if frames_in(rest) < request.settings.k or not frames_in(held):
+                rest = held = shards
+            result = fitter.fit(rest, request, population=frames, start=current.centroids, saved=saved)
+            judged, everywhere = fitter.sample(held), fitter.sample(shards)
+        old, new = (fitter.inertia(judged, centroids) for centroids in (current.centroids, result.centroids))
+        better = new < old * (1 - margin)
+        codebook = fitter.codebook(result, request, shards[0].kind, frames) if better else current
+        before, after = (executor.backend.labeller(each.centroids)(everywhere) for each in (current, codebook))
+        inertia = fitter.inertia(everywhere, codebook.centroids)
+        moved = float(squared_distances(codebook.centroids, current.centroids).mean())
+        return codebook, ChoiceFacts.of(
+            codebook,
+            decision="replaced" if better else "kept",
+            previous=current.id,
+            inertia=inertia,
+            improvement=1 - new / old if old else 0.0,
+            margin=margin,
+            drift=(moved / inertia) ** 0.5 if inertia else 0.0,
+            changed_share=float(np.mean(before != after)),
+        )
+
+
+def _forced(task: Task[ChoiceFacts], reason: str) -> Task[ChoiceFacts]:
+    return replace(task, recheck=lambda _receipt: reason)

@@ -1,0 +1,179 @@
+"""Each step of the graph: one stage, given the project's settings and folders."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from kmassets.analysis.report.findings import Findings, measure_labels
+from kmassets.core.errors import InputError
+from kmassets.corpus.corpus import Corpus
+from kmassets.corpus.cut_list import ProjectList
+from kmassets.corpus.input import open_corpus
+from kmassets.corpus.shards.base import Shard
+from kmassets.execution.executor import Executor
+from kmassets.frontends import is_encoder
+from kmassets.interop.convert import convert
+from kmassets.project.choice import Choice, take_given
+from kmassets.project.project import Project
+from kmassets.project.recluster import Reclustering, training_sample
+from kmassets.stages import features as feature_stage
+from kmassets.stages.codebooks import Codebooks
+from kmassets.stages.features import Features
+from kmassets.stages.fit.request import FitRequest
+from kmassets.stages.fit.speakers import fit_speaker_codebooks
+from kmassets.stages.label.folder import claim_folder
+from kmassets.stages.label.merge import merge
+from kmassets.stages.label.ranks import label_ranks
+from kmassets.stages.label.result import Labels
+from kmassets.stages.label.sets import LabelSet, label_sets, publish_labels
+from kmassets.stages.normalise import Normaliser
+from kmassets.stages.statistics import Sample, Statistics, compute_statistics, statistics_files
+from kmassets.stages.work import Result, Work
+from kmassets.store.atomic import PRIVATE
+from kmassets.store.receipt import NoFacts, read_receipt
+
+SPEAKERS_FILE = "speaker_codebooks.npz"
+
+
+@dataclass(frozen=True)
+class At:
+    """Where in a project a step is asked to work."""
+
+    project: Project
+    split: str
+    """Train, for a step of the whole project."""
+    ranks: Sequence[int] | None
+    alone: bool
+    """Whether the ranks are done on their own, and so must not look at the whole corpus."""
+    fresh: bool
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Listed(Result):
+    """What a split lists."""
+
+    corpus: Corpus
+
+
+def listed(at: At) -> Work[Listed]:
+    """The split's utterances, in ranks that stay where they were cut."""
+    project = at.project
+    with ProjectList(project.out / PRIVATE / "lists" / f"{at.split}.arrow", trusted=at.alone) as lists:
+        corpus = open_corpus(project.input(at.split), lambda: project.front_end, lists)
+
+    def do(_executor: Executor) -> None:
+        project.require_writable()
+        lists.save()
+
+    return Work((), do, lambda: Listed((), None, corpus))
+
+
+def features(at: At, utterances: Listed) -> Work[Features]:
+    """Audio is extracted. What is stored already, or never to be, is only checked."""
+    extracts = at.project.settings.features.store and utterances.corpus.is_audio
+    stage = feature_stage.extract if extracts else feature_stage.check
+    return stage(utterances.corpus, at.project.out / "features", at.ranks)
+
+
+def manifest(_at: At, ranks: Features) -> Work[Features]:
+    """The tsv beside the features."""
+    return feature_stage.finish(ranks)
+
+
+def statistics(at: At, ranks: Features) -> Work[Statistics] | None:
+    """Train's statistics, and those of every split's speakers if the project has a use for them."""
+    project, corpus, request = at.project, ranks.corpus, at.project.request()
+    formats, folder = project.settings.cmvn.formats, project.out / "cmvn"
+    by_speaker = project.settings.speakers is not None or project.normalises_by_speaker
+    # Running an encoder over everything, only for its statistics, would double the time of the whole run.
+    too_costly = corpus.is_audio and is_encoder(corpus.kind) and not project.normalises_by_speaker
+    if at.split != "train" and (too_costly or not by_speaker):
+        return None
+
+    @contextmanager
+    def sampled(executor: Executor) -> Iterator[list[Shard]]:
+        with training_sample(project, corpus, request, executor) as (shards, _):
+            yield shards
+
+    return compute_statistics(
+        corpus,
+        folder,
+        files=statistics_files(formats) if at.split == "train" else {},
+        per_speaker=by_speaker,
+        kaldi_speakers="kaldi" in formats,
+        sample=Sample(request.as_settings(), sampled) if too_costly else None,
+        name="cmvn" if at.split == "train" else f"{at.split}.speakers",
+    )
+
+
+def reclustering(at: At, train: Features, measured: Statistics | None) -> Reclustering:
+    """The fits of the global codebook."""
+    return Reclustering(at.project, train, Normaliser.of(at.project.settings.cmvn.apply, measured))
+
+
+def choice(at: At, train: Features, measured: Statistics | None) -> Work[Choice]:
+    """The codebook that the settings name, the current one, or a new fit."""
+    project = at.project
+    if project.given_codebook is None:
+        return reclustering(at, train, measured).choose(fresh=at.fresh)
+    if at.fresh:
+        raise InputError(project.file, "[codebook] use names the codebook", "Remove it to fit one")
+    return take_given(project.history, project.given_codebook, train)
+
+
+def codebook(at: At, chosen: Choice) -> Work[Codebooks]:
+    """The chosen codebook's files."""
+    return at.project.history.publish(chosen.id)
+
+
+def speaker_request(project: Project) -> FitRequest:
+    """The settings of each speaker's fit."""
+    speakers = project.settings.speakers
+    assert speakers is not None  # noqa: S101
+    return project.request(k=speakers.k, effort=speakers.effort or project.settings.codebook.effort)
+
+
+def speaker_codebooks(at: At, train: Features, measured: Statistics | None) -> Work[Codebooks]:
+    """Those of the speakers that changed are fitted."""
+    project = at.project
+    normaliser = Normaliser.of(project.settings.cmvn.apply, measured)
+    return fit_speaker_codebooks(
+        train.corpus, speaker_request(project), project.history.folder / SPEAKERS_FILE, normaliser
+    )
+
+
+def speaker_export(at: At, fitted: Codebooks) -> Work[Result]:
+    """The file of so-vits-svc. It cannot hold normalised codebooks, and is then removed."""
+    output = fitted.path.with_name(f"kmeans_{speaker_request(at.project).settings.k}.pt")
+    if at.project.settings.cmvn.apply == "none":
+        return convert(fitted.path, output)
+    outdated = read_receipt(output.parent, output.name, NoFacts)
+    return Work((), lambda _executor: outdated.discard() if outdated else None, lambda: Result((), None))
+
+
+def labels(at: At, ranks: Features, codebooks: Codebooks, measured: Statistics | None) -> Work[Labels]:
+    """Labels of an earlier codebook leave the folder, since their set is kept elsewhere."""
+    folder = at.project.out / ("speaker_labels" if codebooks.per_speaker else "labels")
+    normaliser = Normaliser.for_codebook(codebooks.example, measured)
+    return label_ranks(ranks.corpus, codebooks, normaliser, folder, claim_folder(folder, codebooks), at.ranks)
+
+
+def merged(at: At, ranks: Labels) -> Work[Labels]:
+    """The files that training reads."""
+    return merge(ranks, at.project.settings.labels.forms)
+
+
+def label_set(at: At, splits: Mapping[str, Labels]) -> Work[LabelSet]:
+    """A path for them that never changes."""
+    return publish_labels(at.project.out / "label_sets", list(splits.values()))
+
+
+def findings(at: At, own: Labels, chosen: Choice) -> Work[Findings]:
+    """With those of the last labels of the codebook that this one replaced, if they are kept."""
+    project, previous = at.project, chosen.facts.previous
+    reference, earlier = project.settings.splits[at.split].reference, list[Path]()
+    if reference and previous not in {None, chosen.id}:
+        sets = (path for path in label_sets(project.out / "label_sets") if path.name.startswith(f"{previous}-"))
+        earlier = [path / own.path.name for path in sets if (path / own.path.name).is_file()]
+    return measure_labels(own, reference, earlier[-1] if earlier else None, project.out / PRIVATE / "figures")

@@ -1,0 +1,145 @@
+"""Labels as a result, and what their receipts say."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import count as counting
+from pathlib import Path
+
+import numpy as np
+
+from kmassets.core import arrays
+from kmassets.core.codebook import FrameKind
+from kmassets.core.corpus import Utterance
+from kmassets.core.wording import count, named
+from kmassets.corpus.columns import utterances_in
+from kmassets.corpus.durations import FAIRSEQ_SAMPLE_RATE
+from kmassets.corpus.sequences import Joined
+from kmassets.corpus.shards.base import Recordings
+from kmassets.formats.labels.km import read_km
+from kmassets.stages.work import Result, empty_note, reuse_note
+from kmassets.store.receipt import Receipt
+from kmassets.store.stamps import digest_of
+
+
+@dataclass(frozen=True)
+class LabelFacts:
+    """Of a ``.km``, be it one rank's or a whole split's."""
+
+    split: str
+    codebook: str
+    kind: FrameKind
+    lines: int
+    blank_lines: int
+    frames: int
+    without_codebook: dict[str, int]
+    """The utterances of each speaker that has none."""
+    reused_frames: int = 0
+    root: str | None = None
+    recordings: Recordings | None = None
+    ranks: list[tuple[str, str | None]] = field(default_factory=list)
+    """Of a split's: the name and digest of each rank's file."""
+    forms: list[str] = field(default_factory=list)
+    manifest: str | None = None
+    """Of a split's: the file beside it that names its lines."""
+
+
+def utterances_of(ranks: Sequence[Receipt[LabelFacts]]) -> Sequence[Utterance] | None:
+    """The utterances that the ranks hold, or None if nothing names them."""
+    parts = [own for receipt in ranks if (own := utterances_in(receipt, receipt.facts.root)) is not None]
+    return Joined(parts) if len(parts) == len(ranks) else None
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Labels(Result):
+    """The units of a split. Iterating gives each utterance's id and its int32 labels, reading the file as it goes.
+
+    Where nothing names the utterances, an id is the number of its line, from 0.
+    """
+
+    ranks: Sequence[Receipt[LabelFacts]]
+    k: int
+    """How many units there are."""
+    merged: Receipt[LabelFacts] | None = None
+
+    @property
+    def id(self) -> str:
+        """A name for the labels and the utterances."""
+        return digest_of([receipt.record.id for receipt in self.ranks])
+
+    @property
+    def path(self) -> Path:
+        """The split's ``.km``, or that of the only rank."""
+        return (self.merged or self.ranks[0]).paths[0]
+
+    @property
+    def rate(self) -> float | None:
+        """Labels per second, if that is known."""
+        return self.ranks[0].facts.kind.rate
+
+    @property
+    def codebook(self) -> str:
+        """The id of the codebook that made them."""
+        return self.ranks[0].facts.codebook
+
+    @property
+    def frames(self) -> int:
+        """How many labels there are."""
+        return sum(receipt.facts.frames for receipt in self.ranks)
+
+    @property
+    def without_codebook(self) -> Counter[str]:
+        """How many utterances of each speaker were left out because it has no codebook."""
+        return sum((Counter(receipt.facts.without_codebook) for receipt in self.ranks), Counter[str]())
+
+    def __len__(self) -> int:
+        return sum(receipt.facts.lines for receipt in self.ranks)
+
+    def __iter__(self) -> Iterator[tuple[str, arrays.Labels]]:
+        utterances = utterances_of(self.ranks)
+        ids = map(str, counting()) if utterances is None else (utterance.id for utterance in utterances)
+        return zip(ids, self._lines(), strict=False)
+
+    def _lines(self) -> Iterator[arrays.Labels]:
+        begun: list[arrays.Labels] = []
+        for receipt in self.ranks:
+            for labels, ends in read_km(receipt.paths[0]):
+                *finished, rest = np.split(labels, ends)
+                for part in finished:
+                    yield np.concatenate([*begun, part])
+                    begun = []
+                begun.append(rest)
+
+    def obstacles(self) -> list[str]:
+        """What fairseq, which loads the audio itself, needs before it can train on these labels."""
+        recordings = [receipt.facts.recordings for receipt in self.ranks if receipt.facts.recordings]
+        rates, needs = sorted({rate for own in recordings for rate in own.sample_rates} - {FAIRSEQ_SAMPLE_RATE}), []
+        if rates:
+            needs.append(f"audio at {FAIRSEQ_SAMPLE_RATE:,} Hz, not at {named([f'{rate:,}' for rate in rates])} Hz")
+        if not all(own.plain for own in recordings):
+            needs.append("files that soundfile reads as FFmpeg does, such as wav or flac")
+        if recordings and self.merged and self.merged.facts.manifest == f"{self.merged.facts.split}.ids":
+            needs.append("a file for each utterance, not parts of recordings")
+        return needs
+
+    def describe(self) -> Iterator[str]:
+        """See ``Result``."""
+        if self.rate is None:
+            advice = "The label rate is unknown: it is the features' frame rate."
+        elif needs := self.obstacles():
+            advice = f"There are {self.rate:g} a second. To train on them, fairseq needs {'; and '.join(needs)}."
+        else:
+            advice = f"Train with label_rate={self.rate:g}."
+        reused = sum(receipt.facts.reused_frames for receipt in self.ranks if receipt.redone)
+        blank, split = sum(receipt.facts.blank_lines for receipt in self.ranks), self.ranks[0].facts.split
+        yield (
+            f"Labels of {split}: {count(self.frames, 'label')}{reuse_note(reused)} on {count(len(self), 'line')}, "
+            f"from codebook {self.codebook}.{empty_note(blank)} {advice}"
+        )
+        yield from self.describe_uncovered()
+
+    def describe_uncovered(self) -> Iterator[str]:
+        """The utterances that speakers' codebooks do not cover."""
+        if speakers := self.without_codebook:
+            names, split = named(sorted(name or "(none)" for name in speakers)), self.ranks[0].facts.split
+            yield f"Left out of {split}: {count(speakers.total(), 'utterance')} of speakers with no codebook: {names}."

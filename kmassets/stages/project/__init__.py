@@ -1,1 +1,0 @@
-"""A folder with a kmassets.toml: its settings, and the stages applied to them."""

@@ -1,0 +1,25 @@
+"""Which front end made an output that exists."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from kmassets.core.codebook import FrameKind
+from kmassets.stages.rank_files import RankFiles
+from kmassets.store.receipt import read_receipt
+
+
+@dataclass(frozen=True)
+class _Facts:
+    kind: FrameKind
+
+
+def kind_of_output(folder: Path, name: str) -> FrameKind | None:
+    """By the name of its receipt."""
+    receipt = read_receipt(folder, name, _Facts)
+    return receipt.facts.kind if receipt else None
+
+
+def kind_of_features(folder: Path, split: str) -> FrameKind | None:
+    """By any of their ranks."""
+    name = next(iter(RankFiles(folder, split, 1, "").places(folder)), None)
+    return kind_of_output(folder, name) if name else None

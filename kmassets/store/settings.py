@@ -1,0 +1,63 @@
+"""Everything besides its input files that decides a result, and how it is compared with what a receipt records."""
+
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import MISSING, dataclass, field, fields
+from typing import TYPE_CHECKING
+
+import msgspec
+
+if TYPE_CHECKING:
+    from _typeshed import DataclassInstance
+
+Values = Mapping[str, object]
+"""JSON values by name."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    """A setting that a receipt lacks counts as having had its default, or None. So a new one makes nothing stale."""
+
+    values: Values = field(default_factory=dict)
+    defaults: Values = field(default_factory=dict)
+    kind: frozenset[str] = frozenset()
+    """The settings with which a result is not a newer one, but another kind of result."""
+
+    @classmethod
+    def of(cls, **values: object) -> "Settings":
+        """Settings whose default is None."""
+        return cls(_plain(values))
+
+    @classmethod
+    def of_kind(cls, **values: object) -> "Settings":
+        """The same, for those that make another kind of result."""
+        return cls(_plain(values), kind=frozenset(values))
+
+    @classmethod
+    def of_fields(cls, value: "DataclassInstance") -> "Settings":
+        """The fields of a dataclass, with their defaults."""
+        defaults = {each.name: each.default for each in fields(value) if each.default is not MISSING}
+        return cls(_plain(value), _plain(defaults))
+
+    def __or__(self, other: "Settings") -> "Settings":
+        return Settings({**self.values, **other.values}, {**self.defaults, **other.defaults}, self.kind | other.kind)
+
+    @property
+    def stated(self) -> Values:
+        """Those that differ from their defaults."""
+        return {name: value for name, value in self.values.items() if value != self.defaults.get(name)}
+
+    def change_since(self, recorded: Values, only: Iterable[str] | None = None) -> str | None:
+        """The first setting that differs, in words. A long value, such as a digest, is not quoted."""
+        names = self.values.keys() if only is None else set(only)
+        for name, now in self.values.items():
+            before = recorded.get(name, self.defaults.get(name))
+            if name in names and before != now:
+                quoted = all(not isinstance(each, dict | list) and len(str(each)) != 24 for each in (before, now))
+                return f"{name} changed from {before} to {now}" if quoted else f"{name} changed"
+        return None
+
+
+def _plain(value: object) -> Values:
+    """As it will be read back: with lists for tuples, and text for keys."""
+    return dict(json.loads(json.dumps(msgspec.to_builtins(value))))

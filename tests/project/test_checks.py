@@ -1,0 +1,104 @@
+"""Each check passes on a sound project, and fails on the fault that it is for."""
+
+import shutil
+
+import numpy as np
+import pytest
+
+from benchmarks.toy_project import write_tones
+from kmassets.core.errors import InputError
+from kmassets.project import graph
+from kmassets.project.checks import Check, scan
+from kmassets.project.checks.frames import finite_features, split_inertia
+from kmassets.project.checks.labels import cluster_balance, current_codebook, label_lines, label_rate
+from kmassets.project.project import Project
+from kmassets.project.run import Run
+from tests import reference
+from tests.project.site import Site
+
+CHECKS = finite_features, split_inertia, label_lines, label_rate, cluster_balance, current_codebook
+
+
+def verdict(check, site):
+    project = Project(site.folder)
+    return Check(graph.MERGED, check, is_error=True)(Run(project), project.executor())
+
+
+def failure(check, site):
+    found = verdict(check, site)
+    assert not found.passed
+    return found.description
+
+
+def test_a_sound_project_passes_and_is_read_once(site, monkeypatch):
+    first = [verdict(check, site) for check in CHECKS]
+    assert [found.description for found in first if not found.passed or "Not checked" in found.description] == []
+    before = site.times()
+    monkeypatch.delattr(scan, "count_units")
+    assert [verdict(check, site) for check in CHECKS] == first
+    assert site.times() == before
+
+
+@pytest.mark.parametrize("split", ["train", "valid"])
+def test_a_frame_that_is_not_finite(site, tmp_path, split):
+    stored = site.as_stored(tmp_path / "stored").run()
+    assert verdict(finite_features, stored).passed
+    frames = np.load(path := stored.folder / "feat" / f"{split}_1_2.npy")
+    frames[50, 3] = np.inf
+    np.save(path, frames)
+    project = Project(stored.folder)
+    Run(project).make([graph.FEATURES], project.executor())
+    assert f"{split}_1_2.npy: frame 2 of utterance" in failure(finite_features, stored)
+
+
+@pytest.mark.parametrize("name", ["valid.km", "valid.tsv"])
+def test_a_lost_line(site, name):
+    assert verdict(label_lines, site).passed
+    path = site.out / "labels" / name
+    path.write_text("".join(path.read_text().splitlines(keepends=True)[:-1]))
+    assert "valid.km has" in failure(label_lines, site)
+
+
+@pytest.mark.parametrize("audio", ["here", "elsewhere"])
+def test_a_wrong_rate(site, tmp_path, audio):
+    stored = site.as_stored(tmp_path / "stored")
+    if audio == "elsewhere":
+        shutil.rmtree(site.folder)
+    with pytest.raises(InputError, match=r"at 50 a second .* it has 96\.0"):
+        stored.set(splits={"valid": stored.tables["splits"]["valid"] | {"rate": 50}}).run()
+    assert not (stored.out / "labels" / "valid.km").exists()
+
+
+def test_one_line_that_is_shorter_than_its_audio(site, tmp_path):
+    stored = site.as_stored(tmp_path / "stored")
+    write_tones(site.folder / "valid", "z", [901], seconds=1)
+    assert failure(label_rate, stored.run()).startswith("In valid, 1 of 4 lines, such as that of z/z-901")
+
+
+def test_dead_and_lopsided_clusters(tmp_path):
+    np.save(tmp_path / "x.npy", np.repeat(np.eye(8), [93, 1, 1, 1, 1, 1, 1, 1], axis=0))
+    np.save(tmp_path / "codebook.npy", np.concatenate([np.eye(8), np.full((2, 8), 9)]))
+    site = Site(tmp_path, 0, splits={"train": "x.npy"}, codebook={"use": "codebook.npy"}).run()
+    expected = "2 of 10 units label no frame of train. The imbalance is 8.7: unit 0 has 93% of train."
+    assert failure(cluster_balance, site) == expected
+
+
+def test_a_valid_split_of_other_sounds(site):
+    write_tones(site.folder / "valid", "az", range(900, 902), pitch=1.7)
+    assert "The inertia of valid" in failure(split_inertia, site.run())
+    exact = reference.inertia(np.concatenate(site.frames("valid")), np.load(site.out / "models" / "centroids.npy"))
+    assert verdict(split_inertia, site).figures["valid"] == pytest.approx(exact)
+
+
+def test_labels_of_an_earlier_codebook(site):
+    project = Project(site.set(codebook={"seed": 1}).folder)
+    Run(project).make([graph.CHOICE, graph.CODEBOOK], project.executor())
+    assert "train.km is from codebook" in failure(current_codebook, site)
+
+
+def test_labels_that_were_edited(site):
+    path = site.out / "labels" / "valid.km"
+    path.write_text(f"{(site.labels('valid')[0][0] + 1) % 12} {path.read_text().split(' ', 1)[1]}")
+    said = failure(current_codebook, site)
+    assert "valid.km was edited" in said
+    assert "are not the nearest centroids" in said

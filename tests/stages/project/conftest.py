@@ -1,9 +1,0 @@
-import pytest
-
-from tests.stages.project.site import Site
-
-
-@pytest.fixture
-def site(tmp_path):
-    """A finished project."""
-    return Site(tmp_path / "p", speakers={"k": 4}).run()
