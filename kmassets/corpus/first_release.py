@@ -6,36 +6,84 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TypeVar
 
+from kmassets.core.codebook import FrameKind
 from kmassets.core.errors import InputError, Problem
 from kmassets.corpus.shards.audio import AudioShard
 from kmassets.corpus.shards.base import Shard
 from kmassets.corpus.shards.listed import ListedShard
 from kmassets.corpus.shards.stacked import StackedShard
 from kmassets.store.receipt import Receipt
-from kmassets.store.stamps import InputFiles, digest_of
+from kmassets.store.settings import Values
+from kmassets.store.stamps import Digests, InputFiles, digest_of
 
 F = TypeVar("F")
 
 
-def taken_over(receipt: Receipt[F], shards: Sequence[Shard], inputs: InputFiles) -> Receipt[F] | str:
-    """The receipt, if its work is of these very frames, or else the reason why it is not."""
-    old, new = _move(receipt.record.settings["first_input"], next(iter(inputs.stamps), None))
-    if receipt.record.settings.get("utterances") != released_identity(shards, old, new):
-        return "utterances changed"
-    if reason := inputs.change_since(receipt.input_stamps()):
+def taken_over(
+    receipt: Receipt[F], shards: Sequence[Shard], inputs: InputFiles, valid: Sequence[Shard] = ()
+) -> Receipt[F] | str:
+    """The receipt, if its work is of these very frames, or else the reason why it is not.
+
+    :param valid: what a sweep was judged on.
+    """
+    settings = receipt.record.settings
+    old, new = _move(settings["first_input"], next(iter(inputs.stamps), None))
+    for name, own in ("utterances", shards), ("valid", valid):
+        # A list may name files that stayed behind.
+        if own and not any(settings.get(name) == released_identity(own, *move) for move in {(old, new), ("", "")}):
+            return f"{name} changed"
+    if reason := inputs.change_since(receipt.input_stamps()) or _revised([*shards, *valid]):
         return reason
-    for shard in shards:
-        for utterance in shard.utterances if isinstance(shard, AudioShard) else ():
-            with suppress(InputError):
-                if isinstance(shard, AudioShard) and shard.measure(utterance).revision:
-                    return f"this version of kmassets makes other frames of {utterance.path}"
     skipped = [problem._replace(place=_moved(problem.place, old, new)) for problem in receipt.record.skipped]
-    return replace(receipt, record=replace(receipt.record, skipped=_with_ids(skipped, shards)))
+    return replace(receipt, record=replace(receipt.record, skipped=_with_ids(skipped, [*shards, *valid])))
 
 
 def released_identity(shards: Sequence[Shard], old: str = "", new: str = "") -> str:
     """Its name for the utterances of some shards, whose paths began with ``old`` where they now have ``new``."""
     return digest_of([_identity(shard, old, new) for shard in shards])
+
+
+def released_frames_id(shards: Sequence[Shard], recorded: FrameKind, digests: Digests) -> str:
+    """Its name for the frames that a project's codebook was decided on, however they are cut into ranks."""
+    return digest_of(_keys(shards, recorded, digests))
+
+
+def released_speaker_key(
+    shards: Sequence[Shard], recorded: FrameKind, digests: Digests, request: Values, normalisation: str
+) -> str:
+    """Its name for all that one speaker's codebook was fitted from."""
+    return digest_of([request, _kind(shards[0], recorded), normalisation, _keys(shards, recorded, digests)])
+
+
+def _keys(shards: Sequence[Shard], recorded: FrameKind, digests: Digests) -> list[str]:
+    """The content of a revised utterance has a new name, and so gives a key that no receipt has."""
+    keys = []
+    for shard in shards:
+        contents = shard.contents if isinstance(shard, StackedShard) else None
+        if isinstance(shard, ListedShard):
+            contents = shard.known_contents or shard.contents(digests)
+        if contents is None:
+            keys += shard.keys(digests)
+        else:
+            kind, pairs = digest_of(_kind(shard, recorded)), zip(shard.utterances or (), contents, strict=True)
+            keys += [digest_of([kind, own, u.id, u.start, u.end, u.channel, u.locator]) for u, own in pairs]
+    return keys
+
+
+def _kind(shard: Shard, recorded: FrameKind) -> Values:
+    """With the path that an encoder's folder had then."""
+    kind = shard.kind
+    name = recorded.front_end if recorded.portable_name == kind.portable_name else kind.front_end
+    return {"front_end": name or "unknown", "options": dict(kind.options), "rate": kind.rate or "unknown"}
+
+
+def _revised(shards: Sequence[Shard]) -> str | None:
+    for shard in (shard for shard in shards if isinstance(shard, AudioShard)):
+        for utterance in shard.utterances:
+            with suppress(InputError):
+                if shard.measure(utterance).revision:
+                    return f"this version of kmassets makes other frames of {utterance.path}"
+    return None
 
 
 def _with_ids(skipped: list[Problem], shards: Sequence[Shard]) -> list[Problem]:

@@ -69,7 +69,7 @@ def _table(names: tuple[str, ...], rows: list[Any]) -> Json:
 
 
 def _stage(settings: Json, facts: Json) -> str | None:
-    if "effort" in settings and "k" in settings:
+    if "effort" in settings and "k" in settings and "sample" not in settings:
         return "speakers' codebooks" if "speakers" in facts else "a codebook"
     return None
 
