@@ -53,8 +53,11 @@ def measure(run):
         added = full / direct - 1
         measured = f"{full:.0f} s; the stages alone {direct:.0f} s, so Dagster, checks and plots add {added:.1%}"
         yield target_row("`kmassets run` from nothing", measured, "10%", added < 0.1)
-        write_tones(folder / "audio", _speakers(1)[:: 100 * (1 + 99 * run.small)], range(50, 100), seconds=SECONDS)
-        yield target_row("`kmassets run` with 1% more audio", f"{_timed(folder, *command):.0f} s", "", met=True)
+        added = [f"t{name}" for name in _speakers(1)[:: 100 * (1 + 99 * run.small)]]
+        write_tones(folder / "audio", added, range(UTTERANCES // SPEAKERS), seconds=SECONDS)
+        share = (grown := _timed(folder, *command)) / full
+        measured = f"{grown:.0f} s: {share:.1%} of the run from nothing"
+        yield target_row("`kmassets run`, 1% more audio in new folders", measured, "5%", share <= 0.05)
 
 
 render = table

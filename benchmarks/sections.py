@@ -53,5 +53,6 @@ SECTIONS = {
     "quality": Section("Evaluating and sweeping", "quality"),
     "interfaces": Section("Every feature", "interfaces"),
     "projects": Section("Projects", "projects"),
+    "large-corpus": Section("A million utterances", "large_corpus"),
     "ray": Section("Ray", "ray_fit"),
 }

@@ -1,6 +1,7 @@
 """The references say what the code does. ``python -m tests.test_docs`` rewrites docs/commands.md."""
 
 import json
+import pkgutil
 import re
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import pytest
 
 from kmassets.cli import main
 from kmassets.project import settings
+from tests.corpora import write_voices
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -77,10 +79,29 @@ def test_the_settings_reference_has_every_key_and_default(name, table):
     }
 
 
-def test_the_python_example_runs(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    exec(re.search(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text("utf-8"), re.DOTALL)[1], {})
-    assert (tmp_path / "km.bin").exists()
+def test_the_python_examples_run(tmp_path, kmassets):
+    kmassets("init", write_voices("data/train"), "--dir", "project", "-k", 5)
+    examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text("utf-8"), re.DOTALL)
+    for example in examples:
+        exec(example, {})
+    assert all((tmp_path / name).exists() for name in ("labels/train.km", "km.bin", "project/out/report.html"))
+
+
+def test_no_page_imports_a_private_module():
+    imports = {
+        line
+        for page in PAGES
+        for line in re.findall(r"^(?:from|import) kmassets\S*", page.read_text("utf-8"), re.MULTILINE)
+    }
+    assert imports <= {"import kmassets", "from kmassets"}
+
+
+def test_the_architecture_names_real_functions():
+    way = (ROOT / "docs/architecture.md").read_text("utf-8").split("## A frame's way")[1].split("\n## ")[0]
+    names = re.findall(r"`([a-z]+(?:\.\w+){2,})`", way)
+    assert len(names) > 10
+    for name in names:
+        assert callable(pkgutil.resolve_name(f"kmassets.{name}"))
 
 
 def test_links_lead_somewhere_and_the_readme_leads_to_every_page():
