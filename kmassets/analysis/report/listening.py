@@ -35,12 +35,12 @@ def unit_clips(
     """One pool of ``audio``. Each unit's ``clips`` are an excerpt's number, and the samples of the unit in it."""
     sample_rate = 16_000 if len(units) <= _MOST_WIDEBAND_UNITS else 8000
     excerpts = choose_excerpts(lines, units, rate, _MOST_SAMPLES / sample_rate)
+    # In order, since utterances are read from disk a rank at a time.
+    heard = {line: utterances[line] for line in sorted({excerpt.line for excerpt in excerpts})}
 
     def read(excerpt: Excerpt) -> bytes | InputError:
         try:
-            return _companded(
-                _samples(utterances[excerpt.line], excerpt.start / rate, excerpt.stop / rate, sample_rate)
-            )
+            return _companded(_samples(heard[excerpt.line], excerpt.start / rate, excerpt.stop / rate, sample_rate))
         except InputError as error:
             return error
 
@@ -54,7 +54,7 @@ def unit_clips(
             start, stop = (round((at - excerpt.start) / rate * sample_rate) for at in (first, first + frames))
             if start < len(audio):
                 clips[unit].append((len(sources), start, stop))
-        utterance = utterances[excerpt.line]
+        utterance = heard[excerpt.line]
         when = round(excerpt.start / rate, 3)
         sources.append((len(pool), len(audio), short(utterance.id), short(utterance.speaker), when))
         pool += audio
