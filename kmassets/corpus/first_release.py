@@ -1,12 +1,12 @@
 """Whether work that the first release did on a corpus still holds. Its receipts named utterances by full paths."""
 
 import os
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
 from kmassets.core.codebook import FrameKind
+from kmassets.core.corpus import Utterance
 from kmassets.core.errors import InputError, Problem
 from kmassets.corpus.shards.audio import AudioShard
 from kmassets.corpus.shards.base import Shard
@@ -26,16 +26,16 @@ def taken_over(
 
     :param valid: what a sweep was judged on.
     """
-    settings = receipt.record.settings
+    settings, every = receipt.record.settings, [*shards, *valid]
     old, new = _move(settings["first_input"], next(iter(inputs.stamps), None))
     for name, own in ("utterances", shards), ("valid", valid):
         # A list may name files that stayed behind.
         if own and not any(settings.get(name) == released_identity(own, *move) for move in {(old, new), ("", "")}):
             return f"{name} changed"
-    if reason := inputs.change_since(receipt.input_stamps()) or _revised([*shards, *valid]):
-        return reason
     skipped = [problem._replace(place=_moved(problem.place, old, new)) for problem in receipt.record.skipped]
-    return replace(receipt, record=replace(receipt.record, skipped=_with_ids(skipped, [*shards, *valid])))
+    if reason := inputs.change_since(receipt.input_stamps()) or _revised(every, _was_read(receipt, skipped)):
+        return reason
+    return replace(receipt, record=replace(receipt.record, skipped=_with_ids(skipped, every)))
 
 
 def released_identity(shards: Sequence[Shard], old: str = "", new: str = "") -> str:
@@ -77,13 +77,23 @@ def _kind(shard: Shard, recorded: FrameKind) -> Values:
     return {"front_end": name or "unknown", "options": dict(kind.options), "rate": kind.rate or "unknown"}
 
 
-def _revised(shards: Sequence[Shard]) -> str | None:
+def _revised(shards: Sequence[Shard], was_read: Callable[[Utterance], bool]) -> str | None:
     for shard in (shard for shard in shards if isinstance(shard, AudioShard)):
         for utterance in shard.utterances:
-            with suppress(InputError):
+            try:
                 if shard.measure(utterance).revision:
                     return f"this version of kmassets makes other frames of {utterance.path}"
+            except InputError:
+                if was_read(utterance):
+                    return f"this version of kmassets refuses {utterance.path}"
     return None
+
+
+def _was_read(receipt: Receipt[object], skipped: list[Problem]) -> Callable[[Utterance], bool]:
+    """Only ranks, and statistics of a whole split, show that an utterance was not skipped."""
+    ids, places = set(receipt.columns("id")[0]), {problem.place for problem in skipped}
+    is_whole = receipt.record.settings.get("sample", True) is None
+    return lambda utterance: utterance.id in ids or (is_whole and utterance.path not in places)
 
 
 def _with_ids(skipped: list[Problem], shards: Sequence[Shard]) -> list[Problem]:

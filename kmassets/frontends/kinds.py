@@ -29,10 +29,13 @@ def difference(ours: FrameKind, theirs: FrameKind) -> tuple[str, str] | None:
 
 
 def as_recorded(name: str, options: Mapping[str, object], recorded: Callable[[], FrameKind | None]) -> FrameKind:
-    """``describe``, but an encoder goes on normalising as it did for the output at hand, unless told otherwise."""
+    """``describe``, but an encoder goes on normalising as it did for the output at hand, unless told otherwise.
+
+    That holds for any of its layers, since a sweep compares several.
+    """
     kind = describe(name, options)
     before = recorded() if is_encoder(kind) and "normalize" not in options else None
-    if before and _model(before) == _model(kind) and "normalize" in before.options:
+    if before and _weights(before) == _weights(kind) and "normalize" in before.options:
         return describe(name, {**options, "normalize": before.options["normalize"]})
     return kind
 
@@ -47,3 +50,8 @@ def as_codebook(name: str | None, options: Mapping[str, object], own: FrameKind)
 
 def _model(kind: FrameKind) -> tuple[str | None, object]:
     return kind.portable_name, kind.options.get("revision")
+
+
+def _weights(kind: FrameKind) -> tuple[str, object]:
+    name, revision = _model(kind)
+    return str(name).rpartition(":")[0], revision
