@@ -100,6 +100,7 @@ def test_what_a_corpus_loses_is_logged(caplog):
         ({"n_clusters": 3}, TypeError, "no keyword 'n_clusters'"),
         ({"apply": "all"}, km.KmassetsError, "Choose from none"),
         ({"engine": "fast"}, km.KmassetsError, "Choose from native"),
+        ({"seed": 1.5}, km.KmassetsError, "1.5 is not an integer"),
         ({"passes": 10**9}, km.KmassetsError, "at most 100,000"),
     ],
 )
@@ -118,3 +119,28 @@ print({"dagster", "torch"} & set(sys.modules))
 """
     write_voices(tmp_path / "audio")
     assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True) == "set()\n"
+
+
+def test_numpy_numbers_mean_what_pythons_do():
+    write_voices("audio")
+    features = km.extract("audio", "f", shards=np.int64(2))
+    first = km.fit(features, 4, "km.npz", seed=2, percent=0.5, spherical=False)
+    written = Path("km.npz").stat().st_mtime_ns
+    again = km.fit(features, np.int64(4), "km.npz", seed=np.int32(2), percent=np.float32(0.5), spherical=np.False_)
+    assert (again.id, Path("km.npz").stat().st_mtime_ns) == (first.id, written)
+    assert km.cmvn(features, percent=np.float64(0.5)).count == km.cmvn(features, percent=0.5).count
+    assert (
+        km.fit("f/train_0_2.npy", 3, rows=tuple(np.array([0, 50]))).id == km.fit("f/train_0_2.npy", 3, rows=(0, 50)).id
+    )
+
+
+def test_bare_centroids_label_and_start_a_fit():
+    write_voices("audio")
+    features = km.extract("audio", "f")
+    codebook = km.fit(features, 4)
+    centroids = np.array(codebook.centroids)
+    for (_, frames), (_, units) in zip(features, km.label(features, centroids, "labels"), strict=True):
+        assert (units == reference.nearest(frames, centroids)).all()
+    assert km.fit(features, 4, start=centroids).id == km.fit(features, 4, start=codebook).id
+    with pytest.raises(TypeError, match=r"use Codebook\.label"):
+        km.label(centroids, codebook, "other")

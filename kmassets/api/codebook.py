@@ -20,6 +20,8 @@ from kmassets.core.wording import named
 if TYPE_CHECKING:
     from kmassets.stages.codebooks import Codebooks
 
+CodebookSource = str | PathLike[str] | values.Codebook | Matrix | Mapping[str, values.Codebook | Matrix]
+"""A codebook file of ours or of another tool, a ``Codebook`` or bare centroids, or one for each speaker by name."""
 _NORMALISED_AT_ONCE = 2**22
 
 
@@ -124,13 +126,18 @@ class Codebook(values.Codebook):
         return vars(self) | {"_labeller": None}
 
 
-def codebooks_of(given: str | PathLike[str] | values.Codebook | Mapping[str, values.Codebook]) -> "Codebooks":
+def codebooks_of(given: CodebookSource) -> "Codebooks":
     """A file's codebooks, or those that are given."""
     from kmassets.stages.codebooks import Codebooks
 
     if isinstance(given, str | PathLike):
         return Codebooks.load(Path(given))
-    return Codebooks((), None, getattr(given, "path", None) or Path("codebook"), lambda: given, None)
+    content = {name: _whole(own) for name, own in given.items()} if isinstance(given, Mapping) else _whole(given)
+    return Codebooks((), None, getattr(given, "path", None) or Path("codebook"), lambda: content, None)
+
+
+def _whole(given: values.Codebook | Matrix) -> values.Codebook:
+    return given if isinstance(given, values.Codebook) else Codebook(given)
 
 
 def as_matrix(rows: ArrayLike, name: str) -> Matrix:

@@ -3,9 +3,12 @@
 import logging
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import wraps
 from os import PathLike
 from pathlib import Path
-from typing import TypedDict, TypeVar
+from typing import ParamSpec, TypedDict, TypeVar
+
+import numpy as np
 
 from kmassets.backends.compute import Compute, GpuKernel
 from kmassets.core.codebook import FrameKind
@@ -20,6 +23,8 @@ from kmassets.stages.features import Features
 from kmassets.stages.work import Result, omissions
 from kmassets.store.ownership import Overwrite
 
+P = ParamSpec("P")
+T = TypeVar("T")
 R = TypeVar("R", bound=Result)
 PathName = str | PathLike[str]
 Source = PathName | Features
@@ -57,6 +62,21 @@ class Options(InputOptions, MachineOptions, total=False):
     """Both."""
 
 
+def with_plain_numbers(function: Callable[P, T]) -> Callable[P, T]:
+    """Hand it Python's numbers for numpy's, such as a k out of ``np.arange``, which no receipt could record."""
+
+    def plain(value: object) -> object:
+        if type(value) is tuple:
+            return tuple(map(plain, value))
+        return value.item() if isinstance(value, np.generic) else value
+
+    @wraps(function)
+    def call(*arguments: P.args, **keywords: P.kwargs) -> T:
+        return function(*map(plain, arguments), **{name: plain(value) for name, value in keywords.items()})  # type: ignore[arg-type]
+
+    return call
+
+
 @contextmanager
 def executing(given: MachineOptions, most_devices: int | None = None) -> Iterator[Executor]:
     """The executor of one call."""
@@ -92,6 +112,9 @@ def input_of(source: Source, given: InputOptions) -> Input:
     path, split, nshard = source, "train", None
     if isinstance(source, Features):
         path, split, nshard = source.path, source.source.split, source.source.nshard
+    elif not isinstance(source, str | PathLike):
+        remedy = "Give a path or Features. To label an array, use Codebook.label"
+        raise TypeError(f"The source is of type {type(source).__name__}. {remedy}.")
     return Input(
         Path(path),  # type: ignore[arg-type]
         given.get("split") or split,

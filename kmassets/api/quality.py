@@ -11,7 +11,7 @@ from kmassets.analysis import evaluate as evaluation
 from kmassets.analysis.evaluate import Evaluation
 from kmassets.analysis.evaluate.inertia import measure_inertia, require_codebook_of
 from kmassets.analysis.evaluate.label_file import LabelFile
-from kmassets.api.codebook import codebooks_of
+from kmassets.api.codebook import CodebookSource, codebooks_of
 from kmassets.api.options import (
     InputOptions,
     MachineOptions,
@@ -24,8 +24,9 @@ from kmassets.api.options import (
     front_end_of,
     input_of,
     optional_path,
+    with_plain_numbers,
 )
-from kmassets.api.steps import CodebookSource, front_end_of_codebook, label_normaliser
+from kmassets.api.steps import front_end_of_codebook, label_normaliser
 from kmassets.core.codebook import FrameKind, Normalisation
 from kmassets.core.errors import InputError
 from kmassets.core.kmeans.plan import Effort
@@ -36,6 +37,7 @@ from kmassets.stages.label.result import Labels
 from kmassets.stages.work import Result, omissions
 
 
+@with_plain_numbers
 def evaluate(
     labels: PathName | Labels,
     *,

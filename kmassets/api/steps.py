@@ -1,7 +1,7 @@
 """The four steps from audio to labels. Each does only what is out of date, and none imports Dagster."""
 
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from os import PathLike
@@ -11,7 +11,7 @@ from typing import Literal, Unpack, get_args, overload
 import numpy as np
 from numpy.typing import ArrayLike
 
-from kmassets.api.codebook import Codebook, as_matrix, codebooks_of
+from kmassets.api.codebook import Codebook, CodebookSource, as_matrix, codebooks_of
 from kmassets.api.options import (
     InputOptions,
     Options,
@@ -23,8 +23,10 @@ from kmassets.api.options import (
     front_end_of,
     input_of,
     optional_path,
+    with_plain_numbers,
 )
 from kmassets.core import codebook as values
+from kmassets.core.arrays import Matrix
 from kmassets.core.codebook import FrameKind, Normalisation
 from kmassets.core.corpus import Stack
 from kmassets.core.errors import InputError
@@ -50,10 +52,8 @@ from kmassets.stages.statistics import Statistics, compute_statistics, statistic
 from kmassets.store.atomic import PRIVATE
 from kmassets.store.stamps import digest_of
 
-CodebookSource = PathName | values.Codebook | Mapping[str, values.Codebook]
-"""A codebook file of ours or of another tool, a ``Codebook``, or one for each speaker by name."""
 
-
+@with_plain_numbers
 def extract(source: PathName, output: PathName, *, rank: int | None = None, **options: Unpack[Options]) -> Features:
     """Turn audio into frames, and write them to the folder ``output`` as fairseq's feature shards.
 
@@ -67,6 +67,7 @@ def extract(source: PathName, output: PathName, *, rank: int | None = None, **op
         return announced(feature_stage.finish(features).run(executor) if rank is None else features, options)
 
 
+@with_plain_numbers
 def cmvn(
     source: Source,
     output: PathName | None = None,
@@ -111,7 +112,7 @@ class FitOptions(Options, total=False):
     restarts: int
     passes: int | None
     spherical: bool
-    start: PathName | values.Codebook | None
+    start: PathName | values.Codebook | Matrix | None
     weights: PathName | None
 
 
@@ -133,6 +134,7 @@ def fit(
     per_speaker: Literal[True],
     **options: Unpack[FitOptions],
 ) -> dict[str, Codebook]: ...
+@with_plain_numbers
 def fit(
     source: Source | ArrayLike,
     k: int,
@@ -171,7 +173,7 @@ def fit_file(
     request = FitRequest(settings, options.pop("engine", "native"), percent=options.pop("percent", None))
     if apply not in get_args(Normalisation):
         raise InputError("apply", f"{apply!r} is unknown", f"Choose from {', '.join(get_args(Normalisation))}")
-    if per_speaker and (start or weights):
+    if per_speaker and (start is not None or weights):
         raise InputError("start and weights", "they go with one codebook", "Leave them out to fit each speaker")
     with executing(options) as executor:
         if isinstance(source, str | PathLike | Features):
@@ -181,7 +183,7 @@ def fit_file(
             corpus = _in_memory(source)
         if per_speaker:
             return announced(fit_speakers(corpus, request, path, executor, to=to, apply=apply), options)
-        first = codebooks_of(start).only() if start else None
+        first = None if start is None else codebooks_of(start).only()
         work = fit_codebook(corpus, request, path, to=to, apply=apply, start=first, weights=weights)
         return announced(work.run(executor), options)
 
@@ -197,6 +199,7 @@ def fit_speakers(
     return fit_speaker_codebooks(corpus, request, output, normaliser, to=to).run(executor)
 
 
+@with_plain_numbers
 def label(
     source: Source,
     codebook: CodebookSource,

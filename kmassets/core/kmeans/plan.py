@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Literal, NamedTuple, get_args
 
 import numpy as np
@@ -27,6 +28,9 @@ class FitSettings:
     spherical: bool = False
 
     def __post_init__(self) -> None:
+        for name in ("k", "seed", "restarts", "passes"):
+            if not isinstance(value := getattr(self, name), Integral | None):
+                raise InputError(name, f"{value!r} is not an integer", "Give one")
         if not 1 <= self.k <= MAX_CLUSTERS:
             raise InputError("k", f"{self.k:,} clusters cannot be fitted", f"Choose from 1 to {MAX_CLUSTERS:,}")
         if self.effort not in get_args(Effort):
