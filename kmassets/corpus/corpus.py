@@ -29,6 +29,8 @@ class Corpus:
     """For a list, the id at which each rank starts. Ranks that disagree on one were cut from different lists."""
     id: str | None = None
     """A name for its frames, where a stage has read them all. Work on the whole then need not look at any file."""
+    manifest: Path | None = None
+    """The list that names the utterances of stored shards."""
     _opened: dict[int, Shard] = field(default_factory=dict, init=False)
 
     def ranks(self, only: Sequence[int] | None = None) -> Sequence[int]:

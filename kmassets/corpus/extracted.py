@@ -11,12 +11,13 @@ from kmassets.core.codebook import FrameKind
 from kmassets.core.corpus import Stack
 from kmassets.corpus.columns import column_in, utterances_in
 from kmassets.corpus.names import with_speakers
+from kmassets.corpus.sequences import Stored
 from kmassets.corpus.shards.base import Recordings, Shard
 from kmassets.corpus.shards.listed import Findings, ListedShard, Measure
 from kmassets.corpus.shards.stacked import Extraction, StackedShard
 from kmassets.formats.inputs.fairseq_shards import open_stack
 from kmassets.store.receipt import Receipt
-from kmassets.store.stamps import digest_of
+from kmassets.store.stamps import Stamp, digest_of
 
 
 @dataclass(frozen=True)
@@ -58,11 +59,17 @@ def extracted_shard(
 
 def checked_shard(shard: Shard, receipt: Receipt[FeatureFacts]) -> Shard:
     """A shard that is read where it lies, with what the features stage found in its files."""
-    if not isinstance(shard, ListedShard):
-        return shard
+    if isinstance(shard, StackedShard):
+        return replace(shard, checked=receipt.input_stamps())
+    assert isinstance(shard, ListedShard)  # noqa: S101
+
+    def stamps() -> list[Stamp]:
+        by_path = dict(zip(shard.files, receipt.input_stamps(), strict=True))
+        return [by_path[utterance.path] for utterance in shard.utterances]
 
     def findings() -> Findings:
         measures = np.array(receipt.columns(*Measure._fields), np.int32).T
         return measures, list(receipt.record.skipped)
 
-    return replace(shard, findings=findings, known_contents=column_in(receipt, "content"))
+    contents = column_in(receipt, "content")
+    return replace(shard, findings=findings, known_contents=contents, checked=Stored(shard.size, stamps))

@@ -77,7 +77,7 @@ def open_corpus(given: Input, front_end: FrontEndChoice = MFCC, lists: Lists | N
     if given.manifest and not names:
         names = name_stacks(found, given.manifest, given.root, given.speaker_pattern, lists, request)
     open_rank = partial(_stacked, given, found, names, {})
-    return Corpus(given.split, found.source, found.nshard, open_rank, left_out=found.left_out)
+    return Corpus(given.split, found.source, found.nshard, open_rank, left_out=found.left_out, manifest=given.manifest)
 
 
 def _listed(given: Input, listed: CutList, front_end: FrontEndChoice) -> Corpus:

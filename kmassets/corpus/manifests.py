@@ -26,7 +26,9 @@ def write_manifest(
         name = f"{split}.ids"
         with written.open("w", encoding="utf-8", newline="\n") as file:
             file.writelines(f"{utterance.id}\n" for utterance in utterances)
-    final = folder / name
+    final, namesake = folder / name, folder / source.name
+    if namesake.is_file() and namesake.samefile(source):
+        draft.spared.append(source.name)
     is_source = final.is_file() and final.samefile(source)
     if (is_source or draft.is_foreign(name)) and _says_the_same(final, written):
         return name

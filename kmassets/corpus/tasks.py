@@ -1,10 +1,12 @@
 """A task that reads a corpus: what its receipt must say of the frames, and when they count as changed."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import TypeVar
 
 from kmassets.core.codebook import FrameKind
+from kmassets.core.corpus import Utterance
 from kmassets.core.errors import Problem
 from kmassets.corpus.corpus import Corpus
 from kmassets.corpus.first_release import released_identity, taken_over
@@ -45,32 +47,47 @@ def reading(task: Task[F], corpus: Corpus, rank: int | None = None, *, also: Cor
         now = InputFiles(task.inputs()) if by_id else inputs
         if also and receipt.record.settings.get("valid") != released_identity(also.shards()):
             return "valid changed"
-        settings = receipt.record.settings | {"utterances": identity, "valid": valid, "revision": revision}
+        settings = receipt.record.settings | {"utterances": identity, "valid": valid, "revision": frames_revision}
         record = replace(taken.record, settings=settings, inputs=stamp_table(list(now.stamps.values())))
         return replace(receipt, record=record)
 
     identity = corpus.id if by_id else digest_of([shard.identity for shard in corpus.shards(only)])
     valid = also and digest_of([shard.identity for shard in also.shards()])
     own = frame_settings(corpus.kind if rank is None else corpus.shard(rank).kind)
-    revision = task.revision + REVISION * corpus.is_audio
+    frames_revision = REVISION * corpus.is_audio
     tied = replace(
         task,
         settings=task.settings | own | Settings.of(utterances=identity, valid=valid),
-        revision=revision,
+        revision=task.revision + frames_revision,
         recheck=lambda receipt: task.recheck(receipt) or now_readable(receipt.record.skipped, shards),
+        relocate=lambda skipped: _relocated(skipped, shards),
         take_over=take_over,
     )
     if by_id:
-        return tied
+        return replace(tied, is_settled=lambda: all(shard.is_untouched() for shard in shards()))
     known = {path: stamp for shard in shards() for path, stamp in shard.known.items()}
     return replace(tied, inputs=files, known=known, members=lambda: corpus.members(only), one_of_ranks=bool(only))
 
 
+def _relocated(skipped: list[Problem], shards: Callable[[], Iterable[Shard]]) -> list[Problem]:
+    paths = {utterance.id: utterance.path for _, utterance in _utterances_of(skipped, shards)}
+    return [own._replace(place=paths[own.utterance]) if _has_moved(own, paths) else own for own in skipped]
+
+
+def _has_moved(problem: Problem, paths: Mapping[str, str]) -> bool:
+    return problem.utterance in paths and Path(paths[problem.utterance]).name == Path(problem.place).name
+
+
 def now_readable(skipped: Sequence[Problem], shards: Callable[[], Iterable[Shard]]) -> str | None:
     """What was skipped is tried at every run, since the trouble may not have been in the file."""
+    readable = (utterance for shard, utterance in _utterances_of(skipped, shards) if shard.can_read(utterance))
+    return next((f"{utterance.path} can now be read" for utterance in readable), None)
+
+
+def _utterances_of(
+    skipped: Sequence[Problem], shards: Callable[[], Iterable[Shard]]
+) -> Iterator[tuple[ListedShard, Utterance]]:
     ids = {problem.utterance for problem in skipped} - {""}
     for shard in shards() if ids else ():
-        for utterance in shard.utterances if isinstance(shard, ListedShard) else ():
-            if utterance.id in ids and isinstance(shard, ListedShard) and shard.can_read(utterance):
-                return f"{utterance.path} can now be read"
-    return None
+        if isinstance(shard, ListedShard):
+            yield from ((shard, utterance) for utterance in shard.utterances if utterance.id in ids)

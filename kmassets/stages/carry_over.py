@@ -55,12 +55,17 @@ def carry_key(utterance: Utterance, content: str | None, made_by: str | None = N
 
 def keep(receipt: Receipt[object] | None, files: RankFiles) -> None:
     """Hold on to a rank's output that is about to be replaced."""
-    if receipt and receipt.record.outputs and not receipt.damage() and any(receipt.columns("content")[0]):
-        name, stamp = _kept_name(receipt), next(iter(receipt.record.outputs.values()))
+    if not (receipt and receipt.record.outputs):
+        return
+    try:
+        columns = dict(zip(_COLUMNS, receipt.columns(*_COLUMNS), strict=True))
+    except InputError:
+        return
+    name, stamp = _kept_name(receipt), next(iter(receipt.record.outputs.values()))
+    if any(columns["content"]) and holds(receipt.paths[0], stamp):
         with writing_in(files.kept), suppress(OSError):  # Without hard links, there is only less to carry over.
             (files.kept / name).hardlink_to(receipt.paths[0])
-        rows = Table.of(dict(zip(_COLUMNS, receipt.columns(*_COLUMNS), strict=True)))
-        record = replace(receipt.record, outputs={name: stamp}, replaced={}, inputs=Table(), rows=rows)
+        record = replace(receipt.record, outputs={name: stamp}, replaced={}, inputs=Table(), rows=Table.of(columns))
         replace(receipt, folder=files.kept, name=name, record=record).written()
 
 
@@ -85,12 +90,14 @@ class CarryOver:
         """None for what was never made, and where the file has been edited or deleted."""
         known, rows = self._built()
         wanted = np.array(keys, known.dtype)
-        places = np.searchsorted(known, wanted).clip(max=len(known) - 1)
+        firsts, ends = (np.searchsorted(known, wanted, side) for side in ("left", "right"))
         found: list[Carried | None] = [None] * len(keys)
-        for index in np.flatnonzero(known[places] == wanted).tolist():
-            owner, first_byte, end_byte, frames, samples = rows[places[index]].tolist()
-            if file := self._located(owner):
-                found[index] = Carried(*file, first_byte, end_byte, frames, None if samples < 0 else samples)
+        for index in np.flatnonzero(firsts < ends).tolist():
+            # After a kill, several receipts may name it, and only one of their files be there.
+            for owner, first_byte, end_byte, frames, samples in rows[firsts[index] : ends[index]].tolist():
+                if file := self._located(owner):
+                    found[index] = Carried(*file, first_byte, end_byte, frames, None if samples < 0 else samples)
+                    break
         return found
 
     def _locate(self, owner: int) -> tuple[tuple[str, ...], Stamp] | None:

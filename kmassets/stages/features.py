@@ -20,6 +20,7 @@ from kmassets.corpus.extracted import FeatureFacts, checked_shard, extracted_sha
 from kmassets.corpus.manifests import write_manifest
 from kmassets.corpus.sequences import Joined
 from kmassets.corpus.shards.audio import AudioShard, Extracted
+from kmassets.corpus.shards.base import Shard
 from kmassets.corpus.shards.listed import ListedShard, Measure
 from kmassets.corpus.shards.stacked import StackedShard
 from kmassets.corpus.tasks import reading
@@ -80,11 +81,16 @@ class Features(Result):
     def corpus(self) -> Corpus:
         """The split as later stages read it."""
         source, whole = self.source, self.id if len(self.ranks) == self.source.nshard else None
+
+        def open_rank(rank: int) -> Shard:
+            if rank not in self.ranks:  # The rule on overwriting may ask what the other ranks are made from.
+                return source.shard(rank)
+            receipt = self.ranks[rank]
+            return extracted_shard(receipt) if self.extracted else checked_shard(source.shard(rank), receipt)
+
         if self.extracted:
-            return Corpus(
-                source.split, source.source, source.nshard, lambda r: extracted_shard(self.ranks[r]), id=whole
-            )
-        return replace(source, open=lambda rank: checked_shard(source.shard(rank), self.ranks[rank]), id=whole)
+            return Corpus(source.split, source.source, source.nshard, open_rank, id=whole)
+        return replace(source, open=open_rank, id=whole)
 
     def frames_id(self) -> str:
         """A name for the frames alone, which neither speakers nor the cutting of a list into ranks change."""
@@ -102,7 +108,9 @@ class Features(Result):
         return sum(receipt.record.rows.rows for receipt in self.ranks.values() if receipt.record.rows)
 
     def __iter__(self) -> Iterator[tuple[str, Matrix]]:
-        for receipt in self.ranks.values() if self.extracted else ():
+        if not self.extracted:
+            raise InputError(self.path, "is read where it lies, so no features were written", "Read it there")
+        for receipt in self.ranks.values():
             shard = extracted_shard(receipt)
             for utterance, start, stop in zip(shard.utterances or (), shard.edges, shard.edges[1:], strict=False):
                 yield utterance.id, shard.stack.frames[start:stop]
@@ -170,13 +178,13 @@ def finish(features: Features) -> Work[Features]:
     folder, root = ranks[0].folder, ranks[0].facts.root
     files = RankFiles(folder, corpus.split, corpus.nshard, "" if features.extracted else ".checked")
 
-    def write(draft: Draft, _executor: Executor) -> NoFacts:
+    def write(draft: Draft, executor: Executor) -> NoFacts:
         if features.extracted:
             if not features.frames:
                 raise replace(corpus, unlisted=()).no_frames(features.skipped)
             utterances = Joined([utterances_in(receipt, root) or () for receipt in ranks])
             write_manifest(draft, folder, corpus.split, utterances, root, corpus.source)
-        files.forget_earlier()
+        files.forget_earlier(executor.overwrite)
         return NoFacts()
 
     settings = Settings.of(ranks=features.id, root=root)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from kmassets.core.corpus import shard_name
 from kmassets.store.atomic import PRIVATE
+from kmassets.store.ownership import Overwrite
 from kmassets.store.receipt import NoFacts, Receipt, read_receipt, receipts_in
 
 
@@ -52,8 +53,8 @@ class RankFiles:
         is_left = self.kept.exists() or next(self.receipts(self.other_counts()), None)
         return "earlier ranks are still to be removed" if is_left else None
 
-    def forget_earlier(self) -> None:
+    def forget_earlier(self, overwrite: Overwrite) -> None:
         """Once every rank is done: remove what was kept, and our shards of another count."""
         for receipt in self.receipts(self.other_counts()):
-            receipt.discard()
+            receipt.discard(edited=bool(overwrite))
         shutil.rmtree(self.kept, ignore_errors=True)

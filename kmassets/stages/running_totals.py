@@ -22,6 +22,7 @@ from kmassets.corpus.shards.piece import Piece
 from kmassets.corpus.tasks import frame_settings, now_readable
 from kmassets.execution.executor import Executor
 from kmassets.execution.progress import Advance
+from kmassets.stages import revisions
 from kmassets.store.atomic import replacing
 from kmassets.store.stamps import digest_of, look_at
 
@@ -144,7 +145,7 @@ class _Starts:
     """Names for the frames and speakers of a shard's first utterances, as their files were before any was read."""
 
     def __init__(self, shard: AudioShard, *, per_speaker: bool) -> None:
-        self._salt = digest_of([frame_settings(shard.kind).stated, per_speaker])
+        self._salt = digest_of([frame_settings(shard.kind).stated, per_speaker, revisions.STATISTICS])
         keys = (
             utterance_key(utterance, f"{look_at(utterance.path)} {revision} {utterance.speaker!r}")
             for utterance, revision in zip(shard.utterances, shard.measured("revision").tolist(), strict=True)

@@ -24,6 +24,7 @@ from kmassets.execution.executor import Executor
 from kmassets.formats.statistics import STATISTICS_FORMATS, choose_format, scp_text
 from kmassets.formats.statistics.speaker_table import read_speaker_table, write_speaker_table
 from kmassets.frontends import is_encoder
+from kmassets.stages import revisions
 from kmassets.stages.work import Result, Work, reuse_note, work_of
 from kmassets.store.atomic import PRIVATE, replacing
 from kmassets.store.receipt import Receipt, read_receipt
@@ -189,5 +190,6 @@ def compute_statistics(
         files=dict(files), per_speaker=per_speaker, scp_folder=scp_folder, percent=percent, sample=sample and True
     )
     settings |= sample.settings if sample else Settings()
-    task = reading(Task(folder, name, StatisticsFacts, "statistics", settings, outputs=list(files)), corpus)
+    own = Task(folder, name, StatisticsFacts, "statistics", settings, outputs=[*files], revision=revisions.STATISTICS)
+    task = reading(own, corpus)
     return work_of(task, write, result, on_device=corpus.is_audio and is_encoder(corpus.kind))

@@ -3,14 +3,14 @@
 import filecmp
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from pathlib import Path
 from typing import NamedTuple
 
 from kmassets.core.errors import InputError
 from kmassets.store.atomic import PRIVATE
-from kmassets.store.receipt import Member, NoFacts, Receipt, read_receipt, receipt_path
+from kmassets.store.receipt import Member, NoFacts, Receipt, read_receipt, receipt_path, receipts_in
 from kmassets.store.settings import Settings
 
 SEAL = "set"
@@ -86,6 +86,16 @@ def is_unreadable(folder: Path, name: str) -> bool:
     return receipt_path(folder, name).exists() and read_receipt(folder, name, NoFacts) is None
 
 
+def disown(folder: Path, path: Path) -> None:
+    """An output of that folder which has become an input is the user's from now on, so nothing removes it."""
+    own = folder / path.name
+    for name in receipts_in(folder) if own.is_file() and own.samefile(path) else ():
+        receipt = read_receipt(folder, name, dict[str, object])
+        if receipt and path.name in receipt.record.outputs:
+            outputs = {file: stamp for file, stamp in receipt.record.outputs.items() if file != path.name}
+            replace(receipt, record=replace(receipt.record, outputs=outputs, replaced={})).written()
+
+
 def _place(receipt: Receipt[object]) -> Path:
     return next(filter(Path.exists, receipt.paths), receipt.folder)
 
@@ -108,14 +118,17 @@ def _require_most_members(claim: Claim, members: Members, receipts: Sequence[Rec
 def _lost(receipts: Sequence[Receipt[object]], members: Iterable[Member]) -> str | None:
     """One of the receipts' members, if more than half of them are not among the new ones."""
     wanted: dict[tuple[str, str], dict[str, float]] = {}
-    for record in (receipt.record for receipt in receipts):
-        for path, part in record.members:
+    earlier_paths: dict[str, str] = {}
+    for receipt in receipts:
+        for path, part in (record := receipt.record).members:
             paths = wanted.setdefault((_base_name(path), part), {})
             paths[path] = paths.get(path, 0) + record.member_count / len(record.members)
+            earlier_paths[_carried_along(path, receipt)] = path
     total = lost = sum(sum(paths.values()) for paths in wanted.values())
     for path, part in members if total else ():
         paths = wanted.get((_base_name(path), part), {})
-        if found := path if path in paths else next((old for old in paths if _is_moved(old, path)), None):
+        same = path if path in paths else earlier_paths.get(path)
+        if found := same if same in paths else next((old for old in paths if _is_moved(old, path)), None):
             lost -= paths.pop(found)
             if lost <= total / 2:
                 return None
@@ -124,6 +137,14 @@ def _lost(receipts: Sequence[Receipt[object]], members: Iterable[Member]) -> str
 
 def _base_name(path: str) -> str:
     return path.rpartition(os.sep)[2]
+
+
+def _carried_along(path: str, receipt: Receipt[object]) -> str:
+    """Where a member is now, if it was moved or copied together with the receipt's folder."""
+    try:
+        return os.path.normpath(receipt.folder / os.path.relpath(path, receipt.record.origin or receipt.folder))
+    except ValueError:  # It is on another drive.
+        return path
 
 
 def _is_moved(old: str, new: str) -> bool:

@@ -50,6 +50,10 @@ class Record:
     members: list[Member] = field(default_factory=list)
     """A sample of the ``member_count`` things that the result was made from."""
     member_count: int = 0
+    origin: str = ""
+    """Where its folder was when the members were noted, since they may have been copied along with it."""
+    unsettled: bool = False
+    """Whether something that the work read, and that is not among its inputs, was touched meanwhile."""
     skipped: list[Problem] = field(default_factory=list)
     seconds: float = 0
     version: int = VERSION
@@ -111,21 +115,19 @@ class Receipt(Generic[F_co]):
     def discard(self, *, edited: bool = False) -> None:
         """Delete it and its outputs. Those that someone has changed stay, unless ``edited`` ones are to go too."""
         with writing_in(self.folder):
-            self.remove_outputs()
-            for path in self.paths if edited else ():
-                path.unlink(missing_ok=True)
+            self.remove_outputs(edited=edited)
             receipt_path(self.folder, self.name).unlink(missing_ok=True)
             self._remove(self.record.tables)
 
-    def owns(self, name: str) -> bool:
-        """Whether the file of that name is as this work, or the work that it replaced, left it."""
+    def owns(self, name: str) -> Stamp | None:
+        """The stamp of the file of that name, if it is as this work, or the work that it replaced, left it."""
         stamps = (each.get(name) for each in (self.record.outputs, self.record.replaced))
-        return any(stamp and holds(self.folder / name, stamp) for stamp in stamps)
+        return next((stamp for stamp in stamps if stamp and holds(self.folder / name, stamp)), None)
 
-    def remove_outputs(self, *, keeping: Sequence[str] = ()) -> None:
-        """Delete the files that it owns."""
+    def remove_outputs(self, *, keeping: Sequence[str] = (), edited: bool = False) -> None:
+        """Delete the files that it owns, and perhaps the ``edited`` ones."""
         for name in self.record.outputs | self.record.replaced:
-            if name not in keeping and self.owns(name):
+            if name not in keeping and (edited or self.owns(name)):
                 (self.folder / name).unlink(missing_ok=True)
 
     def _remove(self, tables: Sequence[Table]) -> None:

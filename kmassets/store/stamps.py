@@ -2,6 +2,7 @@
 
 import json
 import os
+import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -82,6 +83,7 @@ class InputFiles:
     def __init__(self, paths: Iterable[str], known: Mapping[str, Stamp] = {}) -> None:
         self.stamps = {path: look_at(path) for path in paths}
         self.hash_files: Digests = hash_files
+        self._hashing = threading.Lock()  # The work and the thread beside it would both read the same files.
         for path in self.stamps.keys() & known.keys():
             if known[path].fits(self.stamps[path]):
                 self._learn(path, known[path].digest)
@@ -109,10 +111,11 @@ class InputFiles:
 
     def digests(self, paths: Sequence[str]) -> list[str | None]:
         """See ``Digests``. A file that has been touched since it was stamped has none, whatever was read of it."""
-        unknown = [path for path in dict.fromkeys(paths) if not self.stamps[path].digest]
-        for path, digest in zip(unknown, self.hash_files(unknown) if unknown else (), strict=True):
-            if digest:
-                self._learn(path, digest)
+        with self._hashing:
+            unknown = [path for path in dict.fromkeys(paths) if not self.stamps[path].digest]
+            for path, digest in zip(unknown, self.hash_files(unknown) if unknown else (), strict=True):
+                if digest:
+                    self._learn(path, digest)
         return [self.stamps[path].digest if self._untouched(path) else None for path in paths]
 
     def settled(self) -> list[Stamp]:

@@ -40,6 +40,8 @@ class Draft:
     files: dict[str, Path] = field(default_factory=dict)
     rows: Columns | None = None
     skipped: list[Problem] = field(default_factory=list)
+    spared: list[str] = field(default_factory=list)
+    """Earlier outputs that stay, as the user's."""
 
     def path(self, name: str) -> Path:
         """The temporary path of the output of that name."""
@@ -71,6 +73,10 @@ class Task(Generic[F]):
     """Utterances move between ranks, so the caller judges the loss of members for the whole split."""
     recheck: Callable[[Receipt[F]], str | None] = lambda _receipt: None
     """Gives any further reason to redo work that seems done."""
+    is_settled: Callable[[], bool] = lambda: True
+    """Says after the work whether all that it read besides its inputs is untouched."""
+    relocate: Callable[[list[Problem]], list[Problem]] = list
+    """Gives the inputs that finished work skipped their paths of today."""
     refresh: Callable[[Receipt[F], Digests], F] = lambda receipt, _digests: receipt.facts
     """Gives the facts of finished work as they are today. Some, such as where a corpus lies, decide no output."""
     take_over: Callable[[Receipt[F]], Receipt[F] | str] = lambda receipt: receipt
@@ -118,6 +124,8 @@ class Task(Generic[F]):
         is_revised = last.record.settings.get("revision", 0) != self.revision
         if reason := self.settings.change_since(last.record.settings) or (is_revised and _REVISED):
             return reason
+        if last.record.unsettled:
+            return "its input changed while it was being made"
         try:
             files, before = InputFiles(self.inputs(), self.known), last.input_stamps()
         except InputError:
@@ -137,8 +145,17 @@ class Task(Generic[F]):
         if record.version < VERSION:
             record = self._record(outputs, now, record.rows, record.skipped, record.seconds)
         elif now != before:
-            record = replace(record, inputs=stamp_table(now))
-        return replace(last, record=replace(record, outputs=outputs), facts=facts)
+            record = self._with_members(replace(record, inputs=stamp_table(now)))
+        elif record.members and look_at(record.members[0].path).size < 0:
+            record = self._with_members(record)
+        record = replace(record, outputs=outputs, skipped=self.relocate(record.skipped))
+        return replace(last, record=record, facts=facts)
+
+    def _with_members(self, record: Record) -> Record:
+        if not (members := list(self.members())):
+            return record
+        sample = members[:: len(members) // _SAMPLED_MEMBERS + 1]
+        return replace(record, members=sample, member_count=len(members), origin=str(self.folder))
 
     def _record(
         self,
@@ -149,19 +166,17 @@ class Task(Generic[F]):
         seconds: float,
     ) -> Record:
         content = [stamp.digest or stamp[:2] for stamp in outputs.values() or inputs]
-        members = list(self.members())
-        return Record(
+        record = Record(
             self.stage,
             digest_of([self.settings.stated, content, len(skipped)]),
             {**self.settings.values, "revision": self.revision},
             outputs,
             inputs=stamp_table(inputs),
             rows=rows,
-            members=members[:: len(members) // _SAMPLED_MEMBERS + 1],
-            member_count=len(members),
             skipped=skipped,
             seconds=seconds,
         )
+        return self._with_members(record)
 
     def _make(self, make: Callable[[Draft], F], overwrite: Overwrite, hasher: Hasher) -> Receipt[F]:
         started, files = time.monotonic(), InputFiles(self.inputs(), self.known)
@@ -188,16 +203,21 @@ class Task(Generic[F]):
             outputs = {name: _stamped(path, hash_file(path)) for name, path in draft.files.items()}
             rows, seconds = None if draft.rows is None else Table.of(draft.rows), round(time.monotonic() - started, 3)
             record = self._record(outputs, files.settled(), rows, draft.skipped, seconds)
+            record = replace(record, unsettled=not self.is_settled())
+            if earlier:
+                earlier.remove_outputs(keeping=[*draft.files, *draft.spared], edited=bool(overwrite))
             return self._commit(Receipt(self.folder, self.name, record, facts), draft, earlier)
 
     def _commit(self, receipt: Receipt[F], draft: Draft, earlier: Receipt[NoFacts] | None) -> Receipt[F]:
         """Old outputs go before new ones come, so that a kill in between leaves a gap and never a mismatched pair."""
         names = list(draft.files)
-        if earlier:
-            earlier.remove_outputs(keeping=names)
         for name in names[1:]:
             (self.folder / name).unlink(missing_ok=True)
-        there = {name: _stamped(self.folder / name, None) for name in names[:1] if (self.folder / name).exists()}
+        there = {
+            name: (earlier and earlier.owns(name)) or _stamped(self.folder / name, None)
+            for name in names[:1]
+            if (self.folder / name).exists()
+        }
         receipt = replace(receipt, record=replace(receipt.record, replaced=there)).written()
         for name, temporary in draft.files.items():
             (self.folder / name).parent.mkdir(parents=True, exist_ok=True)

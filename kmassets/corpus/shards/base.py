@@ -83,6 +83,10 @@ class Shard(ABC):
         """For each part, a name that changes whenever its input does, and not when it moves to another shard."""
 
     @abstractmethod
+    def is_untouched(self) -> bool:
+        """False if the features stage has checked its files, and one of them has been touched since."""
+
+    @abstractmethod
     def members(self) -> Iterator[Member]:
         """What it is made from, for the rule on overwriting."""
 

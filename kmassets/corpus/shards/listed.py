@@ -21,7 +21,7 @@ from kmassets.corpus.shards.piece import Piece
 from kmassets.execution.executor import Executor
 from kmassets.execution.parallel import AHEAD, in_order
 from kmassets.store.receipt import Member
-from kmassets.store.stamps import Digests
+from kmassets.store.stamps import Digests, Stamp, look_at
 
 PIECE_BYTES = 2**23
 _WITNESSES = 64
@@ -60,6 +60,8 @@ class ListedShard(Shard):
     """What an earlier survey found, if its files are known to be the same."""
     known_contents: Sequence[str | None] | None = None
     """Likewise, its ``contents``."""
+    checked: Sequence[Stamp] = ()
+    """Likewise, the stamp of each utterance's file."""
 
     @abstractmethod
     def measure(self, utterance: Utterance) -> Measure:
@@ -112,6 +114,7 @@ class ListedShard(Shard):
             measures=None if self.measures is None else self.measures[indices],
             findings=None,
             known_contents=self.known_contents and Picked(self.known_contents, indices),
+            checked=self.checked and Picked(self.checked, indices),
         )
 
     def contents(self, digests: Digests) -> list[str | None]:
@@ -123,11 +126,14 @@ class ListedShard(Shard):
         contents = self.contents(digests) if self.known_contents is None else self.known_contents
         return list(map(utterance_key, self.utterances, contents))
 
+    def is_untouched(self) -> bool:
+        return all(stamp.fits(look_at(u.path)) for stamp, u in zip(self.checked, self.utterances, strict=False))
+
     def members(self) -> Iterator[Member]:
         return (Member(u.path, u.part) for u in self.utterances if os.path.exists(u.path))  # noqa: PTH110
 
     def travelling(self) -> Self:
-        return replace(self, findings=None, known_contents=None)
+        return replace(self, findings=None, known_contents=None, checked=())
 
     def pieces(self, executor: Executor, scratch: Path) -> Iterator[Piece]:
         """Short utterances are joined, so that each piece is worth several threads."""

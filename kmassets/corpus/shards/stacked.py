@@ -18,7 +18,7 @@ from kmassets.corpus.shards.base import Recordings, Shard, utterance_key
 from kmassets.corpus.shards.piece import Piece
 from kmassets.execution.executor import Executor
 from kmassets.store.receipt import Member
-from kmassets.store.stamps import Digests, Stamp, digest_of
+from kmassets.store.stamps import Digests, Stamp, digest_of, look_at
 
 _VECTORS_A_PART = 64
 
@@ -64,6 +64,8 @@ class StackedShard(Shard):
     """Maps the file on another machine. None for frames that are only in memory."""
     skipped: list[Problem] = field(default_factory=list)
     chosen: Int64s | None = None
+    checked: Sequence[Stamp] = ()
+    """The stamps of its files, if the features stage has checked them."""
     _edges: Int64s | None = None
 
     @property
@@ -114,6 +116,9 @@ class StackedShard(Shard):
             return list(map(utterance_key, self.utterances or (), self.contents))
         parts = range(self.size) if self.chosen is None else self.chosen
         return [digest_of(self.stack.frames[self.edges[part] : self.edges[part + 1]].tobytes()) for part in parts]
+
+    def is_untouched(self) -> bool:
+        return all(stamp.fits(look_at(file)) for stamp, file in zip(self.checked, self.files, strict=False))
 
     def members(self) -> Iterator[Member]:
         """Shards that nothing names count as their folder's split, however it is cut."""

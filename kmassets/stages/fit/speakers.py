@@ -149,9 +149,12 @@ class _SpeakerFits:
             if isinstance(fit, KmassetsError):
                 failures.append(fit)
             elif fit:
-                stored[name] = paths[name]
-                if isinstance(waiting[name][0], ListedShard):
-                    stored[name] = paths[name].with_stem(self._key(name, waiting[name], draft.digests))
+                stored[name], shards = paths[name], waiting[name]
+                is_same = not isinstance(shards[0], ListedShard) or (
+                    self._key(name, shards, draft.digests) == paths[name].stem
+                )
+                if not (is_same and all(shard.is_untouched() for shard in shards)):
+                    stored[name] = paths[name].with_stem(f"{paths[name].stem}-unsettled")
                 with replacing(stored[name]) as temporary:
                     CODEBOOK_FORMATS["npz"].write(temporary, _codebook(fit, self.request, fitter, self.corpus.kind))
         SeveralErrors.raise_any(failures)

@@ -39,7 +39,7 @@ def merge(labels: Labels, forms: Sequence[str] = ()) -> Work[Labels]:
     present = (form for form in earlier if (folder / LABEL_FORMS[form].file_names(split, labels.k)[0]).exists())
     forms = sorted({*forms, *present})
 
-    def write(draft: Draft, _executor: Executor) -> LabelFacts:
+    def write(draft: Draft, executor: Executor) -> LabelFacts:
         check_forms(corpus, forms)
         if not labels.frames and not labels.without_codebook:
             raise replace(corpus, unlisted=()).no_frames(labels.skipped)
@@ -53,7 +53,7 @@ def merge(labels: Labels, forms: Sequence[str] = ()) -> Work[Labels]:
         for form in map(LABEL_FORMS.__getitem__, forms):
             form.write(merged, utterances, [draft.path(file) for file in form.file_names(split, labels.k)])
         require_claim(folder, labels.codebook)
-        files.forget_earlier()
+        files.forget_earlier(executor.overwrite)
         return replace(
             first,
             lines=len(labels),

@@ -17,6 +17,7 @@ from kmassets.corpus.shards.audio import AudioShard
 from kmassets.corpus.shards.base import Shard
 from kmassets.corpus.tasks import reading
 from kmassets.execution.executor import Executor
+from kmassets.stages import revisions
 from kmassets.stages.carry_over import carry_key
 from kmassets.stages.codebooks import Codebooks
 from kmassets.stages.label.folder import require_claim
@@ -27,6 +28,7 @@ from kmassets.stages.normalise import Normaliser
 from kmassets.stages.rank_files import RankFiles
 from kmassets.stages.ranks import Rank, do_ranks
 from kmassets.stages.work import Result, Work
+from kmassets.store.ownership import disown
 from kmassets.store.receipt import Receipt
 from kmassets.store.settings import Settings
 from kmassets.store.stamps import Digests, digest_of
@@ -58,21 +60,24 @@ def label_ranks(
             applied = digest_of(list(map(normaliser.key, speakers)))
         settings = Settings.of_kind(codebook=codebooks.id, split=corpus.split) | Settings.of(statistics=applied)
         name, refresh = files.name(rank), partial(labelling.refreshed, rank)
-        return reading(
-            Task(folder, name, LabelFacts, "labels", settings, outputs=[name], refresh=refresh), corpus, rank
-        )
+        own = Task(folder, name, LabelFacts, "labels", settings, outputs=[name], revision=revisions.LABELS)
+        return reading(replace(own, refresh=refresh), corpus, rank)
+
+    def take_folder(executor: Executor) -> None:
+        if claim and any(claim.pending()):
+            for listing in filter(None, [corpus.source, corpus.manifest]):
+                disown(folder, listing)
+            claim.run(executor)
 
     def do(executor: Executor) -> None:
         def before(shards: list[Shard]) -> None:
             require_usable(codebooks, shards, executor)
             labelling.require_rate(shards)
-            if claim:
-                claim.run(executor)
+            take_folder(executor)
 
         make, title = partial(labelling.write, executor), f"Labelling {corpus.split}"
         do_ranks(corpus, files, tasks, executor, title, make, on_device=True, before=before)
-        if claim:
-            claim.run(executor)
+        take_folder(executor)
 
     def result() -> Labels:
         receipts = [task.receipt for task in tasks.values()]
@@ -154,7 +159,8 @@ class _Labelling:
 
     def _made_by(self, utterance: Utterance) -> str:
         own = f" {self.normaliser.key(utterance.speaker)}" if self.normaliser.apply == "speaker" else ""
-        return f"{self.codebooks.id_for(utterance.speaker)}{own}"
+        revision = f" revision {revisions.LABELS}" if revisions.LABELS else ""
+        return f"{self.codebooks.id_for(utterance.speaker)}{own}{revision}"
 
     def _carry(self, shard: Shard, rank: Rank) -> dict[str, tuple[Utterance, int]]:
         """Copy the earlier lines first, so that whatever is not copied is labelled. Return them with their lengths."""
