@@ -121,6 +121,7 @@ print({"dagster", "torch"} & set(sys.modules))
     assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True) == "set()\n"
 
 
+@pytest.mark.usefixtures("kmassets")
 def test_numpy_numbers_mean_what_pythons_do():
     write_voices("audio")
     features = km.extract("audio", "f", shards=np.int64(2))
@@ -134,6 +135,7 @@ def test_numpy_numbers_mean_what_pythons_do():
     )
 
 
+@pytest.mark.usefixtures("kmassets")
 def test_bare_centroids_label_and_start_a_fit():
     write_voices("audio")
     features = km.extract("audio", "f")

@@ -34,6 +34,7 @@ from kmassets.corpus.input import open_corpus
 from kmassets.corpus.shards.base import skipped_in
 from kmassets.corpus.survey import surveyed
 from kmassets.stages.label.result import Labels
+from kmassets.stages.recorded import kind_in
 from kmassets.stages.work import Result, omissions
 
 
@@ -108,7 +109,7 @@ def sweep(
 
     def front_end() -> FrameKind:
         """An encoder that reaches the highest layer. Each is checked."""
-        return reduce(at_layer, sorted(layers or ()), front_end_of(options)())
+        return reduce(at_layer, sorted(layers or ()), front_end_of(options, lambda: kind_in(Path(output)))())
 
     if layers:
         front_end()

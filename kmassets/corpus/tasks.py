@@ -9,7 +9,7 @@ from kmassets.core.codebook import FrameKind
 from kmassets.core.corpus import Utterance
 from kmassets.core.errors import Problem
 from kmassets.corpus.corpus import Corpus
-from kmassets.corpus.first_release import released_identity, taken_over
+from kmassets.corpus.first_release import taken_over
 from kmassets.corpus.shards.base import Shard
 from kmassets.corpus.shards.listed import ListedShard
 from kmassets.frontends.kinds import default_options
@@ -41,12 +41,11 @@ def reading(task: Task[F], corpus: Corpus, rank: int | None = None, *, also: Cor
 
     def take_over(receipt: Receipt[F]) -> Receipt[F] | str:
         inputs = InputFiles(files(), {path: stamp for shard in shards() for path, stamp in shard.known.items()})
-        taken = own.change_since(receipt.record.settings, own.kind) or taken_over(receipt, corpus.shards(only), inputs)
+        other_kind = own.change_since(receipt.record.settings, own.kind)
+        taken = other_kind or taken_over(receipt, corpus.shards(only), inputs, also.shards() if also else ())
         if isinstance(taken, str):
             return taken
         now = InputFiles(task.inputs()) if by_id else inputs
-        if also and receipt.record.settings.get("valid") != released_identity(also.shards()):
-            return "valid changed"
         settings = receipt.record.settings | {"utterances": identity, "valid": valid, "revision": frames_revision}
         record = replace(taken.record, settings=settings, inputs=stamp_table(list(now.stamps.values())))
         return replace(receipt, record=record)

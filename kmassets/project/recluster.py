@@ -11,6 +11,7 @@ from kmassets.core.codebook import Codebook, FrameKind, Normalisation
 from kmassets.core.errors import InputError
 from kmassets.core.exact import squared_distances
 from kmassets.corpus.corpus import Corpus
+from kmassets.corpus.first_release import released_frames_id
 from kmassets.corpus.sampling import hold_out
 from kmassets.corpus.shards.base import Shard, frames_in
 from kmassets.corpus.tasks import frame_settings, reading
@@ -65,11 +66,13 @@ class Reclustering:
         def decide(draft: Draft, executor: Executor) -> ChoiceFacts:
             before, corpus = task.last.facts if task.last else None, self.train.frames_id()
             previous = before.codebook if before else None
-            current = history.find(previous)
+            current, named_then = history.find(previous), corpus
+            if task.last and task.last.record.version < VERSION:
+                named_then = released_frames_id(self.train.corpus.shards(), task.last.facts.kind, draft.digests)
             if fresh or current is None or not self._suits(current, request):
                 codebook, facts = self._fit(task, request, draft, executor)
                 facts = replace(facts, previous=current.id if current else previous)
-            elif before and corpus == before.corpus:  # Only the sharding or the names of files changed.
+            elif before and named_then == before.corpus:  # Only the sharding or the names of files changed.
                 codebook, facts = current, ChoiceFacts.of(current, decision="unchanged", inertia=before.inertia)
             else:
                 codebook, facts = self._challenge(current, task, request, draft, executor)

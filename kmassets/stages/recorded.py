@@ -5,7 +5,7 @@ from pathlib import Path
 
 from kmassets.core.codebook import FrameKind
 from kmassets.stages.rank_files import RankFiles
-from kmassets.store.receipt import read_receipt
+from kmassets.store.receipt import read_receipt, receipts_in
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,12 @@ def kind_of_output(folder: Path, name: str) -> FrameKind | None:
 
 
 def kind_of_features(folder: Path, split: str) -> FrameKind | None:
-    """By any of their ranks."""
+    """By any of their ranks. A new split goes by the folder's other splits."""
     name = next(iter(RankFiles(folder, split, 1, "").places(folder)), None)
-    return kind_of_output(folder, name) if name else None
+    return kind_of_output(folder, name) if name else kind_in(folder)
+
+
+def kind_in(folder: Path) -> FrameKind | None:
+    """By the first of its outputs that names a front end."""
+    kinds = (kind_of_output(folder, name) for name in receipts_in(folder))
+    return next((kind for kind in kinds if kind and kind.front_end), None)

@@ -71,7 +71,6 @@ def test_a_project_keeps_the_meaning_of_its_units(kmassets, calls):
     assert Path("mixed/out/labels/train.km").read_bytes() == Path("labels/train.km").read_bytes()
 
 
-@pytest.mark.xfail(reason="the fits do not look for the first release's keys", strict=True)
 def test_a_speaker_without_wrong_frames_is_not_fitted_again(calls):
     Project("mixed").run()
     assert calls.speakers == ["a"]

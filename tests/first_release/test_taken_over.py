@@ -26,10 +26,6 @@ def with_three_shards():
     settings.write_text(settings.read_text().replace("shards = 2", "shards = 3"))
 
 
-def waiting(reason):
-    return pytest.mark.xfail(reason=reason, strict=True)
-
-
 @pytest.mark.parametrize(
     "name",
     [
@@ -38,8 +34,8 @@ def waiting(reason):
         "stored",
         "encoder",
         "sweep",
-        pytest.param("sweep with valid", marks=waiting("reading() does not hand valid to taken_over")),
-        pytest.param("sweep of layers", marks=waiting("sweep() does not ask what its folder has recorded")),
+        "sweep with valid",
+        "sweep of layers",
     ],
 )
 def test_no_step_is_done_again(rerun, calls, name):
@@ -68,7 +64,7 @@ def test_a_half_done_project_goes_on(calls):
 
 UPGRADES = [
     pytest.param(True, id="after the upgrade"),
-    pytest.param(False, id="with the upgrade", marks=waiting("the fits do not look for the first release's keys")),
+    pytest.param(False, id="with the upgrade"),
 ]
 
 
@@ -123,7 +119,6 @@ def test_files_that_were_exchanged_are_noticed(kmassets, calls):
     assert sorted(calls.decoded) == ["b/0", "b/1"]
 
 
-@waiting("kind_of_features looks at one split alone")
 def test_a_new_split_is_normalised_as_its_folder_was(kmassets):
     encoder = "--front-end", "hf:model:2", "--option", "max_chunk=6000"
     kmassets("features", "valid", "--split", "dev", "-o", "steps/encoded", *encoder)

@@ -11,6 +11,7 @@ from kmassets.core.codebook import Codebook, FrameKind
 from kmassets.core.errors import InputError, KmassetsError, SeveralErrors
 from kmassets.core.wording import named
 from kmassets.corpus.corpus import Corpus
+from kmassets.corpus.first_release import released_speaker_key
 from kmassets.corpus.sampling import by_speaker
 from kmassets.corpus.shards.base import Shard, skipped_in
 from kmassets.corpus.shards.listed import ListedShard
@@ -106,7 +107,14 @@ class _SpeakerFits:
         groups, output = by_speaker(shards := surveyed(self.corpus, executor)), self.output
         keys = {name: self._key(name, groups[name], draft.digests) for name in sorted(filter(None, groups))}
         before = task.last.facts.speakers if task.last and not task.last.damage() else {}
-        speakers = {name: own for name, own in before.items() if own.key == keys.get(name)}
+        key_then = keys
+        if task.last and task.last.record.version < VERSION:
+            key = partial(released_speaker_key, recorded=task.last.facts.kind, digests=draft.digests)
+            request = self.request.as_settings().values
+            key_then = {n: key(groups[n], request=request, normalisation=self.normaliser.key(n)) for n in keys}
+        speakers = {
+            name: replace(own, key=keys[name]) for name, own in before.items() if own.key == key_then.get(name)
+        }
         if speakers and self.form.name == "so-vits-svc":
             needed = COPIES_WHEN_READ * output.stat().st_size
             executor.compute.require(needed, f"Keeping the speakers of {output.name}")
