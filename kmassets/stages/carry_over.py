@@ -1,6 +1,5 @@
 """Finds what earlier runs made of an utterance's audio, though ranks were cut elsewhere, so that it is only copied."""
 
-import os
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -42,8 +41,7 @@ class Carried(NamedTuple):
         size = self.end_byte - self.first_byte
         for path in self.paths:
             with suppress(OSError, ValueError), open(path, "rb") as file:  # noqa: PTH123
-                status = os.fstat(file.fileno())
-                if self.stamp.fits(Stamp(status.st_size, status.st_mtime_ns)):
+                if self.stamp.fits(look_at(file.fileno())):
                     return np.asarray(np.memmap(file, np.uint8, "r", self.first_byte, size) if size else [], np.uint8)
         return None
 

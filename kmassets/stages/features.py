@@ -86,7 +86,11 @@ class Features(Result):
             if rank not in self.ranks:  # The rule on overwriting may ask what the other ranks are made from.
                 return source.shard(rank)
             receipt = self.ranks[rank]
-            return extracted_shard(receipt) if self.extracted else checked_shard(source.shard(rank), receipt)
+            if not self.extracted:
+                return checked_shard(source.shard(rank), receipt)
+            shard = extracted_shard(receipt)
+            receipt.require_intact()
+            return replace(shard, checked=list(receipt.record.outputs.values()))
 
         if self.extracted:
             return Corpus(source.split, source.source, source.nshard, open_rank, id=whole)

@@ -62,7 +62,7 @@ def require_replaceable(
     :param files: the names that it writes, with their new content if that is known.
     :param others: the results of the split's other ranks, which stay.
     """
-    if claim.stage != SEAL and receipt_path(claim.folder, SEAL).exists():
+    if claim.stage != SEAL and _is_sealed(claim.folder):
         raise InputError(claim.folder, "is a finished set of labels, which never changes", "Choose another folder")
     if overwrite == Overwrite.ANYTHING or PRIVATE in claim.folder.parts:  # Nothing of a user's lies there.
         return
@@ -94,6 +94,12 @@ def disown(folder: Path, path: Path) -> None:
         if receipt and path.name in receipt.record.outputs:
             outputs = {file: stamp for file, stamp in receipt.record.outputs.items() if file != path.name}
             replace(receipt, record=replace(receipt.record, outputs=outputs, replaced={})).written()
+
+
+def _is_sealed(folder: Path) -> bool:
+    """A user may well give that name to an output."""
+    seal = read_receipt(folder, SEAL, NoFacts)
+    return SEAL not in seal.record.outputs if seal else receipt_path(folder, SEAL).exists()
 
 
 def _place(receipt: Receipt[object]) -> Path:

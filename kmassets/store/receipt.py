@@ -100,6 +100,13 @@ class Receipt(Generic[F_co]):
                 return f"{Path(name).name} was {'deleted' if look_at(self.folder / name).size < 0 else 'edited'}"
         return "its receipt is damaged" if any(table.is_lost(self.folder) for table in self.record.tables) else None
 
+    def require_intact(self) -> None:
+        """Stop work that has read the outputs, if they are no longer those that it was planned from."""
+        for path, stamp in self.stamps.items():
+            if not holds(path, stamp):
+                cause = "was changed during this run, or replaced by another run"
+                raise InputError(path, cause, "Run again when nothing else writes there")
+
     def written(self) -> "Receipt[F_co]":
         """Put it on disk, in place of any other of its name."""
         before, record = read_receipt(self.folder, self.name, NoFacts), self.record

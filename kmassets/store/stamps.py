@@ -34,13 +34,14 @@ _ABSENT, _UNSETTLED = Stamp(-1, 0, digest="absent"), Stamp(-2, 0)
 _large_files: dict[Stamp, str] = {}
 
 
-def look_at(path: str | os.PathLike[str]) -> Stamp:
-    """The file's stamp, without a digest."""
+def look_at(path: str | os.PathLike[str] | int) -> Stamp:
+    """The stamp of a file or of an open descriptor, without a digest."""
     try:
         status = os.stat(path)  # noqa: PTH116  pathlib takes longer than the call, and there may be millions.
     except (OSError, ValueError):
         return _ABSENT
-    return Stamp(status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino % 2**63)
+    # Tables hold 64-bit integers, and a file's time may be set to any year.
+    return Stamp(status.st_size, status.st_mtime_ns % 2**63, status.st_ctime_ns, status.st_ino % 2**63)
 
 
 def hash_file(path: str | os.PathLike[str], stopped: Callable[[], bool] = bool) -> str | None:

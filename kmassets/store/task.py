@@ -24,6 +24,7 @@ Hasher = Callable[[Sequence[str], Callable[[], bool]], list[str | None]]
 """Like ``hash_files``."""
 _SAMPLED_MEMBERS = 32
 _HASHED_AT_ONCE = 256
+_UNSETTLED = "its input changed while it was being made"
 _REVISED = "this version of kmassets makes it differently"
 
 
@@ -124,13 +125,12 @@ class Task(Generic[F]):
         is_revised = last.record.settings.get("revision", 0) != self.revision
         if reason := self.settings.change_since(last.record.settings) or (is_revised and _REVISED):
             return reason
-        if last.record.unsettled:
-            return "its input changed while it was being made"
         try:
             files, before = InputFiles(self.inputs(), self.known), last.input_stamps()
         except InputError:
             return "its receipt is damaged"
-        if reason := files.change_since(before) or last.damage() or self.recheck(last):
+        unsettled = _UNSETTLED if last.record.unsettled else None
+        if reason := unsettled or files.change_since(before) or last.damage() or self.recheck(last):
             return reason
         self.last = self._renewed(last, files, before)
         if self.last != stored:  # Noting that files were only touched or moved saves hashing them at every check.

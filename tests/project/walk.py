@@ -11,15 +11,15 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from unittest import mock
 
-import numpy as np
-
 import kmassets as km
 from benchmarks.toy_project import write_tones
 from kmassets.corpus.shards import audio
+from kmassets.corpus.shards.audio import _extract
 from kmassets.execution.progress import Reporter
 from kmassets.project import graph
 from kmassets.project.run import Run
 from kmassets.store import tables
+from kmassets.store.tables import _MOST_INLINE_ROWS
 from tests import reference
 from tests.corpora import read_lines, read_shards, visible_files, write_audio
 from tests.project.site import Site
@@ -41,7 +41,7 @@ def at_each_moment(happen):
         return lambda *given, **named: (happen(), real(*given, **named))[1]
 
     patched = {name: before(getattr(os, name)) for name in ("replace", "rename", "unlink", "rmdir", "link", "fsync")}
-    real = audio._extract
+    real = vars(audio)["_extract"]
     with mock.patch.multiple(os, **patched), mock.patch.object(audio, "_extract", lambda *a: (real(*a), happen())[0]):
         yield
 
@@ -78,11 +78,10 @@ class Walk(Reporter):
         changes = [self.add, self.remove, self.edit, self.exchange, self.rename, self.rename_speaker, self.spoil]
         others = [self.mend, self.touch, self.move, self.copy, self.reshard, self.harm, self.harm, *self.settings()]
         runs = [self.kill, self.kill, self.kill, self.ranks, self.meddle, self.meddle]
-        real = audio._extract
 
         def extract(front_end, utterance, scratch):
             self.decoded.append((self.title, self.key(Path(utterance.path))))
-            return real(front_end, utterance, scratch)
+            return _extract(front_end, utterance, scratch)
 
         with mock.patch.object(audio, "_extract", extract):
             self.finish()
@@ -195,7 +194,9 @@ class Walk(Reporter):
         return [self.folder / "out" / name for name in sorted(visible_files(self.folder / "out"))]
 
     def harm(self):
-        path = self.random.choice([path for path in self.outputs() if "history" not in path.parts])
+        path = self.random.choice(
+            [path for path in self.outputs() if "history" not in path.parts and path.name[0] != "."]
+        )
         if deleted := self.random.random() < 0.5:
             path.unlink()
         else:
@@ -218,9 +219,11 @@ class Walk(Reporter):
         return moment
 
     def meddle(self):
-        """The corpus changes during a run, and may be changed back after it."""
+        """The corpus or an output changes during a run, and may be changed back after it."""
         moments, moment, done = itertools.count(), self.moment(), []
-        change = self.random.choice([self.edit, self.edit, self.exchange, self.remove, self.add, self.spoil])
+        change = self.random.choice(
+            [self.edit, self.edit, self.exchange, self.remove, self.add, self.spoil, self.harm]
+        )
         before = {path: path.read_bytes() for path in self.clips()}
         with at_each_moment(lambda: next(moments) == moment and done.append(change())):
             try:
@@ -444,18 +447,13 @@ class CommandWalk(Walk):
 
 def walk(kind, scratch, seed, rounds, clips=15):
     """Odd seeds keep even the smallest tables in files, as a large corpus does."""
-    most = 2 if seed % 2 else tables._MOST_INLINE_ROWS
-    with mock.patch.object(tables, "_MOST_INLINE_ROWS", most), mock.patch("os.fsync", lambda _file: None):
+    most = 2 if seed % 2 else _MOST_INLINE_ROWS
+    with mock.patch.object(tables, "_MOST_INLINE_ROWS", most), mock.patch("os.fsync", bool):
         kind(scratch, seed, clips).go(rounds)
 
 
 if __name__ == "__main__":
-    import traceback
-
     for seed, kind in itertools.product(range(*map(int, sys.argv[1:3])), [ProjectWalk, CommandWalk]):
         with tempfile.TemporaryDirectory() as folder:
-            try:
-                walk(kind, Path(folder), seed, 10)
-                print(f"{kind.__name__} {seed} passed", flush=True)
-            except Exception:
-                print(f"{kind.__name__} {seed} failed\n{traceback.format_exc(-3)}", flush=True)
+            print(kind.__name__, seed, flush=True)  # noqa: T201
+            walk(kind, Path(folder), seed, rounds=10)

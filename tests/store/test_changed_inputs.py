@@ -12,6 +12,7 @@ import kmassets as km
 from benchmarks.toy_project import run_stages, write_tones
 from kmassets.core.errors import InputError
 from kmassets.corpus.shards import audio
+from kmassets.corpus.shards.audio import _extract
 from kmassets.frontends import audio as decoding
 from kmassets.project import graph
 from kmassets.project.run import Run
@@ -55,13 +56,13 @@ def assert_as_from_scratch(make, **more):
 @pytest.mark.parametrize("when", ["before it is read", "after it was read", "and put back"])
 @pytest.mark.usefixtures("voices")
 def test_a_file_replaced_during_a_run(monkeypatch, make, when):
-    path, real = Path("c/bo/1.wav"), audio._extract
+    path = Path("c/bo/1.wav")
     original = path.read_bytes()
 
     def extract(front_end, utterance, scratch):
         if utterance.id == "bo/1" and when != "after it was read":
             write_audio(path, seed=77)
-        frames = real(front_end, utterance, scratch)
+        frames = _extract(front_end, utterance, scratch)
         if utterance.id == "bo/1" and when != "before it is read":
             path.write_bytes(original) if when == "and put back" else write_audio(path, seed=77)
         return frames
@@ -140,7 +141,8 @@ def test_a_file_that_was_unreadable_once_is_tried_again(monkeypatch, make):
     assert visible_files("out") != without
 
 
-def test_a_skipped_file_is_named_where_it_now_lies(kmassets, decoded):
+@pytest.mark.usefixtures("kmassets")
+def test_a_skipped_file_is_named_where_it_now_lies(decoded):
     write_voices("c").joinpath("bo/1.wav").write_text("not audio")
     km.extract("c", "f", skip_bad=True)
     decoded.clear()
@@ -199,8 +201,18 @@ def test_a_lost_receipt_drops_no_manifest(tmp_path, name, content):
     assert len(site.listed("train")) == len(site.listed("train", "features")) == 7
 
 
+@pytest.mark.usefixtures("kmassets")
+@pytest.mark.parametrize("year", [1960, 2400])
+def test_a_file_of_any_date(year):
+    write_tones(Path("c"), "a", range(70), seconds=0.1)
+    os.utime("c/a/a-000.wav", ((year - 1970) * 365 * 86400,) * 2)
+    assert len(km.extract("c", "f")) == 70
+    assert km.extract("c", "f").redone is None
+
+
 @pytest.mark.parametrize("harm", [os.remove, lambda path: os.truncate(path, 100)], ids=["deleted", "cut"])
-def test_a_lost_table_is_made_again(kmassets, harm):
+@pytest.mark.usefixtures("kmassets")
+def test_a_lost_table_is_made_again(harm):
     write_tones(Path("c"), "a", range(70), seconds=0.1)
     km.extract("c", "anew")
     for number in range(2):

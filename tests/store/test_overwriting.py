@@ -173,6 +173,20 @@ def test_labelling_with_another_codebook_keeps_the_manifest_that_it_reads(kmasse
 
 
 @pytest.mark.usefixtures("voices")
+def test_a_manifest_can_be_added_to_labelled_shards(kmassets):
+    kmassets("features", "c", "-o", "ours", "--shards", 2)
+    shutil.copytree("ours", "f", ignore=shutil.ignore_patterns(".*", "*.tsv"))
+    kmassets("label", "f", "--model", "four.npz", "-o", "l")
+    kmassets("label", "f", "--model", "four.npz", "-o", "l", "--manifest", "ours/train.tsv")
+    assert Path("l/train.tsv").read_text() == Path("ours/train.tsv").read_text()
+
+
+def test_an_output_named_set_seals_nothing(kmassets):
+    kmassets("fit", write_voices("c"), "-k", 3, "-o", "o/set", "--to", "npy")
+    assert "Wrote" in kmassets("fit", "c", "-k", 3, "-o", "o/km.npz")
+
+
+@pytest.mark.usefixtures("voices")
 def test_a_drop_in_overwrites_what_its_script_would(kmassets):
     kmassets("features", "c", "-o", "f")
     Path("km.bin").write_text("theirs")
@@ -192,7 +206,7 @@ def test_a_drop_in_overwrites_what_its_script_would(kmassets):
         "convert four.npz s3://bucket/km.bin",
         "sweep c -k 2,3 -o s3://bucket/sweep",
         "report l/train.km --model four.npz -o s3://bucket/page.html",
-        "index f/train_0_1.npy -o s3://bucket/added.index",
+        "index frames.npy -o s3://bucket/added.index",
         "init c --dir s3://bucket/p",
         "demo s3://bucket/p",
         "drop-in learn_kmeans f train 1 s3://bucket/km.bin 3",
@@ -204,6 +218,7 @@ def test_a_drop_in_overwrites_what_its_script_would(kmassets):
 def test_an_address_is_refused_as_an_output(kmassets, command):
     kmassets("features", "c", "-o", "f")
     kmassets("label", "f", "--model", "four.npz", "-o", "l")
+    shutil.copy("f/train_0_1.npy", "frames.npy")
     before = set(Path().iterdir())
     assert "//bucket" in (said := kmassets(*command.split(), fails=True))
     assert "is an address" in said

@@ -50,7 +50,8 @@ def test_a_new_option_of_a_front_end_makes_nothing_stale(tmp_path, monkeypatch, 
     assert site.pending() == []
 
 
-def test_a_corrected_kernel_labels_audio_again(kmassets, monkeypatch):
+@pytest.mark.usefixtures("kmassets")
+def test_a_corrected_kernel_labels_audio_again(monkeypatch):
     codebook = km.fit(write_voices("c"), 4)
     with monkeypatch.context() as patch:
         patch.setattr(
@@ -64,7 +65,8 @@ def test_a_corrected_kernel_labels_audio_again(kmassets, monkeypatch):
     assert km.label("c", codebook, "l").redone is None
 
 
-def test_corrected_statistics_carry_no_sums_over(kmassets, monkeypatch, decoded):
+@pytest.mark.usefixtures("kmassets")
+def test_corrected_statistics_carry_no_sums_over(monkeypatch, decoded):
     km.cmvn(write_voices("c"), "s")
     monkeypatch.setattr(revisions, "STATISTICS", revisions.STATISTICS + 1)
     for _ in range(2):

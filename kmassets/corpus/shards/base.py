@@ -84,7 +84,7 @@ class Shard(ABC):
 
     @abstractmethod
     def is_untouched(self) -> bool:
-        """False if the features stage has checked its files, and one of them has been touched since."""
+        """False if the features stage has written or checked its files, and one of them has been touched since."""
 
     @abstractmethod
     def members(self) -> Iterator[Member]:

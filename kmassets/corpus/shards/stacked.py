@@ -65,7 +65,7 @@ class StackedShard(Shard):
     skipped: list[Problem] = field(default_factory=list)
     chosen: Int64s | None = None
     checked: Sequence[Stamp] = ()
-    """The stamps of its files, if the features stage has checked them."""
+    """The stamps of its files, if the features stage has written or checked them."""
     _edges: Int64s | None = None
 
     @property
@@ -121,13 +121,13 @@ class StackedShard(Shard):
         return all(stamp.fits(look_at(file)) for stamp, file in zip(self.checked, self.files, strict=False))
 
     def members(self) -> Iterator[Member]:
-        """Shards that nothing names count as their folder's split, however it is cut."""
+        """Others' shards count as their folder's split, however it is cut and whether or not a manifest names it."""
         file = self.stack.files[0]
         if self.utterances is not None:
             yield from (Member(utterance.path, utterance.part) for utterance in self.utterances)
-        elif self.stack.lengths is None:
+        if self.stack.lengths is None:
             yield Member(str(file))
-        else:
+        elif self.contents is None:
             yield Member(str(file.parent), self.name.rsplit("_", 2)[0])
 
     @property

@@ -48,6 +48,7 @@ def merge(labels: Labels, forms: Sequence[str] = ()) -> Work[Labels]:
             for receipt in ranks:
                 with receipt.paths[0].open("rb") as part:
                     shutil.copyfileobj(part, file, 2**20)
+                receipt.require_intact()
         if utterances is not None:
             manifest = write_manifest(draft, folder, split, utterances, first.root, corpus.source)
         for form in map(LABEL_FORMS.__getitem__, forms):
