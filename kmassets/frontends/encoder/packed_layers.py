@@ -20,6 +20,7 @@ ATTENTION_TILES = {
     4: {"tile_queries": 64, "tile_keys": 32, "num_warps": 4, "num_stages": 1},
 }
 _NORMALISED_VALUES = 2048
+_OPTIONS = {"enable_fp_fusion": True}  # Triton's default differs between its versions.
 
 
 def _tile(size: int) -> int:
@@ -51,7 +52,7 @@ def _multiply(
     grid = -(-most // tiles["tile_rows"]) * -(-width // tiles["tile_columns"]), len(biases)
     rows, ragged = rows.to(matrices.dtype), depth % tiles["tile_depth"] > 0
     arguments = rows, matrices, biases, out, bounds, count, rows.stride(0), depth, width, gelu, ragged
-    kernels.product[grid](*arguments, **tiles)
+    kernels.product[grid](*arguments, **tiles, **_OPTIONS)
     return out
 
 
@@ -101,7 +102,7 @@ class PackedLayers(Layers):
             _require_shape(rows, count, width)
             out = self._empty(count, width, rounded=gelu)
             arguments = rows, weight, bias, out, count, width, eps, gelu, tile_rows, _tile(width)
-            kernels.layer_norm[(-(-count // tile_rows),)](*arguments)
+            kernels.layer_norm[(-(-count // tile_rows),)](*arguments, **_OPTIONS)
             return out
 
         return normalise
@@ -134,5 +135,5 @@ class PackedLayers(Layers):
         out, tiles = self._empty(count, heads * size, rounded=True), ATTENTION_TILES[inputs.itemsize]
         grid = -(-longest // tiles["tile_queries"]), heads, len(pack.lengths)
         arguments = inputs, out, pack.bounds, *(bias or [None] * 5), longest, size**-0.5, heads, size
-        kernels.attend[grid](*arguments, tile_size=_tile(size), **tiles)
+        kernels.attend[grid](*arguments, tile_size=_tile(size), **tiles, **_OPTIONS)
         return out
