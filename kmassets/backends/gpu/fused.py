@@ -14,7 +14,7 @@ _PADDING, _COLUMNS = 128, 64  # Codes come in whole multiples of these, which ev
 _UNFUSED = {"enable_fp_fusion": False}  # A fused multiply-add would give other bits than torch.
 TILES: dict[str, dict[str, int]] = {
     "encode": {"tile_rows": 16, "tile_columns": _COLUMNS, "num_warps": 4},
-    "screen": {"tile_rows": 128, "tile_centroids": 128, "tile_columns": _COLUMNS, "num_warps": 8, "num_stages": 3},
+    "screen": {"tile_rows": 128, "tile_centroids": 128, "tile_columns": _COLUMNS, "num_warps": 4, "num_stages": 3},
     "shortlist": {"tile_rows": 64, "tile_centroids": 128, "tile_columns": _COLUMNS, "num_warps": 4, "num_stages": 3},
     "narrow": {"tile_rows": 16, "tile_columns": _COLUMNS, "num_warps": 4},
     "measure": {"tile_rows": 8, "folds": sums.FOLDS, "num_warps": 4, **_UNFUSED},
