@@ -77,7 +77,7 @@ class Walk(Reporter):
     def go(self, rounds):
         changes = [self.add, self.remove, self.edit, self.exchange, self.rename, self.rename_speaker, self.spoil]
         others = [self.mend, self.touch, self.move, self.copy, self.reshard, self.harm, self.harm, *self.settings()]
-        runs = [self.kill, self.kill, self.kill, self.ranks, self.meddle, self.meddle]
+        runs = [self.kill, self.kill, self.kill, self.ranks, self.meddle, self.meddle, self.overtake, self.overtake]
 
         def extract(front_end, utterance, scratch):
             self.decoded.append((self.title, self.key(Path(utterance.path))))
@@ -238,6 +238,25 @@ class Walk(Reporter):
                     path.write_bytes(content)
         return f"{change.__name__} at {moment}: {done}, {undone=}"
 
+    def overtake(self):
+        """A clip that is to be decoded is replaced just after that, or just before and put back after the run."""
+        path, is_late, real, done = self.edit(), self.random.random() < 0.5, vars(audio)["_extract"], []
+        before = path.read_bytes()
+
+        def extract(front_end, utterance, scratch):
+            if utterance.path != str(path) or done:
+                return real(front_end, utterance, scratch)
+            frames = is_late and real(front_end, utterance, scratch)
+            done.append(write_audio(path, 0.2, next(self.numbers)))
+            return frames or real(front_end, utterance, scratch)
+
+        with mock.patch.object(audio, "_extract", extract):
+            self.run()
+        self.check_decoded(once=False)
+        if not is_late:
+            path.write_bytes(before)
+        return f"{path} {is_late=}"
+
     def ranks(self):
         chosen = self.random.sample(range(self.shards), self.random.randint(1, self.shards))
         for rank in chosen:
@@ -380,7 +399,9 @@ class ProjectWalk(Walk):
         """Units are renumbered only by other speech or other settings, and no run in between has had those."""
         state = {key for key in self.keys() if key[1].startswith("train")}, self.k, self.apply
         steps = itertools.takewhile(lambda step: step != "finished", reversed(self.taken))
-        is_calm = not any(step.startswith(("new_", "meddle", "spoil", "add", "exchange")) for step in steps)
+        is_calm = not any(
+            step.startswith(("new_", "meddle", "overtake", "spoil", "add", "exchange")) for step in steps
+        )
         if self.fitted and self.fitted[0] == state and is_calm:
             assert codebook == self.fitted[1]
         self.fitted = state, codebook
