@@ -2,11 +2,12 @@
 
 import os
 import re
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from kmassets.core.codebook import Codebook
+from kmassets.core.codebook import Codebook, FrameKind
 from kmassets.core.errors import InputError
 from kmassets.execution.executor import Executor
 from kmassets.formats.codebooks import CODEBOOK_FORMATS
@@ -26,6 +27,8 @@ class History:
     """``out/models``. Files in its ``history`` folder are named by their codebook's id, and never change."""
 
     folder: Path
+    encoder: Callable[[], str | None]
+    """The front end that the settings name. It is asked for only if a codebook names an encoder's folder."""
 
     @property
     def published(self) -> Path:
@@ -74,18 +77,28 @@ class History:
             codebook = self.find(codebook_id)
             if codebook is None:
                 raise InputError(self.path(codebook_id), "was deleted or edited just now", "Run again")
+            codebook = replace(codebook, kind=self._located(codebook.kind))
             self.keep(codebook)
             for name, form in ({_OWN_FILE: "npz"} | (_EXPORTS if codebook.apply == "none" else {})).items():
                 CODEBOOK_FORMATS[form].write(draft.path(name), codebook)
             return CodebookFacts.of(codebook)
 
-        def recheck(_receipt: Receipt[CodebookFacts]) -> str | None:
-            is_kept = _intact(self.path(codebook_id), codebook_id)
-            return None if is_kept else "its copy in the history was deleted or edited"
+        def recheck(receipt: Receipt[CodebookFacts]) -> str | None:
+            kept = _intact(self.path(codebook_id), codebook_id)
+            if kept is None:
+                return "its copy in the history was deleted or edited"
+            return None if self._located(receipt.facts.kind) == receipt.facts.kind else "its encoder has moved"
 
         settings = Settings.of(codebook=codebook_id)
         task = Task(self.folder, _OWN_FILE, CodebookFacts, "a codebook", settings, recheck=recheck)
         return work_of(task, write, lambda receipt: Codebooks.written(receipt, None), on_device=False)
+
+    def _located(self, kind: FrameKind) -> FrameKind:
+        """With the folder that its encoder is in now."""
+        if kind.portable_name == kind.front_end:
+            return kind
+        moved = replace(kind, front_end=self.encoder())
+        return moved if moved.portable_name == kind.portable_name else kind
 
 
 def _intact(path: Path, codebook_id: str | None) -> Codebook | None:

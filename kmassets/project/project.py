@@ -17,6 +17,7 @@ from kmassets.execution.executor import Executor
 from kmassets.execution.progress import Reporter
 from kmassets.formats.inputs import count_stored_shards
 from kmassets.frontends.kinds import as_recorded
+from kmassets.frontends.toolkits import front_end_for
 from kmassets.project.history import History
 from kmassets.project.settings import find_settings, read_settings
 from kmassets.stages.codebooks import Codebooks
@@ -33,7 +34,7 @@ class Project:
         self.file = find_settings(place)
         self.settings = read_settings(self.file)
         self.out = self.file.parent / "out"
-        self.history = History(self.out / "models")
+        self.history = History(self.out / "models", self._encoder)
         self.sample_folder = self.out / "features" / PRIVATE / "sample"
         """Where a sample of audio that is not stored waits for the fit."""
 
@@ -118,7 +119,18 @@ class Project:
             if kind.front_end is None:
                 raise InputError(path, "names no front end", f"Set front_end under [features] in {self.file.name}")
             return kind
-        return as_recorded(self._with_model_folder(features.front_end or "mfcc"), features.options, self._recorded)
+        name = self._with_model_folder(features.front_end) if features.front_end else self._implied()
+        return as_recorded(name, features.options, self._recorded)
+
+    def _implied(self) -> str:
+        """That of the toolkit whose statistics are asked for. Asking for them never replaces a project's MFCC."""
+        formats = self.settings.cmvn.formats
+        if formats and (recorded := self._recorded()) and recorded.front_end == "mfcc":
+            return "mfcc"
+        return front_end_for(formats) or "mfcc"
+
+    def _encoder(self) -> str | None:
+        return self.front_end.front_end if self.settings.features.front_end else None
 
     def _recorded(self) -> FrameKind | None:
         own = kind_of_features(self.out / "features", "train") if self.settings.features.store else None

@@ -46,11 +46,15 @@ def test_no_step_is_done_again(rerun, calls, name):
     assert contents("steps") == before
 
 
-@pytest.mark.parametrize("name", ["plain", "encoder"])
-def test_a_project_is_taken_over_whole(calls, name):
-    before = contents(f"{name}/out")
+@pytest.mark.parametrize(("name", "republished"), [("plain", []), ("encoder", ["models/codebook.npz"])])
+def test_a_project_is_taken_over_whole(calls, name, republished):
+    """A codebook's own files are written again if they name an encoder's folder, which has moved too."""
+    before, codebook = contents(f"{name}/out"), Codebook.load(f"{name}/out/models/codebook.npz")
     outcome = Project(name).run()
-    assert calls.made == []
+    assert (calls.made, Project(name).codebook.id) == (republished, codebook.id)
+    if republished:
+        assert Project(name).codebook.front_end == f"hf:{Path.cwd() / 'model'}:1"
+        before = {path: content for path, content in before.items() if path.suffix != ".npz"}
     assert before.items() <= contents(f"{name}/out").items()
     assert [Path(problem.place) for problem in outcome.features["train"].skipped] == [Path.cwd() / "audio/a/junk.wav"]
     assert Path(name, "out/labels/train.tsv").read_text().splitlines()[0] == str(Path.cwd() / "audio")

@@ -11,6 +11,7 @@ from benchmarks.toy_project import write_tones
 from kmassets.core.errors import InputError
 from kmassets.project.project import Project
 from kmassets.project.settings import read_settings
+from tests.project.site import Site
 
 CLEAN = """\
 [splits]
@@ -127,3 +128,11 @@ def test_init_writes_any_path_as_text_and_replaces_nothing(tmp_path, kmassets):
 def test_the_repository_is_the_demo_project(name):
     template = files("kmassets.project") / name.replace("kmassets", "demo")
     assert (Path(__file__).parents[2] / name).read_text() == template.read_text()
+
+
+def test_a_toolkits_statistics_imply_its_front_end_in_a_new_project(tmp_path):
+    unnamed, wenet = {"front_end": None}, {"formats": ["wenet"]}
+    assert Site(tmp_path / "new", 3, features=unnamed, cmvn=wenet).run().frames("train")[0].shape[1] == 80
+    earlier = Site(tmp_path / "earlier", 3, features=unnamed).run()
+    labels = earlier.labels("train")
+    assert earlier.set(cmvn=wenet).run().labels("train") == labels

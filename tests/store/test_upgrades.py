@@ -106,7 +106,6 @@ def test_a_project_that_holds_its_encoder_can_be_renamed(tmp_path, decoded, stor
     assert not store or decoded == ["c/c-009"]
 
 
-@pytest.mark.xfail(strict=True, reason="The published codebook goes on naming the encoder's old folder.")
 def test_the_codebook_of_a_renamed_project_finds_its_encoder(tmp_path):
     site = with_encoder(tmp_path / "p").run()
     site = Site(site.folder.rename(tmp_path / "renamed"), 0, **site.tables).run()
