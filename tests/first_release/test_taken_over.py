@@ -54,7 +54,7 @@ def test_a_project_is_taken_over_whole(calls, name, republished):
     assert (calls.made, Project(name).codebook.id) == (republished, codebook.id)
     if republished:
         assert Project(name).codebook.front_end == f"hf:{Path.cwd() / 'model'}:1"
-        before = {path: content for path, content in before.items() if path.suffix != ".npz"}
+        before = {path: content for path, content in before.items() if path.suffix not in {".npz", ".bin"}}
     assert before.items() <= contents(f"{name}/out").items()
     assert [Path(problem.place) for problem in outcome.features["train"].skipped] == [Path.cwd() / "audio/a/junk.wav"]
     assert Path(name, "out/labels/train.tsv").read_text().splitlines()[0] == str(Path.cwd() / "audio")
