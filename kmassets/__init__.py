@@ -11,7 +11,9 @@ if TYPE_CHECKING:
     from kmassets.api.quality import evaluate
     from kmassets.api.steps import cmvn, extract, fit, label
     from kmassets.core.errors import KmassetsError
+    from kmassets.orchestration.automation import run_request
     from kmassets.orchestration.build import build_definitions
+    from kmassets.orchestration.io_managers import JoblibIOManager, NpyIOManager, PtIOManager
     from kmassets.orchestration.resources import ComputeResource
     from kmassets.project.outcome import Outcome
     from kmassets.stages.features import Features
@@ -24,12 +26,15 @@ _HOMES = {
     "ComputeResource": "orchestration.resources",
     "Evaluation": "analysis.evaluate",
     "Features": "stages.features",
+    "JoblibIOManager": "orchestration.io_managers",
     "KMeans": "api.estimator",
     "KmassetsError": "core.errors",
     "LabelSet": "stages.label.sets",
     "Labels": "stages.label.result",
+    "NpyIOManager": "orchestration.io_managers",
     "Outcome": "project.outcome",
     "Project": "api.project",
+    "PtIOManager": "orchestration.io_managers",
     "Statistics": "stages.statistics",
     "assign": "api.codebook",
     "build_definitions": "orchestration.build",
@@ -38,10 +43,12 @@ _HOMES = {
     "extract": "api.steps",
     "fit": "api.steps",
     "label": "api.steps",
+    "run_request": "orchestration.automation",
 }
 __all__ = [
-    "Codebook", "ComputeResource", "Evaluation", "Features", "KMeans", "KmassetsError", "LabelSet", "Labels",
-    "Outcome", "Project", "Statistics", "assign", "build_definitions", "cmvn", "evaluate", "extract", "fit", "label",
+    "Codebook", "ComputeResource", "Evaluation", "Features", "JoblibIOManager", "KMeans", "KmassetsError", "LabelSet",
+    "Labels", "NpyIOManager", "Outcome", "Project", "PtIOManager", "Statistics", "assign", "build_definitions",
+    "cmvn", "evaluate", "extract", "fit", "label", "run_request",
 ]  # fmt: skip
 
 

@@ -11,7 +11,7 @@ from kmassets.core.errors import InputError
 from kmassets.execution.executor import Executor
 from kmassets.execution.progress import Reporter
 from kmassets.project import graph, project
-from kmassets.project.checks import CHECKS
+from kmassets.project.checks import make_checked
 from kmassets.project.outcome import Outcome, describe_fits, describe_project
 from kmassets.project.run import OutOfDateError, Run
 from kmassets.project.scaffold import write_project
@@ -41,6 +41,8 @@ class Project(project.Project):
     ) -> Outcome:
         """Make whatever is out of date, and check it. Unlike ``kmassets run``, this is not recorded in Dagster.
 
+        If a check of the severity error fails, it publishes no label set and raises ``KmassetsError``.
+
         :param rank: only this rank of every split: its features, and its labels once there are codebooks.
         :param fit_only: stop after the codebooks, and leave the labels to ranks.
         :param fresh: fit the codebook from scratch. Unit ids then mean something new.
@@ -53,8 +55,7 @@ class Project(project.Project):
             if rank is not None:
                 return Outcome(run, {}, list(self._run_rank(run, rank, executor)))
             steps = graph.before_labels(self) if fit_only else graph.steps_of(self)
-            run.make(steps, executor)
-            checks = {check.name: check(run, executor) for check in CHECKS if check.step in steps}
+            checks = make_checked(run, steps, executor)
         return Outcome(run, checks, list(describe_fits(run) if fit_only else describe_project(run)))
 
     def _run_rank(self, run: Run, rank: int, executor: Executor) -> Iterator[str]:

@@ -61,7 +61,9 @@ def run(
 ) -> None:
     """Make whatever is out of date, recorded in the project's Dagster instance."""
     from kmassets.api.project import Project
+    from kmassets.orchestration.seal import is_recorded
     from kmassets.project import graph
+    from kmassets.project.checks import describe_failures, make_checked
     from kmassets.project.outcome import describe_project
     from kmassets.project.run import Run
 
@@ -75,14 +77,15 @@ def run(
     pending = whole.pending()
     if dry_run:
         say(pending or ["Everything is up to date."])
-    elif not pending:
+    elif not pending and is_recorded(whole):
         with project.executor(reporter()) as executor:
-            whole.make(graph.steps_of(project), executor)  # It only notes what moved, and refuses what was skipped.
-        say(["Everything is up to date."], describe_project(whole))
+            checks = make_checked(whole, graph.steps_of(project), executor)  # It also refuses what was skipped.
+        say(["Everything is up to date."], describe_project(whole), describe_failures(checks))
     else:
         from kmassets.orchestration.launch import materialize
 
-        say(materialize(whole, reporter(), fit_only=fit_only, replace=replace).summary())
+        outcome = materialize(whole, reporter(), fit_only=fit_only, replace=replace)
+        say([] if pending else ["Everything is up to date."], outcome.summary())
 
 
 @command
@@ -91,11 +94,9 @@ def run(
 def ui(place: Path | None, port: int) -> None:
     """Start the Dagster UI and daemon, on loopback."""
     from kmassets.api.project import Project
-    from kmassets.orchestration.launch import serve
+    from kmassets.orchestration.server import serve
 
-    project = Project(place)
-    click.echo(f"Starting the UI at http://127.0.0.1:{port}. Stop it with Ctrl-C.")
-    sys.exit(serve(project, port))
+    sys.exit(serve(Project(place), port, click.echo))
 
 
 @command

@@ -9,10 +9,11 @@ import dagster as dg
 
 from kmassets.core.errors import InputError
 from kmassets.orchestration.assets import project_assets
+from kmassets.orchestration.automation import corpus_sensors, reclustering_schedule
 from kmassets.orchestration.checks import asset_check
-from kmassets.orchestration.io_managers import ResultIOManager
+from kmassets.orchestration.io_managers import MANAGERS
 from kmassets.orchestration.resources import ComputeResource
-from kmassets.orchestration.schedules import reclustering_schedule
+from kmassets.orchestration.sources import source_assets
 from kmassets.orchestration.wiring import JOB, Wiring
 from kmassets.project.checks import CHECKS
 from kmassets.project.project import Project
@@ -25,7 +26,7 @@ def build_definitions(
     run_per_rank: bool = True,
     compute: ComputeResource | None = None,
 ) -> dg.Definitions:
-    """The assets, checks, job, schedule and resources of a project, to merge into a code location. No data is read.
+    """The assets, checks, job, schedule, sensors and resources of a project, for a code location. No data is read.
 
     :param config: a ``kmassets.toml`` or its folder; by default ``$KMASSETS_CONFIG``, else the current folder's.
     :param key_prefix: goes before every asset key and every name, so that several projects can be merged.
@@ -42,8 +43,8 @@ def wire(wiring: Wiring, compute: ComputeResource | None = None) -> dg.Definitio
     """It sets no executor for the code location, which may be someone else's."""
     settings, config = wiring.project.settings, str(wiring.project.file)
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Parameter `backfill_policy`", dg.BetaWarning)
-        assets = project_assets(wiring)
+        warnings.filterwarnings("ignore", category=dg.BetaWarning)
+        assets, sources = project_assets(wiring), source_assets(wiring)
     job = dg.define_asset_job(
         wiring.name(JOB),
         dg.AssetSelection.assets(*assets),
@@ -51,21 +52,23 @@ def wire(wiring: Wiring, compute: ComputeResource | None = None) -> dg.Definitio
         executor_def=dg.in_process_executor,
     )
     try:
-        schedule = reclustering_schedule(wiring, job.name)
+        schedule = reclustering_schedule(wiring)
     except dg.DagsterInvalidDefinitionError:
         cause = f"schedule.cron is {settings.schedule.cron!r}"
         raise InputError(config, cause, 'Give five cron fields, such as "0 3 * * 0"') from None
     resources = {
         "compute": compute or ComputeResource.of(settings.compute),
-        "results": ResultIOManager(config=config),
+        **{name: manager(base_dir=str(wiring.project.out)) for name, manager in MANAGERS.items()},
     }
     checks = [asset_check(wiring, check) for check in CHECKS]
     named = {wiring.name(name): resource for name, resource in resources.items()}
-    return dg.Definitions(assets, asset_checks=checks, jobs=[job], schedules=[schedule], resources=named)
+    return dg.Definitions([*sources, *assets], [schedule], corpus_sensors(wiring), [job], named, asset_checks=checks)
 
 
 def own_location(*, run_per_rank: bool) -> dg.Definitions:
     """A code location of one project. Stages use every core themselves, so a process for each step would only cost."""
-    return dg.Definitions.merge(
-        build_definitions(run_per_rank=run_per_rank), dg.Definitions(executor=dg.in_process_executor)
+    project = Project()
+    wiring = Wiring(
+        project, (), run_per_rank, group=re.sub(r"[^A-Za-z0-9]", "_", project.file.parent.name) + "_project"
     )
+    return dg.Definitions.merge(wire(wiring), dg.Definitions(executor=dg.in_process_executor))

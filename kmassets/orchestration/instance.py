@@ -13,6 +13,7 @@ from sqlalchemy.exc import DBAPIError
 
 from kmassets.core.errors import InputError
 from kmassets.orchestration.databases import ProjectInstance, is_damage, is_damaged
+from kmassets.orchestration.seal import dagster_home
 from kmassets.project.project import Project
 from kmassets.project.scaffold import write_dagster_files
 from kmassets.store.atomic import PRIVATE, replacing
@@ -24,11 +25,6 @@ _NO_CAPTURE = {"module": "dagster._core.storage.noop_compute_log_manager", "clas
 _OUR_CLASS = {"instance_class": {"module": ProjectInstance.__module__, "class": ProjectInstance.__name__}}
 _DATABASES = {"history": ("runs.db", "runs/index.db"), "schedules": ("schedules.db",)}
 """Those that every run uses, by the folder that is set aside with them."""
-
-
-def dagster_home(project: Project) -> Path:
-    """The instance's folder."""
-    return project.file.parent / ".dagster"
 
 
 @contextmanager

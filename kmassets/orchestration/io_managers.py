@@ -1,45 +1,176 @@
-"""Hands the project's results to a user's own assets. Stages commit their files themselves, so it stores nothing."""
+"""IO managers for arrays, tensors and estimators."""
 
 import uuid
+from abc import abstractmethod
+from collections.abc import Mapping
+from pathlib import Path
+from typing import ClassVar
+from urllib.parse import quote
 
 import dagster as dg
+import numpy as np
 from pydantic import PrivateAttr
 
 from kmassets.api.codebook import Codebook
-from kmassets.orchestration.resources import reported_failures, run_of
-from kmassets.orchestration.wiring import ranks_of
+from kmassets.core.errors import InputError, KmassetsError
+from kmassets.orchestration.metadata import VALUES
+from kmassets.orchestration.visit import failure, visit_of
+from kmassets.orchestration.wiring import is_part, ranks_of
 from kmassets.project import graph
-from kmassets.stages.codebooks import Codebooks
+from kmassets.project.project import Project
+from kmassets.project.run import Ranks, Run
+from kmassets.store.atomic import replacing
 
-_VALUES = (
-    graph.CORPUS, graph.FEATURES, graph.STATISTICS, graph.CODEBOOK, graph.LABELS, graph.LABEL_SET, graph.REPORT,
-    graph.SPEAKER_CODEBOOKS, graph.SPEAKER_LABELS, graph.SPEAKERS_MERGED,
-)  # fmt: skip
+PROJECT = "kmassets/project"
+"""In the metadata of a project's own assets, its file."""
 
 
-class ResultIOManager(dg.ConfigurableIOManager):
-    """An asset loads as its result, or as one for each split. One that is out of date fails the step that wants it."""
+class FileIOManager(dg.ConfigurableIOManager):
+    """Keeps a value in ``base_dir/KEY``, or ``base_dir/KEY/PARTITION``. A file appears whole or not at all.
 
-    config: str
-    _run_id: str = PrivateAttr("")
+    Several partitions are stored from, and loaded as, a dict by partition key.
+    A project's own assets have put their files in place already, and load as the results of the Python API.
+    """
+
+    base_dir: str
+    suffix: ClassVar[str]
+    _run_id: str | None = PrivateAttr(None)
+
+    @abstractmethod
+    def dump(self, value: object, path: Path) -> None:
+        """Write one value."""
+
+    @abstractmethod
+    def load(self, path: Path) -> object:
+        """Read one."""
 
     def setup_for_execution(self, context: dg.InitResourceContext) -> None:
-        """Outside a run, each load takes a new look at the project."""
-        self._run_id = context.run.run_id if context.run else uuid.uuid4().hex
+        """The loads of one run share one look at a project."""
+        self._run_id = context.run.run_id if context.run else None
 
     def handle_output(self, context: dg.OutputContext, obj: object) -> None:
-        """The files are in place already."""
+        """See the class."""
+        if PROJECT in (context.definition_metadata or {}):
+            return
+        paths = self._paths(context)
+        values = obj if len(paths) > 1 else dict.fromkeys(paths, obj)
+        try:
+            if not isinstance(values, Mapping) or values.keys() != paths.keys():
+                cause = f"it is asked for {len(paths):,} partitions at once"
+                raise InputError(context.step_key, cause, "Return a dict with a value for each partition key")
+            for key, path in paths.items():
+                with replacing(path) as temporary:
+                    self.dump(values[key], temporary)
+        except KmassetsError as error:
+            raise failure(error) from error
+        path = next(iter(paths.values()))
+        context.add_output_metadata({"path": dg.MetadataValue.path(path.parent if len(paths) > 1 else path)})
 
     def load_input(self, context: dg.InputContext) -> object:
-        """Opened from its files."""
-        (step,) = (step for step in _VALUES if step.asset == context.asset_key.path[-1])
-        with reported_failures():
-            run = run_of(self.config, self._run_id)
-            if step.scope == "project" or step is graph.STATISTICS:
-                result = run.result(step)
-                is_single = isinstance(result, Codebooks) and not result.per_speaker
-                return (
-                    Codebook.of(result.only(), result.path) if is_single and isinstance(result, Codebooks) else result
-                )
-            ranks = ranks_of(run.project, context.asset_partition_keys) if step.scope == "rank" else None
-            return run.results(step, ranks)
+        """See the class."""
+        config = (context.upstream_output.definition_metadata or {}).get(PROJECT) if context.upstream_output else None
+        try:
+            if config:
+                return self._result(str(getattr(config, "value", config)), context)
+            paths = self._paths(context)
+            for path in (path for path in paths.values() if not path.exists()):
+                raise InputError(path, "has not been stored", "Materialize its asset first")
+            values = {key: self.load(path) for key, path in paths.items()}
+        except KmassetsError as error:
+            raise failure(error) from error
+        return next(iter(values.values())) if len(values) == 1 else values
+
+    def _paths(self, context: dg.InputContext | dg.OutputContext) -> dict[str | None, Path]:
+        parts = context.asset_key.path if context.has_asset_key else context.get_identifier()
+        stem = Path(self.base_dir, *map(_file_name, parts))
+        if not (context.has_asset_key and context.has_asset_partitions):
+            return {None: stem.with_name(stem.name + self.suffix)}
+        return {key: stem / (_file_name(key) + self.suffix) for key in sorted(context.asset_partition_keys)}
+
+    def _result(self, config: str, context: dg.InputContext) -> object:
+        asset, project = context.asset_key.path[-1], Project(config)
+        has_ranks = VALUES[asset].scope == "rank" and context.has_asset_partitions
+        ranks = ranks_of(project, context.asset_partition_keys) if has_ranks else None
+        visit = visit_of(config, self._run_id or uuid.uuid4().hex)
+        return value_of(asset, visit.run(alone=is_part(project, ranks)), ranks)
+
+
+class NpyIOManager(FileIOManager):
+    """Arrays, as ``.npy``. They load memory-mapped and read-only."""
+
+    suffix: ClassVar[str] = ".npy"
+
+    def dump(self, value: object, path: Path) -> None:
+        """Refuse what only a pickle could hold."""
+        if not isinstance(value, np.ndarray | np.generic) or value.dtype.hasobject or np.ma.isMaskedArray(value):
+            cause = f"it cannot store this {type(value).__name__}"
+            raise InputError(type(self).__name__, cause, "Return a plain numpy array, or use JoblibIOManager")
+        with path.open("wb") as file:
+            np.save(file, value, allow_pickle=False)
+
+    def load(self, path: Path) -> object:
+        """See the class."""
+        return np.load(path, mmap_mode="r")
+
+
+class PtIOManager(FileIOManager):
+    """Tensors, and dicts or lists of them such as a ``state_dict``, as ``.pt``. They load mapped, on the CPU."""
+
+    suffix: ClassVar[str] = ".pt"
+
+    def dump(self, value: object, path: Path) -> None:
+        """Refuse what could be loaded only by running code."""
+        import torch
+
+        with path.open("wb") as file:
+            torch.save(value, file)
+        if others := torch.serialization.get_unsafe_globals_in_checkpoint(path):
+            cause = f"it cannot store {min(others)}"
+            raise InputError(type(self).__name__, cause, "Return tensors or a state_dict, or use JoblibIOManager")
+
+    def load(self, path: Path) -> object:
+        """See the class."""
+        import torch
+
+        return torch.load(path, map_location="cpu", weights_only=True, mmap=True)
+
+
+class JoblibIOManager(FileIOManager):
+    """Estimators and other objects, as ``.joblib``. Loading one runs code from it, so trust its writer."""
+
+    suffix: ClassVar[str] = ".joblib"
+
+    def dump(self, value: object, path: Path) -> None:
+        """Uncompressed, so that its arrays can be mapped."""
+        import joblib
+
+        joblib.dump(value, path)
+
+    def load(self, path: Path) -> object:
+        """Arrays are mapped copy-on-write, so the estimator can go on learning."""
+        import joblib
+
+        return joblib.load(path, mmap_mode="c")
+
+
+MANAGERS: dict[str, type[FileIOManager]] = {"npy_io": NpyIOManager, "pt_io": PtIOManager, "joblib_io": JoblibIOManager}
+
+
+def manager_of(asset: str) -> str:
+    """The one of ``MANAGERS`` that a project's asset goes through."""
+    return {graph.CODEBOOK.asset: "joblib_io", graph.SPEAKER_CODEBOOKS.asset: "pt_io"}.get(asset, "npy_io")
+
+
+def value_of(asset: str, run: Run, ranks: Ranks | None = None) -> object:
+    """The asset's result, or one for each split."""
+    if asset == graph.CODEBOOK.asset:
+        found = run.result(graph.CODEBOOK)
+        return Codebook.of(found.only(), found.path)
+    step = VALUES[asset]
+    return run.result(step) if step.scope == "project" or step is graph.STATISTICS else run.results(step, ranks)
+
+
+def _file_name(key: str) -> str:
+    """A key is one name in its folder, whatever it holds."""
+    name = quote(key, safe="")
+    return f"%2E{name[1:]}" if name.startswith(".") else name

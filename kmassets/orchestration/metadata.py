@@ -1,21 +1,24 @@
 """What the UI shows of each asset."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import dagster as dg
 
-from kmassets.core.corpus import shard_name
+from kmassets.core.errors import Problem
+from kmassets.core.wording import named, printable
 from kmassets.execution.executor import Executor
 from kmassets.orchestration import plots
 from kmassets.project import graph
 from kmassets.project.checks.scan import scan_labels
-from kmassets.project.choice import Choice
-from kmassets.project.run import Ranks, Run
+from kmassets.project.reasons import NOT_MADE
+from kmassets.project.run import Run
 from kmassets.stages.codebooks import SpeakersFacts
-from kmassets.stages.label.result import LabelFacts
+from kmassets.stages.features import Features
+from kmassets.stages.label.result import LabelFacts, Labels
 from kmassets.stages.work import Result
 from kmassets.store.receipt import Receipt
+from kmassets.store.stamps import digest_of
 
 Metadata = dict[str, Any]
 
@@ -32,56 +35,98 @@ DESCRIPTIONS = {
     "speaker_labels": "One rank's utterances, each labelled by its speaker's codebook.",
     "merged_speaker_labels": "Each split's speaker labels as one .km, with its .tsv.",
 }
+_VALUES = (
+    graph.CORPUS, graph.FEATURES, graph.STATISTICS, graph.CODEBOOK, graph.LABELS, graph.LABEL_SET, graph.REPORT,
+    graph.SPEAKER_CODEBOOKS, graph.SPEAKER_LABELS, graph.SPEAKERS_MERGED,
+)  # fmt: skip
+VALUES: dict[str, graph.Step[Result]] = {step.asset: step for step in _VALUES}
+"""The step whose result each asset stands for."""
 _FIGURES = "lines", "frames", "reused_frames", "blank_lines", "dim", "utterances", "sampled", "without_speaker"
 
 
-def of_receipt(receipt: Receipt[object], *names: str) -> Metadata:
+def id_of(asset: str, run: Run) -> str:
+    """The data version of an asset without ranks."""
+    step = VALUES[asset]
+    if step.scope == "project" or step is graph.STATISTICS:
+        return run.result(step).id
+    return digest_of({split: own.id for split, own in run.results(step).items()})
+
+
+def rounded(figures: Mapping[str, Any]) -> Metadata:
+    """To the digits that mean something."""
+    return {name: float(f"{own:.5g}") if isinstance(own, float) else own for name, own in figures.items()}
+
+
+def of_receipt(run: Run, receipt: Receipt[object], *names: str) -> Metadata:
     """Its counts and the facts of these ``names``, with why the work was done, how fast, and where the result is."""
     facts, record = vars(receipt.facts), receipt.record
     shown = {name: facts[name] for name in (*_FIGURES, *names) if facts.get(name) is not None}
-    shown["work"] = f"done, because {receipt.redone}" if receipt.redone else "none: it was up to date"
-    if receipt.redone and record.seconds:
+    reason = run.reasons.get(receipt.folder / receipt.name, receipt.redone)
+    shown["work"] = {None: "none: it was up to date", NOT_MADE: "done for the first time"}.get(
+        reason, f"done: {reason}"
+    )
+    if reason and record.seconds:
         shown["seconds"] = record.seconds
         if frames := shown.get("frames"):
             shown["frames_per_second"] = round(frames / record.seconds)
     if isinstance(receipt.facts, LabelFacts):
         shown["rate"] = receipt.facts.kind.rate or "unknown"
-        shown |= {"without_codebook": receipt.facts.without_codebook} if receipt.facts.without_codebook else {}
-    shown |= {"skipped_inputs": len(record.skipped)} if record.skipped else {}
-    return shown | ({"path": dg.MetadataValue.path(receipt.paths[0])} if record.outputs else {})
+        if speakers := receipt.facts.without_codebook:
+            shown["without_codebook"] = named(sorted(name or "(none)" for name in speakers))
+    shown |= _skipped(record.skipped)
+    return rounded(shown) | ({"path": dg.MetadataValue.path(receipt.paths[0])} if record.outputs else {})
 
 
-def of_ranks(run: Run, step: graph.Step[Result], ranks: Ranks) -> Iterator[tuple[str, Metadata]]:
-    """By partition key."""
-    for split, result in run.results(step, ranks).items():
-        for rank, receipt in zip(ranks[split], result.receipts, strict=True):
-            yield shard_name(split, rank, run.project.nshards[split]), of_receipt(receipt)
+def of_rank(run: Run, receipt: Receipt[object], totals: Metadata) -> Metadata:
+    """The asset's page shows its latest rank, so each also has the ``totals`` of all, if they are known."""
+    return totals | {"rank": receipt.name.split(".km")[0].removesuffix(".checked")} | of_receipt(run, receipt)
 
 
-def of_choice(choice: Choice) -> Metadata:
-    """Its numbers plot over time, so a run that changed nothing does not repeat the last change."""
-    names = "codebook", "k", "decision", "inertia", "improvement", "drift", "changed_share"
-    shown = of_receipt(choice.receipts[0], *names) | ({} if choice.redone else {"drift": 0.0, "changed_share": 0.0})
-    return shown | ({"convergence": plots.convergence(choice.facts.fit.steps)} if choice.facts.fit.steps else {})
+def totals(results: Mapping[str, Result]) -> Metadata:
+    """Of each split's ranks."""
+    shown: Metadata = {}
+    for split, own in results.items():
+        assert isinstance(own, Features | Labels)  # noqa: S101
+        figures = {"frames": own.frames, "utterances": len(own), "skipped_inputs": len(own.skipped)}
+        shown |= {f"all of {split}/{name}": value for name, value in figures.items() if value}
+    return shown
 
 
-def of_asset(name: str, run: Run, executor: Executor) -> Metadata:
-    """Of one without ranks, which has just been made."""
+def of_asset(name: str, run: Run, executor: Executor, *, is_new: bool) -> Metadata:
+    """Of one without ranks that is up to date. ``is_new`` says whether the record has had another version of it."""
     shown: dict[str, Callable[[], Metadata]] = {
         graph.CORPUS.asset: lambda: _of_corpora(run),
         graph.STATISTICS.asset: lambda: _of_statistics(run),
-        graph.CODEBOOK.asset: lambda: of_choice(run.result(graph.CHOICE)) | _files(run.result(graph.CODEBOOK)),
+        graph.CODEBOOK.asset: lambda: _of_codebook(run, is_new=is_new),
         graph.LABEL_SET.asset: lambda: _of_label_set(run, executor) | _by_split(run, graph.MERGED),
-        graph.REPORT.asset: lambda: of_receipt(run.result(graph.REPORT).receipts[0]) | _scores(run),
+        graph.REPORT.asset: lambda: of_receipt(run, run.result(graph.REPORT).receipts[0]) | _scores(run),
         graph.SPEAKER_CODEBOOKS.asset: lambda: _of_speakers(run) | _files(run.result(graph.SPEAKER_EXPORT)),
         graph.SPEAKERS_MERGED.asset: lambda: _by_split(run, graph.SPEAKERS_MERGED),
     }
-    return shown[name]()
+    return rounded(shown[name]())
+
+
+def _skipped(problems: Sequence[Problem]) -> Metadata:
+    names = named([f"{problem.place} ({problem.cause})" for problem in problems])
+    return {"skipped_inputs": len(problems), "skipped": printable(names)} if problems else {}
+
+
+def _of_codebook(run: Run, *, is_new: bool) -> Metadata:
+    """Its figures plot over time, so a decision is given once, with the run that took it or first saw it."""
+    choice, files = run.result(graph.CHOICE), run.result(graph.CODEBOOK)
+    shown = of_receipt(run, choice.receipts[0], "codebook", "k", "inertia") | _files(files)
+    if choice.redone or (is_new and not files.redone):
+        shown |= of_receipt(run, choice.receipts[0], "decision", "improvement", "drift", "changed_share")
+    elif is_new:  # An earlier decision holds again, as when a pin is removed.
+        shown |= {"decision": "restored", "work": f"done: {files.redone}"}
+    else:
+        shown |= {"decision": "unchanged", "drift": 0.0, "changed_share": 0.0}
+    return shown | ({"convergence": plots.convergence(choice.facts.fit.steps)} if choice.facts.fit.steps else {})
 
 
 def _of_statistics(run: Run) -> Metadata:
     statistics = run.result(graph.STATISTICS)
-    return of_receipt(statistics.receipts[0], "speakers") | {"columns": plots.columns(statistics.moments)}
+    return of_receipt(run, statistics.receipts[0], "speakers") | {"columns": plots.columns(statistics.moments)}
 
 
 def _of_label_set(run: Run, executor: Executor) -> Metadata:
@@ -94,7 +139,7 @@ def _of_speakers(run: Run) -> Metadata:
     fitted = run.result(graph.SPEAKER_CODEBOOKS)
     assert isinstance(fitted.facts, SpeakersFacts)  # noqa: S101
     counts = {"speakers": len(fitted.facts.speakers), "fitted": len(fitted.facts.fitted) * bool(fitted.redone)}
-    return of_receipt(fitted.receipts[0]) | counts | _files(fitted)
+    return of_receipt(run, fitted.receipts[0]) | counts | _files(fitted)
 
 
 def _files(result: Result) -> Metadata:
@@ -103,7 +148,9 @@ def _files(result: Result) -> Metadata:
 
 def _by_split(run: Run, step: graph.Step[Result]) -> Metadata:
     results = run.results(step).items()
-    return {f"{split}/{name}": value for split, own in results for name, value in of_receipt(own.receipts[0]).items()}
+    return {
+        f"{split}/{name}": value for split, own in results for name, value in of_receipt(run, own.receipts[0]).items()
+    }
 
 
 def _of_corpora(run: Run) -> Metadata:
@@ -113,9 +160,8 @@ def _of_corpora(run: Run) -> Metadata:
         shown |= {
             f"{split}/path": dg.MetadataValue.path(listed.corpus.source),
             f"{split}/named_utterances": len(utterances),
-            f"{split}/speakers": len({utterance.speaker for utterance in utterances} - {None}),
-            f"{split}/unusable": len(listed.corpus.unlisted),
         }
+        shown |= {f"{split}/{name}": value for name, value in _skipped(listed.corpus.unlisted).items()}
         shown |= (
             {f"{split}/left_out": "; ".join(own.what for own in listed.corpus.left_out)}
             if listed.corpus.left_out

@@ -1,15 +1,10 @@
-"""What every asset is given: the project, and the processors or GPUs to compute on."""
+"""What every asset is given: the processors or GPUs to compute on."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 
 import dagster as dg
 
 from kmassets.backends.compute import Compute
-from kmassets.core.errors import KmassetsError
-from kmassets.project.project import Project
-from kmassets.project.run import Run
 from kmassets.project.settings import ComputeSettings
 
 
@@ -42,25 +37,3 @@ def runs_at_once(instance: dg.DagsterInstance, queued: int) -> int:
         return 1
     queue = instance.get_concurrency_config().run_queue_config
     return min(queued, queue.max_concurrent_runs) if queue and queue.max_concurrent_runs > 0 else queued
-
-
-_latest: dict[str, tuple[str, dict[bool, Run]]] = {}
-
-
-def run_of(config: str, run_id: str, *, alone: bool = False, begun: Run | None = None) -> Run:
-    """Made once for each Dagster run, so that its steps list the corpus once and agree on it."""
-    if config not in _latest or _latest[config][0] != run_id:
-        _latest[config] = run_id, {}
-    runs = _latest[config][1]
-    if alone not in runs:
-        runs[alone] = begun or Run(Project(config), alone=alone)
-    return runs[alone]
-
-
-@contextmanager
-def reported_failures() -> Iterator[None]:
-    """Show our errors in the UI as their message."""
-    try:
-        yield
-    except KmassetsError as error:
-        raise dg.Failure(str(error), allow_retries=False) from error

@@ -1,14 +1,17 @@
-"""The graph, declared once. Runs, dry runs, single ranks, the schedule and the Dagster assets all derive from it."""
+"""The graph, declared once. Runs, dry runs, single ranks, the schedule and the assets all derive from it."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Generic, Literal, NamedTuple, TypeVar
 
 from kmassets.core.codebook import FrameKind
+from kmassets.frontends.revisions import REVISION
 from kmassets.project import published, steps
 from kmassets.project.project import Project
 from kmassets.project.report import report
+from kmassets.stages import revisions
 from kmassets.stages.work import Result, Work
+from kmassets.store.stamps import digest_of
 
 R_co = TypeVar("R_co", bound=Result, covariant=True)
 Condition = Callable[[Project], bool]
@@ -52,32 +55,55 @@ class Step(Generic[R_co]):
     when: Condition = _always
     published: Callable[[Project, FrameKind], R_co | None] | None = None
     """Finds its result for a rank that is done alone, without a look at the whole corpus."""
+    settings: Sequence[str] = ()
+    """The tables or keys of ``kmassets.toml`` that decide it, besides those of the steps above."""
+    revision: int = 0
+    """Its stage's, which is raised when a fix changes the outputs."""
 
 
 CORPUS = Step("utterances", "split", steps.listed)
-FEATURES = Step("feature_shards", "rank", steps.features, [Need(CORPUS)])
+_FRAMES = "features.front_end", "features.options", "features.store", "speakers.pattern"
+FEATURES = Step("feature_shards", "rank", steps.features, [Need(CORPUS)], settings=_FRAMES, revision=REVISION)
 MANIFEST = Step("cmvn_stats", "split", steps.manifest, [Need(FEATURES)])
-STATISTICS = Step("cmvn_stats", "split", steps.statistics, [Need(FEATURES)])
+STATISTICS = Step(
+    "cmvn_stats", "split", steps.statistics, [Need(FEATURES)], settings=["cmvn"], revision=revisions.STATISTICS
+)
 _FITTED_TO = Need(FEATURES, "train"), Need(STATISTICS, "train", _normalises)
+_FIT = [f"codebook.{key}" for key in ("effort", "seed", "engine", "percent", "restarts", "passes", "spherical")]
 _OWN_SPEAKERS = Need(STATISTICS, when=_by_speaker)
 
-CHOICE = Step("global_codebook", "project", steps.choice, _FITTED_TO)
+CHOICE = Step("global_codebook", "project", steps.choice, _FITTED_TO, settings=[*_FIT, "codebook.k", "codebook.use"])
 CODEBOOK = Step("global_codebook", "project", steps.codebook, [Need(CHOICE)], published=published.codebook)
-LABELS = Step("labels", "rank", steps.labels, [Need(FEATURES), Need(CODEBOOK), _OWN_SPEAKERS])
-MERGED = Step("merged_labels", "split", steps.merged, [Need(LABELS)])
+LABELS = Step(
+    "labels", "rank", steps.labels, [Need(FEATURES), Need(CODEBOOK), _OWN_SPEAKERS], revision=revisions.LABELS
+)
+MERGED = Step("merged_labels", "split", steps.merged, [Need(LABELS)], settings=["labels"])
 LABEL_SET = Step("merged_labels", "project", steps.label_set, [Need(MERGED, "every")])
 FINDINGS = Step("report", "split", steps.findings, [Need(MERGED), Need(CHOICE)])
 _EVERY_SPLIT = [Need(step, "every") for step in (FINDINGS, MERGED, FEATURES)]
 REPORT = Step("report", "project", report, [*_EVERY_SPLIT, Need(STATISTICS, "train"), Need(CHOICE), Need(CODEBOOK)])
 
 SPEAKER_CODEBOOKS = Step(
-    "speaker_codebooks", "project", steps.speaker_codebooks, _FITTED_TO, _has_speakers, published.speaker_codebooks
+    "speaker_codebooks",
+    "project",
+    steps.speaker_codebooks,
+    _FITTED_TO,
+    _has_speakers,
+    published.speaker_codebooks,
+    [*_FIT, "speakers"],
 )
 SPEAKER_EXPORT = Step("speaker_codebooks", "project", steps.speaker_export, [Need(SPEAKER_CODEBOOKS)], _has_speakers)
 SPEAKER_LABELS = Step(
-    "speaker_labels", "rank", steps.labels, [Need(FEATURES), Need(SPEAKER_CODEBOOKS), _OWN_SPEAKERS], _has_speakers
+    "speaker_labels",
+    "rank",
+    steps.labels,
+    [Need(FEATURES), Need(SPEAKER_CODEBOOKS), _OWN_SPEAKERS],
+    _has_speakers,
+    revision=revisions.LABELS,
 )
-SPEAKERS_MERGED = Step("merged_speaker_labels", "split", steps.merged, [Need(SPEAKER_LABELS)], _has_speakers)
+SPEAKERS_MERGED = Step(
+    "merged_speaker_labels", "split", steps.merged, [Need(SPEAKER_LABELS)], _has_speakers, settings=["labels"]
+)
 
 _GRAPH: list[Step[Result]] = [value for value in globals().values() if isinstance(value, Step)]
 
@@ -95,6 +121,33 @@ def needs_of(step: Step[Result], project: Project) -> list[Step[Result]]:
 def upstream(step: Step[Result], project: Project) -> set[Step[Result]]:
     """All that it follows from."""
     return {above for need in needs_of(step, project) for above in (need, *upstream(need, project))}
+
+
+def assets_of(project: Project) -> dict[str, list[Step[Result]]]:
+    """The steps of each asset."""
+    own = steps_of(project)
+    return {step.asset: [other for other in own if other.asset == step.asset] for step in own}
+
+
+def splits_behind(asset: str, project: Project) -> dict[Step[Result], list[str]]:
+    """The asset's steps and all that they follow from, in order, each with the splits that it is needed of."""
+    every, own = list(project.nshards), assets_of(project)[asset]
+    needed = {step: {"train"} if step.scope == "project" else set(every) for step in own}
+    for step in reversed(steps_of(project)):
+        for need in (need for need in step.needs if step in needed and need.when(project)):
+            splits = {"own": needed[step], "train": {"train"}, "every": set(every)}[need.of]
+            needed.setdefault(need.step, set()).update({"train"} if need.step.scope == "project" else splits)
+    return {step: [split for split in every if split in needed[step]] for step in steps_of(project) if step in needed}
+
+
+def version_of(asset: str, project: Project) -> str:
+    """A name for all settings and revisions behind the asset. One that is at its default plays no part."""
+    stated = project.settings.model_dump(mode="json", exclude_defaults=True)
+    behind = splits_behind(asset, project)
+    keys = [name.partition(".") for step in behind for name in step.settings]
+    values = {f"{table}.{key}": stated.get(table, {}).get(key) if key else stated.get(table) for table, _, key in keys}
+    revision = sum(step.revision for step in behind)
+    return digest_of([revision, {name: value for name, value in values.items() if value not in (None, {})}])[:12]
 
 
 def before_labels(project: Project) -> list[Step[Result]]:

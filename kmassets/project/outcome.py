@@ -5,8 +5,10 @@ from dataclasses import dataclass
 
 from kmassets.core.wording import shown
 from kmassets.project import graph
+from kmassets.project.checks import describe_failures
 from kmassets.project.checks.verdict import Verdict
 from kmassets.project.run import Run
+from kmassets.stages.codebooks import CodebookFacts
 from kmassets.stages.features import Features
 from kmassets.stages.label.result import Labels
 from kmassets.stages.label.sets import LabelSet
@@ -45,8 +47,7 @@ class Outcome:
 
     def summary(self) -> list[str]:
         """The lines that the command prints."""
-        failed = [f"Check {name} failed: {own.description}" for name, own in self.checks.items() if not own.passed]
-        return [*self._lines, *failed]
+        return [*self._lines, *describe_failures(self.checks)]
 
 
 def describe_fits(run: Run) -> Iterator[str]:
@@ -54,7 +55,8 @@ def describe_fits(run: Run) -> Iterator[str]:
     for features in run.results(graph.FEATURES).values():
         yield from (*features.describe(), *omissions(features.skipped, features.left_out))
     yield from run.result(graph.STATISTICS).describe()
-    yield from run.result(graph.CHOICE).describe()
+    choice = run.result(graph.CHOICE)  # How an earlier run decided is no news of this one.
+    yield from choice.describe() if choice.redone else CodebookFacts.describe(choice.facts)
 
 
 def describe_project(run: Run) -> Iterator[str]:

@@ -1,14 +1,17 @@
 """One pass over a project's graph. It lists and checks each input once, so all steps see one state of the corpus."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
 from typing import TypeVar, cast
 
-from kmassets.core.errors import KmassetsError, SeveralErrors
-from kmassets.core.wording import named
+from kmassets.core.errors import BadFilesError, KmassetsError, SeveralErrors
+from kmassets.core.wording import count, named
 from kmassets.execution.executor import Executor
 from kmassets.project import graph
 from kmassets.project.graph import Need, Step
 from kmassets.project.project import Project
+from kmassets.project.reasons import worded
 from kmassets.project.recluster import Reclustering
 from kmassets.project.steps import At, reclustering
 from kmassets.stages.work import Result, Work
@@ -27,9 +30,8 @@ class OutOfDateError(KmassetsError):
         self.asset, self.name, self.reason = asset, name, reason
 
     def __str__(self) -> str:
-        return (
-            f"{self.name} is missing or out of date: {self.reason}. Materialize {self.asset}, or use `kmassets run`."
-        )
+        which = f" ({self.name})" if self.name else ""
+        return f"{self.asset}{which} is missing or out of date: {self.reason}. Materialize it, or use `kmassets run`."
 
 
 class Run:
@@ -43,14 +45,17 @@ class Run:
         self.project, self._alone, self._fresh = project, alone, fresh
         self._works: dict[_Place, Work[Result] | None] = {}
         self._results: dict[_Place, Result | None] = {}
+        self._needs: dict[_Place, list[object]] = {}
+        self.reasons: dict[Path, str] = {}
+        """Why it has set about each task, by the task's folder and name."""
 
     def find(self, step: Step[R], split: str = "train", ranks: Sequence[int] | None = None) -> R | None:
         """The step's result, or None if the split has none. Raises ``OutOfDateError`` if it is still to be made."""
         place = self._place(step, split, ranks)
         if place not in self._results:
             work = self._work(place)
-            for name, reason in work.pending() if work else ():
-                raise OutOfDateError(step.asset, name, reason)
+            for path, reason in self._pending(place):
+                raise OutOfDateError(step.asset, _name(step, path), reason)
             self._results[place] = work.result() if work else None
         return cast("R | None", self._results[place])
 
@@ -72,6 +77,8 @@ class Run:
                     self._make(self._place(step, split, own), executor)
                 except KmassetsError as error:
                     failures.append(error)
+                    if step.scope == "rank":
+                        self._make_others(self._place(step, split, own), error, executor)
         SeveralErrors.raise_any([error for error in failures if not isinstance(error, OutOfDateError)] or failures[:1])
 
     def pending(self) -> list[str]:
@@ -88,9 +95,8 @@ class Run:
                 continue
             reasons: dict[str, dict[str, None]] = {}
             for split, _ in self._parts(step, None):
-                work = self._work(self._place(step, split, None))
-                for name, reason in work.pending() if work else ():
-                    reasons.setdefault(reason, {})[name] = None
+                for path, reason in self._pending(self._place(step, split, None)):
+                    reasons.setdefault(reason, {})[_name(step, path) or path.parent.name] = None
                     busy.add(step)
             lines |= dict.fromkeys(f"{step.asset}: {named([*names])}, because {why}" for why, names in reasons.items())
         return list(lines)
@@ -106,6 +112,29 @@ class Run:
         at, needed = self._arguments((graph.CHOICE, "train", None))
         return reclustering(at, *needed)  # type: ignore[arg-type]
 
+    def _make_others(self, place: _Place, error: KmassetsError, executor: Executor) -> None:
+        """A stage refuses all ranks for one bad input, and cannot start on any if one lacks its features."""
+        step, split, asked = place
+        ranks = asked or range(self.project.nshards[split])
+        with suppress(KmassetsError):  # The first error is the one to tell.
+            if isinstance(error, BadFilesError):
+                bad, corpus = {own.utterance for own in error.problems}, self.result(graph.CORPUS, split).corpus
+                others = [r for r in ranks if bad.isdisjoint(own.id for own in corpus.shard(r).utterances or ())]
+            elif isinstance(error, OutOfDateError) and error.asset == graph.FEATURES.asset:
+                others = [r for r in ranks if not any(self._pending(self._place(graph.FEATURES, split, [r])))]
+            else:
+                return
+            if 0 < len(others) < len(ranks):
+                lost = count(len(ranks) - len(others), "rank")
+                executor.reporter.note(f"{step.asset}: {lost} of {split} cannot be made. The others are made first.")
+                self._make(self._place(step, split, others), executor)
+
+    def _pending(self, place: _Place) -> Iterator[tuple[Path, str]]:
+        work = self._work(place)
+        for task in work.tasks if work else ():
+            if reason := task.why_stale():
+                yield task.folder / task.name, worded(place[0], task, reason, self._needs[place])
+
     def _parts(self, step: Step[Result], ranks: Ranks | None) -> Iterator[tuple[str, Sequence[int] | None]]:
         for split in ["train"] if step.scope == "project" else ranks or self.project.nshards:
             yield split, ranks and ranks.get(split)  # type: ignore[misc]
@@ -118,6 +147,7 @@ class Run:
         if place not in self._works:
             at, needed = self._arguments(place)
             self._works[place] = place[0].plan(at, *needed)
+            self._needs[place] = needed
         return self._works[place]
 
     def _arguments(self, place: _Place) -> tuple[At, list[object]]:
@@ -129,7 +159,7 @@ class Run:
         if self._alone and need.step.published:
             kind = self.result(graph.FEATURES, at.split, at.ranks).corpus.shard((at.ranks or [0])[0]).kind
             if (found := need.step.published(self.project, kind)) is None:
-                raise OutOfDateError(need.step.asset, need.step.asset, "it has not been made with these settings")
+                raise OutOfDateError(need.step.asset, "", "it has not been made with these settings")
             return found
         if need.of == "every":
             return self.results(need.step)
@@ -137,7 +167,8 @@ class Run:
 
     def _make(self, place: _Place, executor: Executor) -> None:
         if work := self._work(place):
-            if any(work.pending()):
+            if reasons := dict(self._pending(place)):
+                self.reasons |= reasons
                 self._forget(place[0], keeping=place)
             self._results.setdefault(place, work.run(executor))
 
@@ -148,3 +179,8 @@ class Run:
                 is_twin = place[0] is step and (keeping is None or place[1] == keeping[1]) and place != keeping
                 if is_twin or (keeping is None and step in graph.upstream(place[0], self.project)):
                     del known[place]
+
+
+def _name(step: Step[Result], task: Path) -> str:
+    """The choice of a codebook has no file that a user would know."""
+    return "" if step is graph.CHOICE else f"{task.parent.name}/{task.name}"

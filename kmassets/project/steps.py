@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kmassets.analysis.report.findings import Findings, measure_labels
+from kmassets.core.corpus import Listing
 from kmassets.core.errors import InputError
 from kmassets.corpus.corpus import Corpus
-from kmassets.corpus.cut_list import ProjectList
+from kmassets.corpus.cut_list import CutList, ProjectList
 from kmassets.corpus.input import open_corpus
 from kmassets.corpus.shards.base import Shard
 from kmassets.execution.executor import Executor
@@ -17,6 +18,7 @@ from kmassets.interop.convert import convert
 from kmassets.project.choice import Choice, take_given
 from kmassets.project.project import Project
 from kmassets.project.recluster import Reclustering, training_sample
+from kmassets.project.watch import Watch
 from kmassets.stages import features as feature_stage
 from kmassets.stages.codebooks import Codebooks
 from kmassets.stages.features import Features
@@ -32,6 +34,7 @@ from kmassets.stages.statistics import Sample, Statistics, compute_statistics, s
 from kmassets.stages.work import Result, Work
 from kmassets.store.atomic import PRIVATE
 from kmassets.store.receipt import NoFacts, read_receipt
+from kmassets.store.stamps import digest_of
 
 SPEAKERS_FILE = "speaker_codebooks.npz"
 
@@ -54,19 +57,44 @@ class Listed(Result):
     """What a split lists."""
 
     corpus: Corpus
+    watch: Watch | None
+    """None for ranks that are done alone."""
+    identities: Sequence[str]
+
+    @property
+    def id(self) -> str:
+        """A name for the list, whatever its files hold."""
+        return digest_of([self.corpus.nshard, self.identities])
+
+
+class _Lists(ProjectList):
+    """Remembers what was listed."""
+
+    found: CutList | None = None
+
+    def cut(self, request: str, listing: Listing, nshard: int, cuts: list[int] | None = None) -> CutList:
+        self.found = super().cut(request, listing, nshard, cuts)
+        return self.found
 
 
 def listed(at: At) -> Work[Listed]:
     """The split's utterances, in ranks that stay where they were cut."""
     project = at.project
-    with ProjectList(project.out / PRIVATE / "lists" / f"{at.split}.arrow", trusted=at.alone) as lists:
+    lists = _Lists(project.out / PRIVATE / "lists" / f"{at.split}.arrow", trusted=at.alone)
+    with lists:
         corpus = open_corpus(project.input(at.split), lambda: project.front_end, lists)
+    read_from, identities = (
+        (lists.found.outline.read_from, lists.found.outline.identities) if lists.found else ([], [])
+    )
+    watch = None if at.alone else Watch.of(project, corpus, read_from)
 
     def do(_executor: Executor) -> None:
         project.require_writable()
         lists.save()
+        if watch:
+            watch.save(project, at.split)
 
-    return Work((), do, lambda: Listed((), None, corpus))
+    return Work((), do, lambda: Listed((), None, corpus, watch, identities))
 
 
 def features(at: At, utterances: Listed) -> Work[Features]:

@@ -1,9 +1,7 @@
 import dagster as dg
 import pytest
 
-from kmassets import build_definitions
-from kmassets.orchestration.wiring import Wiring
-from kmassets.project.project import Project
+from kmassets import build_definitions, run_request
 
 
 @pytest.fixture
@@ -16,18 +14,15 @@ def instance():
 def materialize(instance):
     """Runs some assets of a project for a range of ranks, by default all of both."""
 
-    def run(site, *assets, ranks=None, config=None, more_tags=None):
-        tags = Wiring(Project(site.folder), (), run_per_rank=True).all_ranks
-        return (
-            build_definitions(site.folder)
-            .resolve_job_def("pipeline")
-            .execute_in_process(
-                {"ops": {"global_codebook": {"config": config}}} if config else None,
-                instance,
-                raise_on_error=False,
-                asset_selection=[dg.AssetKey(name) for name in assets] or None,
-                tags=(dict(zip(tags, ranks, strict=True)) if ranks else tags) | (more_tags or {}),
-            )
+    def run(site, *assets, ranks=None, config=None, more_tags=None, job="pipeline"):
+        tags, definitions = run_request(site.folder).tags, build_definitions(site.folder)
+        chosen = definitions.resolve_job_def(job) if job else definitions.resolve_implicit_global_asset_job_def()
+        return chosen.execute_in_process(
+            {"ops": {"global_codebook": {"config": config}}} if config else None,
+            instance,
+            raise_on_error=False,
+            asset_selection=[dg.AssetKey(name) for name in assets] or None,
+            tags=(dict(zip(tags, ranks, strict=True)) if ranks else tags) | (more_tags or {}),
         )
 
     return run

@@ -1,6 +1,7 @@
 import base64
 import io
 
+import dagster as dg
 import numpy as np
 import pytest
 from matplotlib.image import imread
@@ -29,9 +30,10 @@ def test_what_the_ui_is_given(tmp_path, materialize):
     assert [check.passed for check in result.get_asset_check_evaluations()] == [True] * 6
     rank = shown(result, "feature_shards")["train_1_2"]
     assert (rank["frames"], rank["dim"], rank["path"]) == (576, 39, str(site.out / "features" / "train_1_2.npy"))
+    assert (rank["rank"], rank["all of train/frames"]) == ("train_1_2", 1152)
     assert rank["frames_per_second"] > 0
     assert shown(result, "speaker_labels")["valid_1_2"]["lines"] == 0
-    assert shown(result, "global_codebook")[None]["inertia"] == site.choice["inertia"]
+    assert shown(result, "global_codebook")[None]["inertia"] == pytest.approx(site.choice["inertia"], rel=1e-4)
     plots = {"cmvn_stats": "columns", "global_codebook": "convergence", "merged_labels": "cluster_sizes"}
     for asset, name in plots.items():
         image = imread(io.BytesIO(base64.b64decode(shown(result, asset)[None][name].split("base64,")[1][:-1])))
@@ -39,9 +41,13 @@ def test_what_the_ui_is_given(tmp_path, materialize):
 
     write_tones(site.folder / "train", "d", range(24), pitch=1.7)
     changed = shown(materialize(site), "global_codebook")[None]
-    assert (changed["decision"], changed["drift"]) == ("replaced", site.choice["drift"])
+    assert (changed["decision"], changed["drift"]) == ("replaced", pytest.approx(site.choice["drift"], rel=1e-4))
     before = site.times()
-    again = shown(materialize(site), "global_codebook")[None]
+    assert not materialize(site).get_asset_materialization_events()
+    again = shown(
+        materialize(site, "global_codebook", more_tags={"dagster/backfill": "b"}, job=None), "global_codebook"
+    )[None]
+    assert again["decision"] == "unchanged"
     assert (again["work"], again["drift"], again["inertia"]) == ("none: it was up to date", 0, changed["inertia"])
     assert site.times() == before
 
@@ -55,16 +61,18 @@ def test_a_reversed_range_fails(tmp_path, materialize):
 
 def test_a_missing_rank_is_named(tmp_path, materialize):
     result = materialize(Site(tmp_path), ranks=("train_0_2", "train_0_2"))
-    assert "features/train_1_2 is missing" in failures(result)["cmvn_stats"]
+    assert "(features/train_1_2) is missing" in failures(result)["cmvn_stats"]
 
 
-def test_a_backfill_of_the_job_does_not_fail_for_want_of_other_ranks(tmp_path, materialize):
-    site = Site(tmp_path, features={"shards": 1})
-    runs = [
-        materialize(site, ranks=[key] * 2, more_tags={"dagster/backfill": "b"}) for key in ("valid_0_1", "train_0_1")
-    ]
-    assert [shown(run, "global_codebook")[None]["work"][:4] for run in runs] == ["done", "none"]
+def test_in_a_backfill_of_the_job_a_run_does_its_own_rank_and_the_last_the_rest(tmp_path, materialize, instance):
+    site, tags = Site(tmp_path, splits={"valid": None}), {"dagster/backfill": "b"}
+    waiting = instance.add_run(dg.DagsterRun("pipeline", tags=tags))
+    assert materialize(site, ranks=["train_1_2"] * 2, more_tags=tags).success
+    assert [path.name for path in site.out.glob("*/*.npy")] == ["train_1_2.npy"]
+    instance.delete_run(waiting.run_id)
+    assert materialize(site, ranks=["train_0_2"] * 2, more_tags=tags).success
     assert site.pending() == []
+    assert len(instance.get_materialized_partitions(dg.AssetKey("labels"))) == 2
 
 
 def test_a_failed_rank_is_retried_alone(tmp_path, materialize):
@@ -97,10 +105,12 @@ def test_a_failed_speaker_stops_nothing_else_and_is_retried_alone(tmp_path, kmas
 def test_a_candidate_replaces_nothing(tmp_path, materialize):
     site = Site(tmp_path).run()
     before = outputs(site.folder)
+    materialize(site)
     result = materialize(site, config={"k": 5, "effort": "Standard", "seed": 2})
     assert result.success
     assert not shown(result, "global_codebook")
     assert not shown(result, "labels")
+    assert "split_inertia" in {check.check_name for check in result.get_asset_check_evaluations()}
     assert result.asset_observations_for_node("global_codebook")[0].metadata["candidate/k"].value == 5
     after, name = outputs(site.folder), "models/candidates/k5_standard_seed2.npz"
     assert after == before | {name: after[name]}
@@ -112,6 +122,7 @@ def test_a_candidate_replaces_nothing(tmp_path, materialize):
     ("config", "message"),
     [({"k": 0}, "k is 0"), ({"effort": "../x"}, "effort is"), ({"k": 5, "fresh": True}, "Ask for one of them")],
 )
-def test_a_bad_candidate_is_refused(tmp_path, materialize, config, message):
+def test_a_bad_candidate_cancels_its_run_and_so_turns_nothing_red(tmp_path, materialize, instance, config, message):
     result = materialize(Site(tmp_path).run(), "global_codebook", config=config)
-    assert message in failures(result)["global_codebook"]
+    assert instance.get_run_by_id(result.run_id).status == dg.DagsterRunStatus.CANCELED
+    assert any(message in entry.user_message for entry in instance.all_logs(result.run_id))

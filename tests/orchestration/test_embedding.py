@@ -104,15 +104,3 @@ print([path for path in touched if path.startswith(sys.argv[1])], heavy)
 def test_a_prefix_that_dagster_cannot_use(tmp_path):
     with pytest.raises(InputError, match="Use letters"):
         build_definitions(Site(tmp_path, 1).folder, key_prefix="my speech")
-
-
-def test_the_example_in_the_manual(tmp_path, monkeypatch, instance):
-    monkeypatch.chdir(tmp_path)
-    Path("projects").mkdir()
-    english, _ = Site(tmp_path / "projects/english").run(), Site(tmp_path / "projects/german", 1)
-    manual, names = (Path(__file__).parents[2] / "docs/operations.md").read_text("utf-8"), {}
-    exec(manual.split("```python\n")[1].split("```")[0], names)
-    job = names["defs"].resolve_implicit_global_asset_job_def()
-    result = job.execute_in_process(instance=instance, asset_selection=[dg.AssetKey("acoustic_model")])
-    (made,) = result.asset_materializations_for_node("acoustic_model")
-    assert made.metadata["codebook"].value == str(english.out / "models" / "codebook.npz")

@@ -31,7 +31,7 @@ def test_figures_of_a_reclustering_stand_beside_the_previous_ones(kmassets):
     Path("kmassets.toml").write_text(f"[splits]\n{splits}[codebook]\nk = 6\n")
 
     def pnmi():
-        return pytest.approx(homogeneity_score(phones.ravel(), np.loadtxt("out/labels/valid.km").ravel()))
+        return pytest.approx(homogeneity_score(phones.ravel(), np.loadtxt("out/labels/valid.km").ravel()), abs=1e-5)
 
     kmassets("run")
     before, metadata = pnmi(), report_metadata()

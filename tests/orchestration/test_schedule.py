@@ -2,10 +2,21 @@ import shutil
 
 import dagster as dg
 import numpy as np
+import pytest
 
+from benchmarks.toy_project import write_tones
 from kmassets import build_definitions
+from kmassets.orchestration import automation
+from kmassets.project import watch
 from kmassets.project.demo_corpus import write_demo_corpus
 from tests.project.site import Site
+
+
+@pytest.fixture
+def instance():
+    """A tick needs one on disk."""
+    with dg.instance_for_test({"telemetry": {"enabled": False}}) as instance:
+        yield instance
 
 
 def tick(definitions, instance):
@@ -54,3 +65,45 @@ def test_a_corpus_that_has_gone_is_a_failed_run(tmp_path, instance):
     shutil.rmtree(tmp_path / "train")
     assert [run.success for run in tick(build_definitions(tmp_path), instance)] == [False]
     assert site.times() == before
+
+
+def test_the_sensor_waits_for_the_corpus_to_rest_and_for_other_runs(tmp_path, instance, monkeypatch, materialize):
+    site, cursor = Site(tmp_path), [None]
+    definitions = build_definitions(tmp_path)
+    sensor = definitions.resolve_sensor_def("corpus_changed")
+    assert sensor.default_status == dg.DefaultSensorStatus.STOPPED
+
+    def asks():
+        context = dg.build_sensor_context(instance, cursor[0], repository_def=definitions.get_repository_def())
+        found = sensor.evaluate_tick(context)
+        cursor[0] = found.cursor
+        return bool(found.run_requests)
+
+    assert [asks(), asks()] == [False, False]
+    monkeypatch.setattr(automation, "QUIET_SECONDS", 0)
+    assert asks()
+    assert materialize(site).success
+    assert [asks(), asks()] == [False, False]
+    for number in range(3):  # A copy into a new folder changes the old ones only once.
+        write_tones(site.folder / "train/new/deeper", "d", [number])
+        assert not asks()
+    with (site.folder / "train/new/deeper/d/d-002.wav").open("ab") as growing:
+        growing.write(bytes(2))
+    assert not asks()
+    active = instance.add_run(dg.DagsterRun("other", asset_selection={dg.AssetKey("labels")}))
+    assert not asks()
+    assert tick(definitions, instance) == []
+    instance.delete_run(active.run_id)
+    assert asks()
+
+    (site.folder / "train/a/bad.wav").write_bytes(b"no sound")
+    assert not materialize(site).success
+    assert [asks(), asks()] == [False, False]
+
+
+def test_a_tick_leaves_a_large_corpus_to_the_run(tmp_path, instance, monkeypatch):
+    monkeypatch.setattr(watch, "_MOST_FILES", 6)
+    site = Site(tmp_path).run()
+    assert sum(path.endswith(".wav") for path in watch.Watch.load(site.project, "train").stamps) <= 6
+    monkeypatch.delattr(automation, "Run")
+    assert [run.success for run in tick(build_definitions(tmp_path), instance)] == [True]

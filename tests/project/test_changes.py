@@ -28,6 +28,7 @@ def calls(monkeypatch):
 
 
 def test_an_unchanged_project_rewrites_nothing(site, kmassets):
+    kmassets("run", site.folder)  # The checks have not been made yet.
     before = site.times()
     site.run()
     said = kmassets("run", site.folder)
@@ -40,7 +41,7 @@ def test_a_dry_run_says_why_and_writes_nothing(site, kmassets):
     site.set(codebook={"k": 9})
     before = site.times()
     said = kmassets("run", site.folder, "--dry-run")
-    assert "global_codebook: models/choice, because k changed from 12 to 9" in said
+    assert "global_codebook: models, because k changed from 12 to 9" in said
     assert "\nlabels: " in said
     assert "feature_shards" not in said
     assert "speaker" not in said

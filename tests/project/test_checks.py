@@ -75,6 +75,14 @@ def test_one_line_that_is_shorter_than_its_audio(site, tmp_path):
     assert failure(label_rate, stored.run()).startswith("In valid, 1 of 4 lines, such as that of z/z-901")
 
 
+def test_a_wrong_estimate_of_a_duration_fails_nothing(site, monkeypatch):
+    real = scan.timed_sample
+    monkeypatch.setattr(
+        scan, "timed_sample", lambda *given: [t._replace(seconds=9, plain=False) for t in real(*given)]
+    )
+    assert verdict(label_rate, site).figures["valid/labels_a_second"] == 96
+
+
 def test_dead_and_lopsided_clusters(tmp_path):
     np.save(tmp_path / "x.npy", np.repeat(np.eye(8), [93, 1, 1, 1, 1, 1, 1, 1], axis=0))
     np.save(tmp_path / "codebook.npy", np.concatenate([np.eye(8), np.full((2, 8), 9)]))

@@ -18,7 +18,7 @@ def add_different_audio(site):
 
 def test_a_better_codebook_keeps_the_ids_and_reports_the_change(site, kmassets):
     first, old, before = site.choice["codebook"], np.load(site.out / "models" / "centroids.npy"), site.frames("train")
-    choice = add_different_audio(site).run().choice
+    said, choice = kmassets("run", add_different_audio(site).folder), site.choice
     assert (choice["decision"], choice["previous"]) == ("replaced", first)
     new, frames = np.load(site.out / "models" / "centroids.npy"), np.concatenate(site.frames("train"))
     distances = [((frames[:, None].astype(float) - centroids) ** 2).sum(2) for centroids in (old, new)]
@@ -27,7 +27,7 @@ def test_a_better_codebook_keeps_the_ids_and_reports_the_change(site, kmassets):
     assert choice["inertia"] == pytest.approx(inertia)
     assert choice["drift"] == pytest.approx(np.sqrt(((new - old) ** 2).sum(1).mean() / inertia), rel=1e-5)
     assert changed[: sum(map(len, before))].mean() < 0.5  # A fresh fit would change 11 in 12.
-    assert f"it replaced {first}" in kmassets("run", site.folder)
+    assert f"it replaced {first}" in said
     site.assert_exact("valid")
 
 
@@ -50,9 +50,9 @@ def test_new_valid_audio_fits_nothing(site):
 )
 def test_other_settings_mean_a_fresh_fit(site, tmp_path, kmassets, change):
     first = site.choice["codebook"]
-    site.set(**change).run()
+    said = kmassets("run", site.set(**change).folder)
     assert site.choice["codebook"] == Site(tmp_path / "anew", **change).run().choice["codebook"]
-    assert f"do not mean what those of {first} did" in kmassets("run", site.folder)
+    assert f"do not mean what those of {first} did" in said
 
 
 def test_a_fresh_fit_can_be_asked_for(site, tmp_path, kmassets):

@@ -94,9 +94,12 @@ class _Reader:
         first, end, total = None, 0, 0
         with self._watched():
             for packet in self._whole_packets():
-                total += packet.duration or 0
+                # FFmpeg gives a last Ogg packet that is trimmed by more than its length a duration near 2**32.
+                duration = packet.duration or 0
+                duration -= 2**32 * (self.format == "ogg" and duration >= 2**31)
+                total += duration
                 if packet.pts is not None:
-                    first, end = packet.pts if first is None else first, packet.pts + (packet.duration or 0)
+                    first, end = packet.pts if first is None else first, packet.pts + duration
         # Durations do not add up in Ogg, or in whole milliseconds. Samples before time 0 are the encoder's delay.
         adds_up = self.format != "ogg" and self._stream.time_base * 4000 <= 1
         ticks = total + min(first or 0, 0) if adds_up else end - max(first or 0, 0)

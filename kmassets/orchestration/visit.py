@@ -1,0 +1,49 @@
+"""What the steps of one Dagster run share, as far as they are in one process."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+import dagster as dg
+
+from kmassets.core.errors import KmassetsError
+from kmassets.project.checks.verdict import Verdict
+from kmassets.project.project import Project
+from kmassets.project.run import Run
+
+
+@dataclass
+class Visit:
+    """Its steps list the corpus once, and agree on it."""
+
+    config: str
+    run_id: str
+    runs: dict[bool, Run] = field(default_factory=dict)
+    verdicts: dict[str, Verdict] = field(default_factory=dict)
+    withheld: list[Callable[[], dg.AssetMaterialization]] = field(default_factory=list)
+    """Events that would have said nothing new. If the run fails, Dagster shows all that it lacks one of as failed."""
+    tags: dict[int, Mapping[str, str]] = field(default_factory=dict)
+    """Of the events that it has read, by their ids."""
+    has_failed: bool = False
+    put_off: KmassetsError | None = None
+    """A failure in the features of another split than train, which is not to hold up the fit."""
+
+    def run(self, *, alone: bool = False) -> Run:
+        """See ``Run``."""
+        if alone not in self.runs:
+            self.runs[alone] = Run(Project(self.config), alone=alone)
+        return self.runs[alone]
+
+
+_latest: dict[str, Visit] = {}
+
+
+def visit_of(config: str, run_id: str, begun: Run | None = None) -> Visit:
+    """That of a project's file and a Dagster run."""
+    if config not in _latest or _latest[config].run_id != run_id:
+        _latest[config] = Visit(config, run_id, {False: begun} if begun else {})
+    return _latest[config]
+
+
+def failure(error: KmassetsError) -> dg.Failure:
+    """The UI shows it as its message."""
+    return dg.Failure(str(error), allow_retries=False)

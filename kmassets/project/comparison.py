@@ -1,0 +1,71 @@
+"""Codebooks side by side, on speech that none of them was fitted to."""
+
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from kmassets.core.exact import distances_to_labels
+from kmassets.core.rows import Batch
+from kmassets.corpus.sampling import choose_evenly
+from kmassets.corpus.shards.base import Shard, frames_in
+from kmassets.corpus.survey import surveyed
+from kmassets.execution.executor import Executor
+from kmassets.project import graph
+from kmassets.project.checks.frames import label_normaliser
+from kmassets.project.project import Project
+from kmassets.project.run import Run
+from kmassets.stages.codebooks import Codebooks
+from kmassets.stages.label.labeller import require_usable
+from kmassets.stages.normalise import Normaliser
+from kmassets.store.atomic import PRIVATE
+
+_UTTERANCES, _FRAMES = 500, 2**17
+
+
+class Figures(NamedTuple):
+    """Of one codebook."""
+
+    codebook: str
+    k: int
+    frames: int
+    inertia: float
+    units_used: int
+    perplexity: float
+
+
+def judging_split(project: Project) -> str:
+    """The first besides train. A project that has no other has nothing held out."""
+    return [*project.nshards][:2][-1]
+
+
+def compare(run: Run, executor: Executor, codebooks: Sequence[Codebooks]) -> list[Figures]:
+    """On one sample of the ``judging_split``."""
+    split = judging_split(run.project)
+    corpus = run.result(graph.FEATURES, split).corpus
+    shards = [shard for shard in choose_evenly(surveyed(corpus, executor), _UTTERANCES) if shard.size]
+    if not frames_in(shards):
+        raise corpus.no_frames()
+    with tempfile.TemporaryDirectory(dir=run.project.out / PRIVATE) as scratch:
+        return [_measure(own, shards, label_normaliser(run, own, split), executor, Path(scratch)) for own in codebooks]
+
+
+def _measure(
+    codebooks: Codebooks, shards: Sequence[Shard], normaliser: Normaliser, executor: Executor, scratch: Path
+) -> Figures:
+    require_usable(codebooks, shards, executor)
+    centroids, share = codebooks.example.centroids, min(1, _FRAMES / frames_in(shards))
+    label, sizes, total = executor.backend.labeller(centroids), np.zeros(len(centroids), np.int64), 0.0
+    for whole in (piece for shard in shards for piece in shard.pieces(executor, scratch) if len(piece.frames)):
+        piece = whole.take(Batch(len(whole.frames), max(1, round(share * len(whole.frames)))).positions())
+        for rows, _ in piece.blocks(executor.block_rows(piece.frames.shape[1])):
+            with piece.naming_bad_rows(rows):
+                labels = label(block := normaliser(piece, rows))
+            total += float(distances_to_labels(block, centroids, labels).sum())
+            sizes += np.bincount(labels, minlength=len(sizes))
+    frames = int(sizes.sum())
+    shares = sizes[sizes > 0] / frames
+    perplexity = float(np.exp(-shares @ np.log(shares)))
+    return Figures(codebooks.id, len(centroids), frames, total / frames, len(shares), perplexity)

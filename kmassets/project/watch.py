@@ -1,0 +1,93 @@
+"""A quick look at whether a split has changed since it was listed. It opens none of the split's files."""
+
+import json
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from kmassets.core.errors import InputError
+from kmassets.corpus.corpus import Corpus
+from kmassets.project.project import Project
+from kmassets.store.atomic import PRIVATE, replacing
+from kmassets.store.stamps import digest_of, look_at
+
+_MOST_FILES, _MOST_RANKS, _MOST_NEW_FILES, _MOST_ENTRIES = 2000, 32, 20_000, 200_000
+
+
+@dataclass(frozen=True)
+class Watch:
+    """The size and time of a split's lists and folders, and of its files or a sample of them."""
+
+    request: str
+    stamps: dict[str, tuple[int, int]]
+    is_whole: bool = False
+    """Whether it has every file."""
+
+    @classmethod
+    def of(cls, project: Project, corpus: Corpus, read_from: Sequence[str]) -> "Watch":
+        """Of a split that has just been listed from those lists and folders."""
+        step = -(-corpus.nshard // _MOST_RANKS) if read_from else 1
+        ranks, paths, is_whole = corpus.ranks()[::step], [*_named(project, corpus.split), *read_from], step == 1
+        for rank in ranks:
+            with suppress(InputError):  # The rank's own work reports it.
+                files = corpus.shard(rank).files
+                paths += (sample := files[:: len(files) // max(3, _MOST_FILES // len(ranks)) + 1])
+                is_whole = is_whole and len(sample) == len(files)
+        return cls(_request(project, corpus.split), {path: look_at(path)[:2] for path in paths}, is_whole)
+
+    @classmethod
+    def load(cls, project: Project, split: str) -> "Watch":
+        """As the last run left it. Without one, all that the settings name counts as new."""
+        with suppress(OSError, ValueError, msgspec.ValidationError):
+            saved = msgspec.convert(json.loads(_file(project, split).read_bytes()), cls)
+            if saved.request == _request(project, split):
+                return saved
+        return cls(_request(project, split), dict.fromkeys(_named(project, split), (-2, 0)))
+
+    def save(self, project: Project, split: str) -> None:
+        """If it is new."""
+        if self != self.load(project, split):
+            with replacing(_file(project, split), durable=False) as temporary:
+                temporary.write_text(json.dumps(vars(self)), encoding="ascii")
+
+    @property
+    def look(self) -> str:
+        """A name for how the split looked then."""
+        return digest_of([self.request, list(self.stamps.values()), []])
+
+    def look_now(self, project: Project) -> str:
+        """The same, now. It goes on changing for as long as files are being copied in."""
+        now = {path: look_at(path)[:2] for path in self.stamps}
+        changed = [path for path, stamp in now.items() if stamp != self.stamps[path]]
+        return digest_of([self.request, list(now.values()), sorted(self._arrivals(changed, str(project.out)))])
+
+    def _arrivals(self, folders: list[str], out: str) -> Iterator[tuple[int, int]]:
+        files, budget = 0, iter(range(_MOST_ENTRIES))
+        while folders:
+            with suppress(OSError, ValueError), os.scandir(folders.pop()) as entries:
+                for _, entry in zip(budget, entries, strict=False):
+                    if entry.name.startswith(".") or entry.path in self.stamps or entry.path == out:
+                        continue
+                    if is_folder := entry.is_dir(follow_symlinks=False):
+                        folders.append(entry.path)
+                    if is_folder or (files := files + 1) <= _MOST_NEW_FILES:
+                        yield look_at(entry.path)[:2]
+
+
+def _named(project: Project, split: str) -> list[str]:
+    given, use = project.settings.splits[split], project.settings.codebook.use
+    codebook = project.file.parent / use if use and split == "train" else None
+    return [str(path) for path in (given.path, given.manifest, given.reference, codebook) if path]
+
+
+def _request(project: Project, split: str) -> str:
+    given = project.settings.splits[split]
+    return digest_of([repr(given), given.shards or project.settings.features.shards])
+
+
+def _file(project: Project, split: str) -> Path:
+    return project.out / PRIVATE / "lists" / f"{split}.watch"
