@@ -127,4 +127,5 @@ def test_every_library_that_we_import_is_declared():
     declared = {canonicalize_name(Requirement(each).name) for each in listed}
     providers = metadata.packages_distributions()
     provided = {module for module, names in providers.items() if declared & set(map(canonicalize_name, names))}
-    assert imported - provided - sys.stdlib_module_names == {"kmassets", "triton"}  # torch brings its own Triton.
+    # torch brings its own Triton, and only a type checker imports _typeshed.
+    assert imported - provided - sys.stdlib_module_names == {"kmassets", "triton", "_typeshed"}
