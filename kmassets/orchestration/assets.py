@@ -14,7 +14,8 @@ from kmassets.orchestration.record import NO_EVENT, Event, Recorder
 from kmassets.orchestration.visit import failure
 from kmassets.orchestration.wiring import BACKFILL, Wiring, ranks_of
 from kmassets.project import graph
-from kmassets.project.checks import ChecksFailedError, make_checked
+from kmassets.project.checks import CHECKS, ChecksFailedError, make_checked
+from kmassets.project.checks.verdict import Verdict
 from kmassets.project.run import OutOfDateError, Ranks, Run
 from kmassets.stages.work import Result
 
@@ -78,6 +79,8 @@ def _step(wiring: Wiring, context: dg.AssetExecutionContext, name: str, config: 
                 if not _is_selected(recorder, graph.FEATURES):
                     yield from _ranks(recorder, graph.FEATURES, ranks)
                 ranks = yield from _ranks(recorder, step, ranks)
+            elif visit.put_off and name == graph.STATISTICS.asset and name in wiring.parents(graph.CODEBOOK.asset):
+                _only_for_the_fit(recorder)
             elif not (yield from _whole(recorder, name)):
                 return
             yield dg.Output(value_of(name, run, ranks), metadata=NO_EVENT)
@@ -140,6 +143,14 @@ def _whole(recorder: Recorder, name: str) -> Generator[Event, None, bool]:
     wiring.visit(context).verdicts |= make_checked(run, steps, recorder.executor)
     yield from recorder.whole(name)
     return True
+
+
+def _only_for_the_fit(recorder: Recorder) -> None:
+    """Train's statistics, while another split has a bad file. They get no event, so the asset shows as failed."""
+    run, visit = recorder.run, recorder.wiring.visit(recorder.context)
+    run.make([graph.STATISTICS], recorder.executor, {"train": list(range(run.project.nshards["train"]))})
+    unchecked = Verdict.of([], "Not checked: the features of a split could not be made.")
+    visit.verdicts |= {check.name: unchecked for check in CHECKS if check.step is graph.STATISTICS}
 
 
 def _is_selected(recorder: Recorder, step: graph.Step[Result]) -> bool:

@@ -54,6 +54,19 @@ def test_a_bad_file_fails_its_own_rank_until_it_is_gone(tmp_path, kmassets, spli
     assert unsynced(site) == set()
 
 
+@pytest.mark.parametrize("apply", ["global", "speaker"])
+def test_a_bad_file_in_valid_does_not_hold_up_a_normalised_fit(tmp_path, kmassets, apply):
+    site = Site(tmp_path / "p", cmvn={"apply": apply})
+    (bad := site.folder / "valid/z/zz.wav").write_bytes(b"no sound")
+    assert kmassets("run", site.folder, fails=True).count("zz.wav") == 1
+    codebook = Project(site.folder).codebook.id
+    assert {"cmvn_stats", "merged_labels"} <= unsynced(site)
+    assert not list(site.out.glob("label_sets/*/*.km"))
+    bad.unlink()
+    kmassets("run", site.folder)
+    assert (unsynced(site), latest(site, "global_codebook")["codebook"]) == (set(), codebook)
+
+
 def test_a_run_records_what_was_done_without_it(tmp_path, kmassets):
     site = Site(tmp_path / "p", speakers={"k": 4}).run()
     first = site.choice["codebook"]
