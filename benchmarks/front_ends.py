@@ -65,8 +65,9 @@ def race_encoder(paths, threads, repeats=2):
     """Files to the frames of one layer. ``paths`` are 16 kHz mono files of at most 100 s."""
     import transformers
 
-    front_end = open_front_end(describe(f"hf:{ENCODER}:{LAYER}"), threads=threads)
     preprocess = transformers.AutoFeatureExtractor.from_pretrained(ENCODER)
+    kind = describe(f"hf:{ENCODER}:{LAYER}", {"normalize": preprocess.do_normalize})
+    front_end = open_front_end(kind, threads=threads)
     model = transformers.AutoModel.from_pretrained(ENCODER).eval()
     model.encoder.layers = model.encoder.layers[:LAYER]
 

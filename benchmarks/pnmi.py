@@ -31,7 +31,8 @@ def compare_with_recipe(data, compared=COMPARED):
         folder = Path(name)
         phones, audio = write_phones(data, folder / "phones.tsv"), data / "speech/librispeech_103"
         for front_end, k, seeds in compared:
-            features = km.extract(audio, folder / "features", front_end=front_end, **_MACHINE)
+            options = {"normalize": True} if front_end == ENCODER else {}
+            features = km.extract(audio, folder / "features", front_end=front_end, options=options, **_MACHINE)
             row = {"front_end": front_end, "k": k}
             for engine in ("native", "sklearn"):
                 codebooks = (km.fit(features, k, seed=seed, engine=engine, **_MACHINE) for seed in range(seeds))

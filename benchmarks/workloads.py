@@ -71,7 +71,7 @@ def _front_end(name):
 
 
 def _encoder():
-    front_end = open_front_end(describe("hf:facebook/wav2vec2-base-960h:6"))
+    front_end = open_front_end(describe("hf:facebook/wav2vec2-base-960h:6", {"normalize": True}))
 
     def extract(waveform):
         with tempfile.TemporaryDirectory() as folder:
