@@ -54,4 +54,4 @@ def test_names_beyond_the_code_page_of_the_output_are_escaped(tmp_path):
     command = [sys.executable, "-m", "kmassets", "init", write_voices(tmp_path / "audio"), "--dir", "\u6b4c"]
     environment = os.environ | {"PYTHONIOENCODING": "cp1252"}
     result = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, check=True)
-    assert result.stdout.splitlines()[-1] == rb"Run it with: kmassets run \u6b4c"
+    assert result.stdout.splitlines()[-1] == rb"Run it with: kmassets run '\u6b4c'"

@@ -1,5 +1,6 @@
 """The commands that make, run and look after a project."""
 
+import shlex
 import sys
 from pathlib import Path
 from typing import Any
@@ -21,7 +22,7 @@ def demo(context: click.Context, folder: Path) -> None:
 
     write_demo(folder)
     context.invoke(run, place=folder)
-    click.echo(f"See it in Dagster with: kmassets ui {folder}")
+    click.echo(f"See it in Dagster with: kmassets ui {shlex.quote(str(folder))}")
 
 
 @command
@@ -36,7 +37,7 @@ def init(source: Path, folder: Path, k: int, valid: Path | None, speaker_k: int 
     from kmassets.api.project import init
 
     say([f"Wrote {init(source, folder, InputOptions(**given), k=k, valid=valid, speaker_k=speaker_k)}"])  # type: ignore[typeddict-item]
-    click.echo(f"Run it with: kmassets run {folder}")
+    click.echo(f"Run it with: kmassets run {shlex.quote(str(folder))}")
 
 
 @command
@@ -108,7 +109,8 @@ def codebooks(place: Path | None, go_back: str | None) -> None:
 
     if go_back:
         current = Project(place).go_back(go_back, reporter())
-        say([f"Codebook {current} is current. Label with it by: kmassets run {place or ''}".rstrip()])
+        again = shlex.join(["kmassets", "run", *([str(place)] if place else [])])
+        say([f"Codebook {current} is current. Label with it by: {again}"])
     else:
         say(Project(place).describe_codebooks())
 

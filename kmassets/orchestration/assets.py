@@ -104,7 +104,8 @@ def _ranks(recorder: Recorder, step: graph.Step[Result], ranks: Ranks) -> Genera
         is_fit_ready = len(done.get("train", ())) == run.project.nshards["train"]
         visit.has_failed = True
         if done:
-            yield from recorder.ranks(step, done)
+            with suppress(OutOfDateError):  # It would hide the cause.
+                yield from recorder.ranks(step, done)
         if not (step is graph.FEATURES and is_fit_ready and done != ranks and _is_selected(recorder, graph.LABELS)):
             raise
         context.log.error(str(error))  # noqa: TRY400

@@ -1,5 +1,6 @@
 """How a stage does several ranks: check all inputs first, then each rank whatever happens to the others."""
 
+import os
 from collections.abc import Callable, Iterator, Mapping
 from itertools import chain
 from typing import NamedTuple, TypeVar
@@ -79,7 +80,9 @@ def _require_replaceable(
         return chain.from_iterable(shard.members() for shard in shards.values())
 
     claim = Claim(first.folder, first.stage, first.settings, Members(near, lambda: corpus.members(others)))
-    earlier = list(files.receipts([*map(files.name, stale), *files.other_counts()]))
     names = [name for task in stale.values() if not is_unreadable(task.folder, task.name) for name in task.outputs]
+    # Files before receipts, which are written first: another run may be finishing these ranks.
+    names = [name for name in names if os.path.lexists(first.folder / name)]
+    earlier = list(files.receipts([*map(files.name, stale), *files.other_counts()]))
     staying = lambda: files.receipts(map(files.name, others))  # noqa: E731
     require_replaceable(claim, executor.overwrite, earlier, dict.fromkeys(names), staying)

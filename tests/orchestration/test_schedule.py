@@ -21,8 +21,8 @@ def instance():
 
 def tick(definitions, instance):
     """The runs that one tick starts."""
-    context = dg.build_schedule_context(instance, repository_def=definitions.get_repository_def())
-    requests = definitions.resolve_schedule_def("recluster").evaluate_tick(context).run_requests
+    with dg.build_schedule_context(instance, repository_def=definitions.get_repository_def()) as context:
+        requests = definitions.resolve_schedule_def("recluster").evaluate_tick(context).run_requests
     job = definitions.resolve_job_def("pipeline")
     return [job.execute_in_process(instance=instance, tags=each.tags, raise_on_error=False) for each in requests]
 
