@@ -142,6 +142,11 @@ def is_training(run):
     return run.asset_selection == {dg.AssetKey("training")}
 
 
+def is_name(word):
+    """While a font loads, the page may also show a name cut short, as in ``merge…abels``."""
+    return word.islower() and word.isidentifier()
+
+
 def graph(page):
     """What each asset's box says."""
     page.goto("/asset-groups")
@@ -149,7 +154,7 @@ def graph(page):
     boxes = page.locator("foreignObject > div").filter(has=page.locator("[class*=assetNodeBox]"))
     until(lambda: boxes.count() == 10 and not any("Loading" in text for text in boxes.all_inner_texts()))
     texts = [text.split() for text in boxes.all_inner_texts()]
-    return {next(filter(str.islower, words)): " ".join(words) for words in texts}
+    return {next(filter(is_name, words)): " ".join(words) for words in texts}
 
 
 def saying(boxes, word):
@@ -172,7 +177,7 @@ def materialize_unsynced(page, history, without=frozenset({"training"})):
     dialog = page.get_by_role("dialog").filter(has_text="Materialize unsynced assets")
     launch = dialog.get_by_role("button", name=re.compile(r"Materialize \d"))
     dialog.get_by_text("merged_labels").last.wait_for(state="attached")
-    offered = set(filter(str.islower, dialog.inner_text().splitlines()))
+    offered = set(filter(is_name, dialog.inner_text().splitlines()))
     for name in offered & without:
         dialog.get_by_text(name, exact=True).first.locator("xpath=preceding::label[1]").click()
     if has_ranks := "labels" in offered - without:
