@@ -1,5 +1,6 @@
 """The name and the options of an encoder."""
 
+import os
 import re
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
@@ -23,16 +24,37 @@ class EncoderOptions:
     normalize_eps: float = option(1e-7, real(1e-12, 1))
     max_chunk: int = option(1_600_000, whole(4000, 16_000_000))
     final_proj: bool = option(default=False, rule=FLAG)
-    precision: str = option("float32", one_of("float32", "16bit", "bfloat16"))
+    precision: str = option("float32", one_of("float32", "16bit", "8bit", "bfloat16"))
+
+
+def parse_name(name: str) -> tuple[str, int | None]:
+    """The model and the layer of ``hf:MODEL:LAYER`` or ``hf:MODEL``.
+
+    A path may hold colons. A number after the last is the layer, unless the path only exists with that number.
+    """
+    rest = name.strip()[len("hf:") :]
+    parts = re.fullmatch(r"(.+):([0-9]{1,4})", rest, re.DOTALL)
+    if parts is None or (_exists(rest) and not _exists(parts[1])):
+        return rest, None
+    return parts[1], int(parts[2])
+
+
+def _exists(path: str) -> bool:
+    return os.path.exists(os.path.expanduser(path))  # noqa: PTH110, PTH111  Unlike Path's, these raise nothing.
 
 
 def split_name(name: str) -> tuple[str, int]:
-    """The model and the layer of ``hf:MODEL:LAYER``. A folder's name may hold colons."""
-    parts = re.fullmatch(r"hf:(.+):([0-9]{1,4})", name, re.IGNORECASE)
-    if parts is None:
+    """The model and the layer of ``hf:MODEL:LAYER``."""
+    model, layer = parse_name(name)
+    if layer is None:
         remedy = "Write hf:MODEL:LAYER, such as hf:facebook/hubert-base-ls960:9"
         raise InputError(f"front end {name!r}", "it needs a model and a layer number", remedy)
-    return parts[1], int(parts[2])
+    return model, layer
+
+
+def count_layers(model: str, revision: str | None = None) -> int:
+    """The last layer of a model: a hub name, a folder or a checkpoint file."""
+    return Architecture.read(Checkpoint(model, revision)).blocks
 
 
 def describe_encoder(name: str, given: Mapping[str, Any]) -> FrameKind:
