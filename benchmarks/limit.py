@@ -10,9 +10,9 @@ from numba import types
 from numba.core import cgutils
 
 from benchmarks.timing import best_of
-from kmassets.backends.cpu.products import PANEL_VECTORS, TILE_ROWS, accumulate
 from kmassets.compiled import simd
 from kmassets.compiled.processor import FEATURES, LANES
+from kmassets.compiled.tile import PANEL_VECTORS, TILE_ROWS, accumulate
 
 _SUMS = TILE_ROWS * PANEL_VECTORS
 _ROUNDS = 10**7

@@ -7,10 +7,11 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 
-from kmassets.backends.cpu.products import BIAS, PANEL, RUN_WORDS, SCALE, SIZE, START, WIDTH
+from kmassets.backends.cpu.products import BIAS, RUN_WORDS, SCALE, SIZE, START, WIDTH
 from kmassets.compiled import simd
 from kmassets.compiled.jit import inlined, kernel
 from kmassets.compiled.processor import HAS_VNNI, LANES
+from kmassets.compiled.tile import PANEL
 from kmassets.core.arrays import Float32s, Int64s, Matrix
 
 UNIT = 2.0**-24

@@ -14,7 +14,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from kmassets.compiled.processor import HAS_VNNI, LANES, REGISTERS
+from kmassets.compiled.processor import HAS_VNNI, LANES
 from kmassets.compiled.simd import (
     FLOAT,
     FLOATS,
@@ -28,13 +28,18 @@ from kmassets.compiled.simd import (
     pointer_to,
     repeat,
 )
+from kmassets.compiled.tile import (
+    HALVES,
+    PANEL,
+    PANEL_VECTORS,
+    TILE_ROWS,
+    accumulate,
+    add_products,
+    load_line,
+    new_sums,
+)
 
-TILE_ROWS = 6
-PANEL_VECTORS = REGISTERS // 8  # With six rows, the sums fill three quarters of the registers.
-PANEL = PANEL_VECTORS * LANES
-"""Centroids in a panel."""
 RUN_WORDS = 32
-_HALVES = ir.VectorType(ir.IntType(16), 2 * LANES)
 
 # What a panel keeps for each centroid besides its words. Each run of words has a START.
 BIAS, WIDTH, SCALE, SIZE, START = range(5)
@@ -43,29 +48,12 @@ ROW_SCALE, ROW_REACH, ROW_SQUARE = range(3)
 ROW_TERMS = 3
 
 
-def accumulate(builder: Any, element: Any, total: Any, row: Any, centroids: Any) -> Any:
-    """Emit ``total`` plus, in each lane or in each of its halves, the dot product of two words."""
-    if element == FLOAT:
-        return multiply_add(builder, builder.bitcast(row, FLOATS), builder.bitcast(centroids, FLOATS), total)
-    values = ir.VectorType(element, LANES * 32 // element.width)
-    operands = [builder.bitcast(row, values), builder.bitcast(centroids, values)]
-    if HAS_VNNI:
-        name = "vpdpbusd" if element.width == 8 else "vpdpwssd"
-        return call(builder, f"llvm.x86.avx512.{name}.{32 * LANES}", INTS, [total, *operands])
-    if element.width == 16:
-        name = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}[LANES]
-        return builder.add(total, call(builder, f"llvm.x86.{name}", INTS, operands))
-    name = {4: "ssse3.pmadd.ub.sw.128", 8: "avx2.pmadd.ub.sw", 16: "avx512.pmaddubs.w.512"}[LANES]
-    products = call(builder, f"llvm.x86.{name}", _HALVES, operands)
-    return builder.bitcast(builder.add(builder.bitcast(total, _HALVES), products), INTS)
-
-
 class _Tile:
     """Emits the code for ``TILE_ROWS`` rows against the first vectors of a panel."""
 
     def __init__(self, builder: Any, element: Any, terms: Any, vectors: int) -> None:
-        self.builder, self.element, self.terms, self.vectors = builder, element, terms, range(vectors)
-        self.sums = self._new_sums()
+        self.builder, self.element, self.terms, self.vectors = builder, element, terms, vectors
+        self.sums = new_sums(builder, element, vectors)
 
     def term(self, which: int, vector: int) -> Any:
         return self.builder.load(pointer_to(self.builder, self.terms, LONG(which * PANEL + vector * LANES), FLOATS))
@@ -76,35 +64,21 @@ class _Tile:
         if HAS_VNNI or self.element != ir.IntType(8):
             self._add(self.sums, rows, panel, LONG(BIAS if self.element == FLOAT else START), LONG(0), words)
             return
-        halves, ones = self._new_sums(), builder.bitcast(_HALVES([1] * 2 * LANES), INTS)
+        halves, ones = new_sums(builder, self.element, self.vectors), builder.bitcast(HALVES([1] * 2 * LANES), INTS)
         with cgutils.for_range_slice(builder, LONG(0), words, LONG(RUN_WORDS)) as (first, run):
             end = call(builder, "llvm.smin.i64", LONG, [builder.add(first, LONG(RUN_WORDS)), words])
             self._add(halves, rows, panel, builder.add(run, LONG(START)), first, end)
             for total, half in zip(chain(*self.sums), chain(*halves), strict=True):
-                wide = accumulate(builder, _HALVES.element, builder.load(total), builder.load(half), ones)
+                wide = accumulate(builder, HALVES.element, builder.load(total), builder.load(half), ones)
                 builder.store(wide, total)
-
-    def _new_sums(self) -> list[list[Any]]:
-        zeros = (FLOATS if self.element == FLOAT else INTS)(None)
-        return [[cgutils.alloca_once_value(self.builder, zeros) for _ in self.vectors] for _ in range(TILE_ROWS)]
-
-    def _line(self, lines: Any, index: Any, kind: Any) -> list[Any]:
-        line = self.builder.gep(lines, [self.builder.mul(index, LONG(PANEL))])
-        return [self.builder.load(pointer_to(self.builder, line, LONG(v * LANES), kind)) for v in self.vectors]
 
     def _add(self, sums: list[list[Any]], rows: list[Any], panel: Any, term: Any, first: Any, end: Any) -> None:
         """Set ``sums`` to one of the terms plus the products of some words."""
         builder = self.builder
-        for total, start in zip(chain(*sums), cycle(self._line(self.terms, term, sums[0][0].type.pointee))):
+        starts = load_line(builder, self.terms, term, sums[0][0].type.pointee, self.vectors)
+        for total, start in zip(chain(*sums), cycle(starts)):
             builder.store(start, total)
-        with cgutils.for_range(builder, end, first) as loop:
-            centroids = self._line(panel, loop.index, INTS)
-            for row, own in zip(rows, sums, strict=True):
-                word = repeat(builder, builder.load(builder.gep(row, [loop.index])))
-                for total, vector in zip(own, centroids, strict=True):
-                    builder.store(accumulate(builder, self.element, builder.load(total), word, vector), total)
-                if REGISTERS == 16:  # None is spare, and a compiler that loads the next words early would spill sums.
-                    builder.asm(ir.FunctionType(ir.VoidType(), []), "", "~{memory}", [], side_effect=True)
+        add_products(builder, self.element, sums, rows, panel, first, end)
 
     def bounds(self, row: int, row_terms: Any, vector: int) -> tuple[Any, Any]:
         """The least and the greatest that the true scores can be."""

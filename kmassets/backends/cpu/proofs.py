@@ -7,12 +7,13 @@ from functools import cache
 
 import numpy as np
 
-from kmassets.backends.cpu.products import PANEL, RUN_WORDS
+from kmassets.backends.cpu.products import RUN_WORDS
 from kmassets.backends.cpu.screen import Precision, Screen, row_addresses
 from kmassets.backends.cpu.sums import add_rows, order_by_label
 from kmassets.backends.cpu.workers import Workers
 from kmassets.compiled.processor import LANES
 from kmassets.compiled.proof import read_only, require_right, trial_rows
+from kmassets.compiled.tile import PANEL
 from kmassets.core.backend import Tally
 from kmassets.core.origin import Origin
 

@@ -5,10 +5,11 @@ from typing import Literal
 import numpy as np
 
 from kmassets.backends.cpu.encoding import Frame, Packed, pack
-from kmassets.backends.cpu.products import BIAS, PANEL, ROW_TERMS, RUN_WORDS, START, TILE_ROWS
+from kmassets.backends.cpu.products import BIAS, ROW_TERMS, RUN_WORDS, START
 from kmassets.backends.cpu.search import UNDECIDED, Block, search
 from kmassets.backends.cpu.workers import Workers, aligned_zeros
 from kmassets.compiled.processor import HAS_BYTE_PRODUCTS, HAS_VNNI, HAS_WORD_PRODUCTS, LANES
+from kmassets.compiled.tile import PANEL, TILE_ROWS
 from kmassets.core.arrays import Int64s, Labels, Matrix
 from kmassets.core.exact import nearest_by_brute_force, repeated_centroids, require_finite, settle
 from kmassets.core.origin import Origin

@@ -7,12 +7,10 @@ import numpy as np
 
 from kmassets.backends.cpu.encoding import UNIT, Frame, Packed, encode, slack
 from kmassets.backends.cpu.products import (
-    PANEL,
     ROW_REACH,
     ROW_SCALE,
     ROW_SQUARE,
     SIZE,
-    TILE_ROWS,
     WIDTH,
     at_most,
     count_bits,
@@ -22,6 +20,7 @@ from kmassets.backends.cpu.products import (
 from kmassets.compiled import simd
 from kmassets.compiled.jit import inlined, kernel
 from kmassets.compiled.processor import LANES
+from kmassets.compiled.tile import PANEL, TILE_ROWS
 from kmassets.core.arrays import Float32s, Int64s, Labels, Matrix
 
 UNDECIDED = -1
