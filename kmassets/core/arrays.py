@@ -1,5 +1,6 @@
 """Names for the arrays that pass between layers, and the limits on their sizes."""
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -20,3 +21,15 @@ MAX_LINE_BYTES = 16 * 2**20
 def working_type(stored: np.dtype[Any]) -> np.dtype[Any]:
     """float32 if it holds every value of the stored type, else float64."""
     return np.dtype(np.float32 if np.can_cast(stored, np.float32) else np.float64)
+
+
+def from_torch(values: object) -> object:
+    """The values of any torch tensor as an array, in the same memory where numpy can read that. All else stays."""
+    torch = sys.modules.get("torch")  # Whoever has a tensor has imported it.
+    if torch is None or not isinstance(values, torch.Tensor):
+        return values
+    tensor = values.detach().cpu()
+    tensor = tensor.dequantize() if tensor.is_quantized else tensor.to_dense()
+    if tensor.is_floating_point() and tensor.dtype not in {torch.float16, torch.float64}:
+        tensor = tensor.float()  # numpy has no bfloat16, and no floats of 8 bits.
+    return tensor.numpy(force=True)

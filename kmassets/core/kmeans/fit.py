@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from kmassets.core.arrays import Int64s, Matrix
 from kmassets.core.backend import Backend, Dataset
-from kmassets.core.kmeans.loop import Loop
+from kmassets.core.kmeans.loop import Loop, Start, Until
 from kmassets.core.kmeans.meter import Meter
 from kmassets.core.kmeans.plan import FitSettings, plan_fit, require_fittable
 from kmassets.core.kmeans.state import Progress, StepRecord
@@ -29,11 +29,12 @@ def fit_centroids(
     shape: tuple[int, int],
     settings: FitSettings,
     *,
-    start: Matrix | None = None,
+    start: Start | None = None,
     population: int | None = None,
     progress: Progress | None = None,
     on_step: Callable[[Progress, StepRecord], None] = lambda _progress, _record: None,
     advance: Callable[[int], None] = lambda _rows: None,
+    until: Until | None = None,
 ) -> FitResult:
     """Fit rows of this ``shape``, a sample of which ``gather`` makes readable: here, or on other machines.
 
@@ -52,13 +53,13 @@ def fit_centroids(
         return backend.load(rows)
 
     count, dim = shape
-    require_fittable(settings.k, shape, start)
+    require_fittable(settings.k, shape, None if callable(start) else start)
     sample, steps = plan_fit(settings, count, dim, population)
-    loop = Loop(backend, load(sample), settings, steps, start, progress or Progress(), meter)
+    loop = Loop(backend, load(sample), settings, steps, start, progress or Progress(), meter, until)
     best, unused = loop.run(on_step)
     if len(unused) and sample.size < count:  # The rows outside the sample may be more varied.
         sample = Batch(count, count)
-        best, unused = Loop(backend, load(sample), settings, steps, start, Progress(), meter).run(
+        best, unused = Loop(backend, load(sample), settings, steps, start, Progress(), meter, until).run(
             lambda _progress, _record: None
         )
     return FitResult(best.centroids, unused, sample.size, best.records)

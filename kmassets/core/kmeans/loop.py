@@ -19,6 +19,11 @@ _DAMPING = 2  # Rows' worth of weight that a centroid keeps, against the noise o
 _CONVERGED = 1e-5
 _HUGE_ERROR = 1e50  # Beyond it, a move or its momentum could overflow float32.
 
+Start = Matrix | Callable[[np.random.Generator], Matrix]
+"""Centroids to improve, or what draws them for each restart."""
+Until = Callable[[Matrix, FitState], bool]
+"""Whether a restart ends, given the centroids before its last step and the state after it."""
+
 
 def unit_length(rows: Matrix) -> Matrix:
     """Rows scaled onto the unit sphere, in their own type. A row of zeros stays."""
@@ -34,9 +39,10 @@ class Loop:
     dataset: Dataset
     settings: FitSettings
     steps: list[Step]
-    start: Matrix | None
+    start: Start | None
     progress: Progress
     meter: Meter
+    until: Until | None = None
 
     def run(self, on_step: Callable[[Progress, StepRecord], None]) -> tuple[FitState, Int64s]:
         """Take the steps that remain; return the best restart and the centroids that no row uses."""
@@ -44,9 +50,12 @@ class Loop:
         while progress.best is None or progress.restart < self.settings.restarts:
             state = progress.state = progress.state or self._first_state()
             while len(state.history) < len(self.steps) and not self._converged(state):
+                before = state.centroids.copy() if self.until else state.centroids
                 with self.meter.part(self.steps[len(state.history)].rows):
                     record = self._step(state)
                 on_step(progress, record)
+                if self.until and self.until(before, state):
+                    break
             objective = self._objective(state.centroids) if self.settings.restarts > 1 else 0.0
             if progress.best is None or objective < progress.best_objective:
                 progress.best, progress.best_objective = state, objective
@@ -71,7 +80,8 @@ class Loop:
             with self.meter.part(seeding_rows(self.settings.k, self.dataset.count)):
                 centroids = seed_centroids(self.dataset, self.settings.k + self._spare(0), self._rng(0))
         else:
-            centroids = self.start.astype(self.dataset.take(np.zeros(1, np.int64)).dtype, order="C")
+            start = self.start(self._rng(0)) if callable(self.start) else self.start
+            centroids = start.astype(self.dataset.take(np.zeros(1, np.int64)).dtype, order="C")
         return FitState.starting_at(self._project(centroids))
 
     def _converged(self, state: FitState) -> bool:
@@ -95,12 +105,12 @@ class Loop:
         self._move(state, tally, step)
         state.witnesses = np.where(tally.extreme_rows >= 0, tally.extreme_rows, state.witnesses)
         if step.kind == "lloyd":
-            splits = self._split_into(np.flatnonzero(tally.counts == 0), state, tally, rng)
+            splits = self._split_into(np.flatnonzero(tally.counts == 0), state, tally, step.rows, rng)
         elif self.start is not None:
             # A small group is absent from many batches, so a given centroid may sit out a third of them.
             overdue = 3 * index >= sum(step.kind != "lloyd" for step in self.steps)
             idle = np.flatnonzero((state.witnesses[:, 0] < 0) & overdue)
-            splits = self._split_into(idle, state, tally, rng)
+            splits = self._split_into(idle, state, tally, step.rows, rng)
         else:
             splits = self._exchange(state, tally, step.rows, self._spare(index + 1), rng)
         state.centroids = self._project(state.centroids)
@@ -141,10 +151,10 @@ class Loop:
         counts = tally.counts[:, None]
         return np.asarray((unit_length(centroids * counts + tally.pulls) - centroids) * counts)
 
-    def _split_into(self, empty: Int64s, state: FitState, tally: Tally, rng: np.random.Generator) -> int:
+    def _split_into(self, empty: Int64s, state: FitState, tally: Tally, rows: int, rng: np.random.Generator) -> int:
         if not len(empty):
             return 0
-        _, children = split(self.dataset, state.centroids, tally, np.arange(len(tally.counts)), len(empty), rng)
+        _, children = split(self.dataset, state.centroids, tally, rows, np.arange(len(tally.counts)), len(empty), rng)
         state.centroids[empty[: len(children)]] = children
         return len(children)
 
@@ -159,7 +169,7 @@ class Loop:
         stayed = int(np.count_nonzero(remaining[k:][: len(state.parents)] & remaining[state.parents]))
         kept = np.flatnonzero(remaining)
         centroids = state.centroids[kept]
-        state.parents, children = split(self.dataset, centroids, tally, kept, spare, rng)
+        state.parents, children = split(self.dataset, centroids, tally, rows, kept, spare, rng)
         sources = np.concatenate([kept, kept[state.parents]])
         state.centroids = np.concatenate([centroids, children])
         state.velocity, state.remembered = state.velocity[sources], state.remembered[sources]

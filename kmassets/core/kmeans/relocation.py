@@ -15,10 +15,11 @@ _SPLIT_STEP = 0.2
 
 
 def split(
-    dataset: Dataset, centroids: Matrix, tally: Tally, among: Int64s, count: int, rng: np.random.Generator
+    dataset: Dataset, centroids: Matrix, tally: Tally, rows: int, among: Int64s, count: int, rng: np.random.Generator
 ) -> tuple[Int64s, Matrix]:
     """Choose at most ``count`` clusters with large errors, and give each a new centroid towards its farthest row.
 
+    :param rows: how many the tally is of.
     :param among: the clusters of the tally that ``centroids`` stand for. The choice is returned as indices into it.
     """
     errors, farthest = tally.errors[among], tally.extreme_rows[among, 1]
@@ -27,7 +28,7 @@ def split(
         parents = parents[errors[parents] > 0]
         parents = parents[np.argsort(farthest[parents])]
         # A row that costs more than a whole cluster does is of another group, so the centroid goes all the way.
-        apart = tally.extreme_distances[among[parents], 1] > np.median(errors)
+        apart = tally.extreme_distances[among[parents], 1] * (tally.counts.sum() / rows) > np.median(errors)
     step = np.where(apart, 1, _SPLIT_STEP).astype(centroids.dtype)[:, None]
     return parents, centroids[parents] * (1 - step) + dataset.take(farthest[parents]) * step
 
