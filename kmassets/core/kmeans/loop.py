@@ -19,7 +19,7 @@ _DAMPING = 2  # Rows' worth of weight that a centroid keeps, against the noise o
 _CONVERGED = 1e-5
 _HUGE_ERROR = 1e50  # Beyond it, a move or its momentum could overflow float32.
 
-Start = Matrix | Callable[[np.random.Generator], Matrix]
+Start = Matrix | Callable[[], Matrix]
 """Centroids to improve, or what draws them for each restart."""
 Until = Callable[[Matrix, FitState], bool]
 """Whether a restart ends, given the centroids before its last step and the state after it."""
@@ -80,7 +80,7 @@ class Loop:
             with self.meter.part(seeding_rows(self.settings.k, self.dataset.count)):
                 centroids = seed_centroids(self.dataset, self.settings.k + self._spare(0), self._rng(0))
         else:
-            start = self.start(self._rng(0)) if callable(self.start) else self.start
+            start = self.start() if callable(self.start) else self.start
             centroids = start.astype(self.dataset.take(np.zeros(1, np.int64)).dtype, order="C")
         return FitState.starting_at(self._project(centroids))
 

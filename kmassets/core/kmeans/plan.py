@@ -12,7 +12,7 @@ from kmassets.core.errors import InputError
 from kmassets.core.rows import Batch
 
 Effort = Literal["quick", "standard", "thorough"]
-_MOST_REPEATS = 100_000
+MOST_REPEATS = 100_000
 
 
 @dataclass(frozen=True)
@@ -39,8 +39,8 @@ class FitSettings:
             if value is not None and value < least:
                 raise InputError(name, f"{value} is too small", f"Give {least} or more")
         for name, value in (("restarts", self.restarts), ("passes", self.passes)):
-            if value is not None and value > _MOST_REPEATS:
-                raise InputError(name, f"{value:,} are too many", f"Give at most {_MOST_REPEATS:,}")
+            if value is not None and value > MOST_REPEATS:
+                raise InputError(name, f"{value:,} are too many", f"Give at most {MOST_REPEATS:,}")
 
 
 def require_fittable(k: int, shape: tuple[int, ...], start: Matrix | None) -> None:
