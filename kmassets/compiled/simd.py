@@ -71,6 +71,11 @@ def repeat(builder: Any, value: Any, lanes: int = LANES) -> Any:
     return builder.shuffle_vector(builder.insert_element(empty, value, INT(0)), empty, zeros)
 
 
+def constant(vector_type: Any, value: float) -> Any:
+    """A vector constant with ``value`` in every lane."""
+    return ir.Constant(vector_type, [value] * LANES)
+
+
 def emit_prefetch(builder: Any, pointer: Any) -> None:
     """Emit a hint that the cache line at ``pointer`` will be read."""
     byte = builder.bitcast(pointer, ir.IntType(8).as_pointer())
@@ -80,6 +85,14 @@ def emit_prefetch(builder: Any, pointer: Any) -> None:
 def multiply_add(builder: Any, left: Any, right: Any, addend: Any) -> Any:
     """Emit ``left * right + addend``, fused where the processor can."""
     return call(builder, f"llvm.fmuladd.v{LANES}f32", FLOATS, [left, right, addend])
+
+
+def polynomial(builder: Any, variable: Any, coefficients: Sequence[float]) -> Any:
+    """Emit a polynomial's value. The constant term comes first."""
+    value = constant(FLOATS, coefficients[-1])
+    for coefficient in reversed(coefficients[:-1]):
+        value = multiply_add(builder, value, variable, constant(FLOATS, coefficient))
+    return value
 
 
 def lesser(builder: Any, left: Any, right: Any) -> Any:
@@ -109,6 +122,12 @@ def store(builder: Any, data: Any, index: Any, vector: Any) -> None:
 def load_at(builder: Any, address: Any) -> Any:
     """The float32 values at a byte address."""
     return builder.load(builder.inttoptr(address, FLOATS.as_pointer()), align=1)
+
+
+@instruction(types.none, types.int64, VECTOR)
+def store_at(builder: Any, address: Any, vector: Any) -> None:
+    """Write the lanes at a byte address."""
+    builder.store(vector, builder.inttoptr(address, FLOATS.as_pointer()), align=1)
 
 
 @instruction(VECTOR, types.int64, types.int32)
@@ -157,9 +176,13 @@ def add_fours(builder: Any, vector: Any) -> Any:
     return vector
 
 
+def partners(builder: Any, vector: Any, distance: int) -> Any:
+    """Emit the vector with each lane swapped for the one ``distance`` away, a power of two."""
+    return builder.shuffle_vector(vector, vector, ir.Constant(INTS, [lane ^ distance for lane in range(LANES)]))
+
+
 def _add_partners(builder: Any, vector: Any, distance: int) -> Any:
-    partners = ir.Constant(INTS, [lane ^ distance for lane in range(LANES)])
-    return builder.fadd(vector, builder.shuffle_vector(vector, vector, partners))
+    return builder.fadd(vector, partners(builder, vector, distance))
 
 
 @instruction(types.float32, VECTOR)

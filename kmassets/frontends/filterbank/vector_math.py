@@ -10,24 +10,13 @@ from numba import types
 
 from kmassets.compiled import simd
 from kmassets.compiled.processor import LANES
-from kmassets.compiled.simd import FLOATS, INTS, LONG, VECTOR
+from kmassets.compiled.simd import FLOATS, INTS, LONG, VECTOR, constant, polynomial
 
 _SQRT_HALF_BITS = 0x3F3504F3
 _ATANH_SERIES = [2 / (2 * n + 1) for n in range(5)]
 _SINE_SERIES = [(-1) ** n / math.factorial(2 * n + 1) for n in range(5)]
 _COSINE_SERIES = [(-1) ** n / math.factorial(2 * n) for n in range(6)]
 _LONGS = ir.VectorType(LONG, LANES)
-
-
-def _all(vector_type: Any, value: float) -> Any:
-    return ir.Constant(vector_type, [value] * LANES)
-
-
-def _polynomial(builder: Any, variable: Any, coefficients: Sequence[float]) -> Any:
-    value = _all(FLOATS, coefficients[-1])
-    for coefficient in reversed(coefficients[:-1]):
-        value = simd.multiply_add(builder, value, variable, _all(FLOATS, coefficient))
-    return value
 
 
 @simd.instruction(types.none, None, types.int64, types.int64, types.int64, None, types.int64)
@@ -50,11 +39,11 @@ def transpose(builder: Any, source: Any, start: Any, stride: Any, rows: Any, tar
 def _log(builder: Any, vector: Any) -> Any:
     # With x = m 2^e and m between sqrt(1/2) and sqrt(2), log x = e log 2 + 2 atanh((m - 1) / (m + 1)).
     bits = builder.bitcast(vector, INTS)
-    exponent = builder.ashr(builder.sub(bits, _all(INTS, _SQRT_HALF_BITS)), _all(INTS, 23))
-    mantissa = builder.bitcast(builder.sub(bits, builder.shl(exponent, _all(INTS, 23))), FLOATS)
-    ratio = builder.fdiv(builder.fsub(mantissa, _all(FLOATS, 1.0)), builder.fadd(mantissa, _all(FLOATS, 1.0)))
-    rest = builder.fmul(ratio, _polynomial(builder, builder.fmul(ratio, ratio), _ATANH_SERIES))
-    return simd.multiply_add(builder, builder.sitofp(exponent, FLOATS), _all(FLOATS, math.log(2)), rest)
+    exponent = builder.ashr(builder.sub(bits, constant(INTS, _SQRT_HALF_BITS)), constant(INTS, 23))
+    mantissa = builder.bitcast(builder.sub(bits, builder.shl(exponent, constant(INTS, 23))), FLOATS)
+    ratio = builder.fdiv(builder.fsub(mantissa, constant(FLOATS, 1.0)), builder.fadd(mantissa, constant(FLOATS, 1.0)))
+    rest = builder.fmul(ratio, polynomial(builder, builder.fmul(ratio, ratio), _ATANH_SERIES))
+    return simd.multiply_add(builder, builder.sitofp(exponent, FLOATS), constant(FLOATS, math.log(2)), rest)
 
 
 @simd.instruction(VECTOR, VECTOR)
@@ -65,7 +54,9 @@ def log(builder: Any, vector: Any) -> Any:
 
 def _scramble(builder: Any, bits: Any, shifts: Sequence[int], factors: Sequence[int]) -> Any:
     for shift, factor in zip(shifts, (*factors, 1), strict=True):
-        bits = builder.mul(builder.xor(bits, builder.lshr(bits, _all(bits.type, shift))), _all(bits.type, factor))
+        bits = builder.mul(
+            builder.xor(bits, builder.lshr(bits, constant(bits.type, shift))), constant(bits.type, factor)
+        )
     return bits
 
 
@@ -73,9 +64,9 @@ def _scramble(builder: Any, bits: Any, shifts: Sequence[int], factors: Sequence[
 def noise_streams(builder: Any, key: Any, frame: Any) -> Any:
     """For ``frame`` and those after it, one to a lane, two vectors of bits that seed their noise (SplitMix64)."""
     frames = builder.add(simd.repeat(builder, frame), ir.Constant(_LONGS, list(range(LANES))))
-    state = builder.add(simd.repeat(builder, key), builder.mul(frames, _all(_LONGS, 0x9E3779B97F4A7C15)))
+    state = builder.add(simd.repeat(builder, key), builder.mul(frames, constant(_LONGS, 0x9E3779B97F4A7C15)))
     bits = _scramble(builder, state, (30, 27, 31), (0xBF58476D1CE4E5B9, 0x94D049BB133111EB))
-    halves = (bits, builder.lshr(bits, _all(_LONGS, 32)))
+    halves = (bits, builder.lshr(bits, constant(_LONGS, 32)))
     return _pair(builder, *(builder.bitcast(builder.trunc(half, INTS), FLOATS) for half in halves))
 
 
@@ -88,17 +79,17 @@ def gaussian_pair(builder: Any, radius_stream: Any, angle_stream: Any, counter: 
         _scramble(builder, builder.add(builder.bitcast(stream, INTS), step), (16, 13, 16), (0x85EBCA6B, 0xC2B2AE35))
         for stream in (radius_stream, angle_stream)
     )
-    odd = builder.or_(builder.lshr(radius_bits, _all(INTS, 8)), _all(INTS, 1))
-    uniform = builder.fmul(builder.sitofp(odd, FLOATS), _all(FLOATS, 2.0**-24))  # Strictly between 0 and 1.
-    squared = builder.fmul(_log(builder, uniform), _all(FLOATS, -2.0))
+    odd = builder.or_(builder.lshr(radius_bits, constant(INTS, 8)), constant(INTS, 1))
+    uniform = builder.fmul(builder.sitofp(odd, FLOATS), constant(FLOATS, 2.0**-24))  # Strictly between 0 and 1.
+    squared = builder.fmul(_log(builder, uniform), constant(FLOATS, -2.0))
     radius = builder.bitcast(simd.call(builder, f"llvm.sqrt.v{LANES}f32", FLOATS, [squared]), INTS)
     # A random sign on the radius lets the angle stay in the half circle where short series are accurate.
-    radius = builder.bitcast(builder.xor(radius, builder.shl(radius_bits, _all(INTS, 31))), FLOATS)
-    angle = builder.fmul(builder.sitofp(angle_bits, FLOATS), _all(FLOATS, math.pi / 2**32))
+    radius = builder.bitcast(builder.xor(radius, builder.shl(radius_bits, constant(INTS, 31))), FLOATS)
+    angle = builder.fmul(builder.sitofp(angle_bits, FLOATS), constant(FLOATS, math.pi / 2**32))
     square = builder.fmul(angle, angle)
-    sine = builder.fmul(angle, _polynomial(builder, square, _SINE_SERIES))
+    sine = builder.fmul(angle, polynomial(builder, square, _SINE_SERIES))
     return _pair(
-        builder, builder.fmul(radius, _polynomial(builder, square, _COSINE_SERIES)), builder.fmul(radius, sine)
+        builder, builder.fmul(radius, polynomial(builder, square, _COSINE_SERIES)), builder.fmul(radius, sine)
     )
 
 
