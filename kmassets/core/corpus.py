@@ -30,6 +30,8 @@ class Utterance(NamedTuple):
     """Whether a time means the nearest sample, as in Kaldi's segments, or the one before it."""
     clips: bool = False
     """Whether ``end`` may lie any distance past the recording's, as in NeMo."""
+    content: bytes | None = None
+    """The recording's bytes, where it is held in memory. ``path`` is then only what messages call it."""
 
     @property
     def part(self) -> str:

@@ -165,7 +165,8 @@ _shared_file = lru_cache(maxsize=_REMEMBERED_FILES)(_File)
 
 
 def _file(utterance: Utterance) -> _File:
-    return (_shared_file if utterance.start else _File)(Source(utterance))
+    source = Source(utterance)
+    return (_shared_file if utterance.start and not source.in_memory else _File)(source)
 
 
 def _decoder(source: Source, parts: list[Part]) -> Recording:
@@ -194,6 +195,8 @@ class Audio:
         """Release the file."""
         if self._recording:
             self._recording.close()
+        if self._file.source.in_memory and self._utterance.start:
+            replay.forget(self._file.source)
 
     def blocks(
         self, rate: int, mix: str, size: int = BLOCK_SAMPLES, resampler: Callable[[int, int], Resampler] | None = None

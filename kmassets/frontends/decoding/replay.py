@@ -25,6 +25,8 @@ _SAMPLE_BYTES = 4
 _ENDLESS = 2**62
 
 Decode = Callable[[], Generator[Float32s, None, None]]
+Key = tuple[Hashable, int | None]
+"""A recording and a channel."""
 
 
 class _Replay:
@@ -88,13 +90,13 @@ class _Replay:
         return True
 
 
-_replays: OrderedDict[Hashable, _Replay] = OrderedDict()
+_replays: OrderedDict[Key, _Replay] = OrderedDict()
 _drops: Counter[int] = Counter()
 """How often each recording has been dropped, by the hash of its key."""
 _lock = threading.Lock()
 
 
-def segment(key: Hashable, decode: Decode, start: int, stop: int | None, size: int) -> Iterator[Float32s]:
+def segment(key: Key, decode: Decode, start: int, stop: int | None, size: int) -> Iterator[Float32s]:
     """The samples ``start`` to ``stop`` of what ``decode`` yields, which is the same whenever ``key`` is."""
     with _lock:
         if key not in _replays:
@@ -117,6 +119,13 @@ def _make_room(current: _Replay) -> None:
         if counts[replay.is_whole] > (KEPT_WHOLE if replay.is_whole else KEPT_DECODERS) or held > KEPT_SAMPLES:
             del _replays[key]
             _drops[hash(key)] += 1
+
+
+def forget(recording: Hashable) -> None:
+    """Let go of every channel of one recording."""
+    with _lock:
+        for key in [key for key in _replays if key[0] == recording]:
+            del _replays[key]
 
 
 def release() -> None:

@@ -1,10 +1,12 @@
-"""The bytes of a recording: a whole file, or a range of an archive."""
+"""The bytes of a recording: a whole file, a range of an archive, or bytes in memory."""
 
 import io
 import os
 import re
 import stat
 from typing import Any, BinaryIO
+
+import xxhash
 
 from kmassets.core.corpus import Utterance
 from kmassets.core.errors import InputError
@@ -64,8 +66,21 @@ class Source:
     def __init__(self, utterance: Utterance) -> None:
         self._path, locator = utterance.path, utterance.locator
         self.where = f"{self._path}:{locator}" if locator else self._path
-        self.path = None if locator else self._path
+        self._content = utterance.content
+        self.in_memory = self._content is not None
+        """Whether it holds the bytes themselves, so that nothing may remember it."""
+        self.path = None if locator or self.in_memory else self._path
         """The file, if the recording is all of it."""
+        if self._content is None:
+            self._offset, self.size, version = self._in_file(locator)
+        elif self._content:
+            self._offset, self.size, version = 0, len(self._content), (xxhash.xxh3_128_intdigest(self._content),)
+        else:
+            raise InputError(self.where, "it has no bytes", "Give the content of an audio file")
+        self._identity = (self.where, *version)
+
+    def _in_file(self, locator: str) -> tuple[int, int, tuple[int, ...]]:
+        """The offset, the size, and numbers that change when the file does."""
         try:
             status = os.stat(self._path)  # noqa: PTH116  Path objects cost as much as the call.
         except (OSError, ValueError) as error:
@@ -74,8 +89,8 @@ class Source:
             raise InputError(self.where, "this is not a regular file", "Name an audio file")
         if status.st_size == 0:
             raise InputError(self.where, "the file is empty", _COPY_AGAIN)
-        self._offset, self.size = self._range(locator, status.st_size) if locator else (0, status.st_size)
-        self._identity = (self.where, status.st_size, status.st_ino, status.st_mtime_ns, status.st_ctime_ns)
+        offset, size = self._range(locator, status.st_size) if locator else (0, status.st_size)
+        return offset, size, (status.st_size, status.st_ino, status.st_mtime_ns, status.st_ctime_ns)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Source) and self._identity == other._identity
@@ -92,11 +107,15 @@ class Source:
 
     def open(self, start: int = 0, stop: int | None = None) -> ByteRange:
         """The recording's bytes from ``start`` to ``stop``."""
+        return ByteRange(self._holder(), self._offset + start, (self.size if stop is None else stop) - start)
+
+    def _holder(self) -> BinaryIO:
+        if self._content is not None:
+            return io.BytesIO(self._content)
         try:
-            file = open(self._path, "rb", buffering=io.DEFAULT_BUFFER_SIZE)  # noqa: PTH123, SIM115
+            return open(self._path, "rb", buffering=io.DEFAULT_BUFFER_SIZE)  # noqa: PTH123
         except OSError as error:
             raise self._unreadable(error) from error
-        return ByteRange(file, self._offset + start, (self.size if stop is None else stop) - start)
 
     def _unreadable(self, error: Exception) -> InputError:
         reason = getattr(error, "strerror", None) or str(error)
