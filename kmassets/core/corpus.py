@@ -39,6 +39,10 @@ class Utterance(NamedTuple):
         return f"{self.start or ''}{self.locator}"
 
 
+STORED_FIELDS = Utterance._fields[:-1]
+"""What lists and receipts keep of an utterance: all but its ``content``."""
+
+
 class LeftOut(NamedTuple):
     """Things that could have been part of a corpus and are not, all for one reason. They stop no run."""
 

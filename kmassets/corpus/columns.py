@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from kmassets.core.corpus import Utterance
+from kmassets.core.corpus import STORED_FIELDS, Utterance
 from kmassets.corpus.sequences import Stored
 from kmassets.store.receipt import Receipt
 from kmassets.store.stamps import digest_of
@@ -17,17 +17,17 @@ def _prefix(root: Path | str | None) -> str:
 
 def to_columns(utterances: Iterable[Utterance], root: Path | None) -> dict[str, list[Any]]:
     """A column for each field."""
-    columns = list(map(list, zip(*utterances, strict=True))) or [[] for _ in Utterance._fields]
+    columns = list(map(list, zip(*utterances, strict=True)))[: len(STORED_FIELDS)] or [[] for _ in STORED_FIELDS]
     prefix = _prefix(root)
     columns[1] = [path.removeprefix(prefix) for path in columns[1]]
-    return dict(zip(Utterance._fields, columns, strict=True))
+    return dict(zip(STORED_FIELDS, columns, strict=True))
 
 
 def from_columns(columns: Sequence[list[Any]], root: Path | str | None) -> list[Utterance]:
     """The reverse, given the columns in the order of the fields."""
     prefix, is_absolute = _prefix(root), os.path.isabs
     paths = [path if is_absolute(path) else prefix + path for path in columns[1]]
-    return list(map(Utterance._make, zip(columns[0], paths, *columns[2:], strict=True)))
+    return list(map(Utterance, columns[0], paths, *columns[2:]))
 
 
 def identity_of(utterances: Iterable[Utterance], root: Path | None) -> str:
@@ -38,7 +38,7 @@ def identity_of(utterances: Iterable[Utterance], root: Path | None) -> str:
 def utterances_in(receipt: Receipt[object], root: str | None) -> Sequence[Utterance] | None:
     """Those of a rank of features or labels, or None if nothing named them."""
     rows = receipt.record.rows
-    return Stored(rows.rows, lambda: from_columns(receipt.columns(*Utterance._fields), root)) if rows else None
+    return Stored(rows.rows, lambda: from_columns(receipt.columns(*STORED_FIELDS), root)) if rows else None
 
 
 def column_in(receipt: Receipt[object], name: str) -> Sequence[Any]:

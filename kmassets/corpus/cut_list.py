@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from kmassets.core.corpus import LeftOut, Listing, MatrixReader, Utterance
+from kmassets.core.corpus import STORED_FIELDS, LeftOut, Listing, MatrixReader, Utterance
 from kmassets.core.errors import InputError, Problem
 from kmassets.corpus.columns import from_columns, identity_of, to_columns
 from kmassets.corpus.cuts import fairseq_cuts, kept_cuts
@@ -139,7 +139,7 @@ class ProjectList(Lists, AbstractContextManager["ProjectList"]):
 
             heading, found = self._cut
             metadata = {"kmassets": json.dumps(msgspec.to_builtins(heading))}
-            schema = pa.schema(zip(Utterance._fields, _TYPES, strict=True), metadata)
+            schema = pa.schema(zip(STORED_FIELDS, _TYPES, strict=True), metadata)
             with replacing(self._file) as path, path.open("wb") as file, pa.ipc.new_file(file, schema) as writer:
                 for rank in found.ranks:
                     writer.write_batch(pa.record_batch(to_columns(rank, Path(found.outline.root)), schema=schema))
@@ -155,7 +155,7 @@ class ProjectList(Lists, AbstractContextManager["ProjectList"]):
 
     def _load(self, outline: Outline, rank: int) -> list[Utterance]:
         with self._opened() as reader:
-            utterances = from_columns(_columns(reader, rank, Utterance._fields), outline.root)
+            utterances = from_columns(_columns(reader, rank, STORED_FIELDS), outline.root)
         if identity_of(utterances, Path(outline.root)) != outline.identities[rank]:
             raise InputError(outline.source, "has changed while this rank was reading it", "Run again")
         return utterances

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from kmassets.core.codebook import FrameKind
-from kmassets.core.corpus import MAX_SHARDS, Stacks, Utterance, shard_name
+from kmassets.core.corpus import MAX_SHARDS, STORED_FIELDS, Stacks, shard_name
 from kmassets.core.errors import InputError
 from kmassets.corpus.corpus import Corpus
 from kmassets.corpus.cut_list import CutList, Lists
@@ -58,7 +58,7 @@ def open_corpus(given: Input, front_end: FrontEndChoice = MFCC, lists: Lists | N
     check_split_name(given.split)
     if given.nshard is not None and not 1 <= given.nshard <= MAX_SHARDS:
         raise InputError("shards", f"{given.nshard:,} is out of range", f"Choose from 1 to {MAX_SHARDS:,}")
-    lists, request = lists or Lists(), digest_of([repr(given), Utterance._fields])
+    lists, request = lists or Lists(), digest_of([repr(given), STORED_FIELDS])
     recalled = lists.recall(request)
     if recalled and not given.manifest:
         return _listed(given, recalled, front_end)

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kmassets.core.arrays import Int64s
-from kmassets.core.corpus import Utterance
+from kmassets.core.corpus import STORED_FIELDS, Utterance
 from kmassets.core.errors import InputError
 from kmassets.corpus.shards.base import utterance_key
 from kmassets.stages.rank_files import RankFiles
@@ -22,7 +22,7 @@ from kmassets.store.stamps import Stamp, digest_of, holds, look_at
 from kmassets.store.tables import Table
 
 _NEAREST_RANKS = 32
-_COLUMNS = (*Utterance._fields, "content", "made_by", "first_byte", "end_byte", "frames")
+_COLUMNS = (*STORED_FIELDS, "content", "made_by", "first_byte", "end_byte", "frames")
 
 
 class Carried(NamedTuple):

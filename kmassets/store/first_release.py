@@ -5,7 +5,7 @@ from pathlib import PureWindowsPath
 from typing import Any
 
 from kmassets.core.codebook import FrameKind
-from kmassets.core.corpus import Utterance
+from kmassets.core.corpus import STORED_FIELDS, Utterance
 
 Json = dict[str, Any]
 _SAMPLED_MEMBERS = 32
@@ -88,9 +88,9 @@ def _rows(settings: Json, facts: Json, inputs: list[Any]) -> Json | None:
     digests, prefix = {path: digest for path, _, _, digest in inputs}, os.path.join(facts["root"] or "\0", "")  # noqa: PTH118
     offsets = facts.get("offsets") or [0] * (len(facts["utterances"]) + 1)
     rows = [
-        (row[0], row[1].removeprefix(prefix), *Utterance(*row)[2:], frames, start, stop, digests.get(row[1]))
+        (row[0], row[1].removeprefix(prefix), *Utterance(*row)[2:-1], frames, start, stop, digests.get(row[1]))
         for row, frames, start, stop in zip(facts["utterances"], facts["lengths"], offsets, offsets[1:], strict=False)
     ]
-    table = _table((*Utterance._fields, "frames", "first_byte", "end_byte", "content"), rows)
+    table = _table((*STORED_FIELDS, "frames", "first_byte", "end_byte", "content"), rows)
     table["columns"]["made_by"] = [settings.get("labels_of")] * len(rows)
     return table
