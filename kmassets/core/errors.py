@@ -8,6 +8,7 @@ from os import PathLike
 from types import ModuleType
 from typing import TYPE_CHECKING, NamedTuple
 
+from kmassets.core.addresses import address_behind, address_of
 from kmassets.core.wording import MOST_NAMED, named
 
 if TYPE_CHECKING:  # `kmassets --help` does not load numpy.
@@ -23,7 +24,8 @@ class InputError(KmassetsError, ValueError):
 
     def __init__(self, where: str | PathLike[str], cause: str, remedy: str, line: int | None = None) -> None:
         super().__init__(where, cause, remedy, line)
-        self.place = str(where) if line is None else f"{where}:{line}"
+        place = address_of(str(where)) or address_behind(str(where)) or str(where)
+        self.place = place if line is None else f"{place}:{line}"
         self.cause = cause
         self.remedy = remedy
 

@@ -5,20 +5,21 @@ Each function fails with ``OSError`` as its namesake in ``os`` does. A store tha
 """
 
 # ruff: noqa: PTH100, PTH110, PTH112, PTH116, PTH123, PTH208 (a Path costs as much as the call, and there are millions)
+# ruff: noqa: D102, ARG002 (the methods are those of Path)
 
 import io
 import os
-import re
 import stat as modes
+from collections.abc import Generator
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self, cast
 
 from kmassets.core import objects
+from kmassets.core.addresses import address_behind, address_of
 from kmassets.core.objects import Status
 
 Name = str | os.PathLike[str]
-_STARTS = tuple(f"{scheme}:" for scheme in objects.SCHEMES)
-_ADDRESS = re.compile(rf"({'|'.join(objects.SCHEMES)}):[/\\]+(.*)", re.DOTALL)  # Path leaves one slash of the two.
+__all__ = ["Address", "absolute", "address_of", "as_path", "exists", "is_folder", "names_in", "open_file", "stat"]
 
 if TYPE_CHECKING:
     _Path = Path
@@ -26,27 +27,37 @@ else:
     _Path = type(Path())  # Before Python 3.12, Path itself cannot be a base.
 
 
-def address_of(name: Name) -> str | None:
-    """The address, spelt ``s3://bucket/key`` even if it has been through ``Path``. None for a path on a disk."""
-    text = os.fspath(name)
-    return _spelt(text) if text.startswith(_STARTS) else None
-
-
-def _spelt(text: str) -> str | None:
-    found = _ADDRESS.fullmatch(text)
-    return found and f"{found[1]}://{found[2].replace(os.sep, '/').rstrip('/')}"
-
-
 class Address(_Path):
-    """A path that keeps both slashes when it is printed, as do its parents and children. Only its name is a path's.
-
-    Reach what it names through this module's functions, not through its methods.
-    """
+    """A path that keeps both slashes, as do its parents and children. These methods reach the store; no others do."""
 
     __slots__ = ()
 
     def __str__(self) -> str:
-        return _spelt(text := super().__str__()) or text
+        return address_of(text := super().__str__()) or text
+
+    def absolute(self) -> Self:
+        return self
+
+    def resolve(self, strict: bool = False) -> Self:  # noqa: FBT001, FBT002
+        return self
+
+    def stat(self, *, follow_symlinks: bool = True) -> os.stat_result:
+        return cast("os.stat_result", stat(self))
+
+    def exists(self, *, follow_symlinks: bool = True) -> bool:
+        return exists(self)
+
+    def is_dir(self, *, follow_symlinks: bool = True) -> bool:
+        return is_folder(self)
+
+    def is_file(self, *, follow_symlinks: bool = True) -> bool:
+        return exists(self) and not is_folder(self)
+
+    def iterdir(self) -> Generator[Self, None, None]:
+        return (self / name for name in names_in(self))
+
+    def samefile(self, other_path: Name) -> bool:
+        return str(self) in {address_of(other_path), address_behind(other_path)}
 
 
 def as_path(name: Name) -> Path:

@@ -9,15 +9,15 @@ import threading
 import time
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
+from kmassets.core.addresses import SCHEMES
 from kmassets.core.errors import KmassetsError, import_extra
 
 T = TypeVar("T")
-SCHEMES = {"s3": ("s3fs", "s3"), "gs": ("gcsfs", "gs"), "hf": ("huggingface_hub", "ssl")}
-"""The library that serves each, and the extra that installs it."""
 BLOCK_BYTES = 2**22
 _KEPT_BYTES = 2**26
 _ASKED_SINGLY = 2  # Of a folder's objects, before the folder is listed, which tells of a thousand in a request.
@@ -45,7 +45,7 @@ class Status(NamedTuple):
     st_mtime_ns = st_ctime_ns = st_ino
 
 
-_FOLDER = Status(modes.S_IFDIR)
+FOLDER = Status(modes.S_IFDIR)
 
 
 @dataclass
@@ -61,10 +61,13 @@ _guard = threading.Lock()
 _turns = [threading.RLock() for _ in range(256)]  # Threads that want the same thing wait for one request.
 
 
-def forget() -> None:
-    """Ask anew from now on. Each command, call and run starts with this."""
+def forget(*folders: str) -> None:
+    """Ask anew about what is in those folders, or about everything. Each command, call and run starts with this."""
     with _guard:
-        for known in (_folders, _asked, _blocks):
+        for folder in folders:
+            _folders.pop(folder, None)
+            del _asked[folder]
+        for known in () if folders else (_folders, _asked, _blocks):
             known.clear()
 
 
@@ -77,7 +80,9 @@ def request(address: str, call: Callable[[Any, str], T]) -> T:
     for pause in (*_PAUSES, None):
         try:
             return call(system, path)
-        except FileNotFoundError:
+        except FileNotFoundError as error:
+            if type(error.__cause__).__name__ == "NoSuchBucket":
+                raise StorageError(f"{address}: there is no such bucket. Check its name and the endpoint.") from None
             raise FileNotFoundError(errno.ENOENT, "No such object", address) from None
         except PermissionError:  # The store's own words may quote the key.
             raise PermissionError(errno.EACCES, "Access denied, or the credentials are wrong", address) from None
@@ -106,7 +111,7 @@ def _file_system(scheme: str) -> Any:  # noqa: ANN401
 
 def _status(info: Mapping[str, Any]) -> Status:
     if info["type"] == "directory":
-        return _FOLDER
+        return FOLDER
     tag = next((info[key] for key in _VERSION_KEYS if info.get(key)), None) or time.time_ns()
     digest = hashlib.blake2b(str(tag).strip('"').encode(), digest_size=8).digest()
     return Status(modes.S_IFREG, info["size"], int.from_bytes(digest) >> 1 or 1)
@@ -139,12 +144,21 @@ def stat(address: str) -> Status:
     raise FileNotFoundError(errno.ENOENT, "No such object", address)
 
 
+def file_at(address: str) -> Status | None:
+    """``stat``, or None where there is no object."""
+    try:
+        status = stat(address)
+    except FileNotFoundError:
+        return None
+    return None if status == FOLDER else status
+
+
 def names_in(address: str) -> list[str]:
     """The objects and prefixes directly under a prefix."""
     folder = _folders.setdefault(address, _Folder())
     if not folder.is_whole:
         for name, status in _listed(address, deep=False):
-            if status != _FOLDER or not folder.entries.get(name):
+            if status != FOLDER or not folder.entries.get(name):
                 folder.entries[name] = status
         folder.is_whole = True
     return [name for name, status in list(folder.entries.items()) if status]
@@ -159,7 +173,7 @@ def under(address: str) -> Iterator[str]:
         while parent not in seen:
             seen[parent] = _folders.setdefault(parent, _Folder())
             seen[parent].entries.setdefault(name, entry)
-            (parent, _, name), entry = parent.rpartition("/"), _FOLDER
+            (parent, _, name), entry = parent.rpartition("/"), FOLDER
         seen[parent].entries.setdefault(name, entry)
         yield path
     for folder in seen.values():
@@ -178,7 +192,8 @@ def _whole_listing(address: str, *, deep: bool) -> Iterator[tuple[str, Mapping[s
         found = system.find(path, detail=True).values() if deep else system.ls(path, detail=True)
         return [(info["name"].removeprefix(own), info) for info in found if info["name"].startswith(own)]
 
-    yield from request(address, ask)
+    with suppress(FileNotFoundError):  # As in S3, where an empty prefix is no error.
+        yield from request(address, ask)
 
 
 def _s3_pages(address: str, *, deep: bool) -> Iterator[tuple[str, Mapping[str, Any]]]:
@@ -211,6 +226,7 @@ def fetch(address: str, status: Status, start: int, stop: int) -> bytes:
         else:
             data, version = system.cat_file(path, start=start, end=stop), status.version
         if version != status.version or len(data) != stop - start:
+            forget()
             raise StorageError(f"{address}: it was replaced during this run. Run again: finished work is kept.")
         return data
 
@@ -235,7 +251,7 @@ class Reader(io.RawIOBase):
     def __init__(self, address: str) -> None:
         self._failure: StorageError | None = None
         self.name, self._status, self._position = address, stat(address), 0
-        if self._status == _FOLDER:
+        if self._status == FOLDER:
             raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), address)
         self._block, self._start, self._data = partial(_block, address, self._status), -1, b""
 

@@ -5,6 +5,8 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from kmassets.core.addresses import address_behind
+
 MOST_NAMED = 10
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
@@ -21,8 +23,8 @@ def named(names: Sequence[str]) -> str:
 
 
 def shown(path: Path) -> str:
-    """A path as short as the current folder allows."""
-    return str(path).removeprefix(f"{Path.cwd()}{os.sep}")
+    """A path as short as the current folder allows, or the address that it stands for."""
+    return address_behind(path) or str(path).removeprefix(f"{Path.cwd()}{os.sep}")
 
 
 def printable(text: str) -> str:

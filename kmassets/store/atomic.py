@@ -20,7 +20,7 @@ def absolute(path: Path) -> Path:
     """The path of an output. Links keep their names, and an address such as ``s3://bucket`` is refused."""
     if path.parts and _ADDRESS.fullmatch(path.parts[0]):
         address = f"{path.parts[0]}//{'/'.join(path.parts[1:])}"
-        raise InputError(address, "is an address, and outputs go to a disk", "Write to a folder, then copy it there")
+        raise InputError(address, "is an address that this cannot write to", "Write to a folder, then copy it there")
     return Path(os.path.abspath(path))  # noqa: PTH100
 
 

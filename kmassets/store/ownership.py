@@ -8,6 +8,8 @@ from enum import IntEnum
 from pathlib import Path
 from typing import NamedTuple
 
+from kmassets.core import files
+from kmassets.core.copies import brought
 from kmassets.core.errors import InputError
 from kmassets.store.atomic import PRIVATE
 from kmassets.store.receipt import Member, NoFacts, Receipt, read_receipt, receipt_path, receipts_in
@@ -53,13 +55,13 @@ def require_replaceable(
     claim: Claim,
     overwrite: Overwrite,
     earlier: Sequence[Receipt[object]],
-    files: Mapping[str, Path | None],
+    names: Mapping[str, Path | None],
     others: Callable[[], Iterable[Receipt[object]]] = tuple,
 ) -> None:
     """Refuse to destroy a foreign file, another kind of result, or the results of most of a corpus.
 
     :param earlier: the results that the new one replaces.
-    :param files: the names that it writes, with their new content if that is known.
+    :param names: the names that it writes, with their new content if that is known.
     :param others: the results of the split's other ranks, which stay.
     """
     if claim.stage != SEAL and _is_sealed(claim.folder):
@@ -70,8 +72,8 @@ def require_replaceable(
     for receipt in present if overwrite < Overwrite.OUR_OWN else ():
         _require_same_kind(claim, receipt)
     owners = {name: receipt for receipt in earlier for name in receipt.record.outputs | receipt.record.replaced}
-    for name, content in files.items():
-        path, owner = claim.folder / name, owners.get(name)
+    for name, content in names.items():
+        path, owner = brought(claim.folder / name), owners.get(name)
         if not path.is_file() or (owner and (overwrite or owner.owns(name))):
             continue
         if not (content and filecmp.cmp(path, content, shallow=False)):
@@ -147,15 +149,27 @@ def _base_name(path: str) -> str:
 
 def _carried_along(path: str, receipt: Receipt[object]) -> str:
     """Where a member is now, if it was moved or copied together with the receipt's folder."""
+    if files.address_of(path):
+        return path
     try:
         return os.path.normpath(receipt.folder / os.path.relpath(path, receipt.record.origin or receipt.folder))
     except ValueError:  # It is on another drive.
         return path
 
 
+def _same_bytes(old: str, new: str) -> bool:
+    """Judged by the size and the first megabyte, since one of them is not on this machine."""
+    if files.stat(old).st_size != files.stat(new).st_size:
+        return False
+    with files.open_file(old) as first, files.open_file(new) as second:
+        return first.read(2**20) == second.read(2**20)
+
+
 def _is_moved(old: str, new: str) -> bool:
     """Or copied. Two corpora may well have files of the same names."""
     try:
+        if files.address_of(old) or files.address_of(new):
+            return not files.exists(old) or _same_bytes(old, new)
         return not Path(old).exists() or filecmp.cmp(old, new, shallow=False)
     except OSError:
         return False

@@ -10,6 +10,8 @@ from dataclasses import KW_ONLY, dataclass, field, replace
 from pathlib import Path
 from typing import Generic, TypeVar
 
+from kmassets.core.addresses import address_behind
+from kmassets.core.copies import brought
 from kmassets.core.errors import InputError, Problem
 from kmassets.store.atomic import absolute, flush
 from kmassets.store.locks import locked, private_folder
@@ -186,7 +188,7 @@ class Task(Generic[F]):
         all_ours = earlier is None and is_unreadable(self.folder, self.name)
 
         def is_foreign(name: str) -> bool:
-            return (self.folder / name).exists() and not all_ours and not (earlier and name in _names(earlier))
+            return not all_ours and not (earlier and name in _names(earlier)) and brought(self.folder / name).exists()
 
         def require(names: Mapping[str, Path | None], members: Members | None) -> None:
             self._spare_inputs(files, names)
@@ -228,7 +230,8 @@ class Task(Generic[F]):
         """Not even ``--replace`` overwrites an input, by whatever path it goes."""
         for output in (self.folder / name for name in names):
             now = look_at(output)[:4]
-            if now[0] >= 0 and any(stamp[:4] == now and output.samefile(path) for path, stamp in files.stamps.items()):
+            alike = (path for path, stamp in files.stamps.items() if now[0] >= 0 and stamp[:4] == now)
+            if address_behind(output) in files.stamps or any(map(output.samefile, alike)):
                 raise InputError(output, "is an input, and would be overwritten", "Name a new file")
 
     @contextmanager

@@ -1,0 +1,202 @@
+"""Outputs at an address. They are made in the working folder, as on any disk, and published when they are finished.
+
+The working folder is first brought in line with the receipts at the address and the files that they name. So the rule
+on overwriting, and the check for what is out of date, are the ones that every output has.
+"""
+
+import os
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from kmassets.core import copies, objects
+from kmassets.core.addresses import address_behind, address_of, working_path
+from kmassets.core.errors import InputError
+from kmassets.core.files import Name
+from kmassets.core.objects import Status
+from kmassets.store.atomic import PRIVATE
+from kmassets.store.locks import locked
+from kmassets.store.receipt import NoFacts, Receipt, read_receipt, receipt_path, receipts_in
+from kmassets.store.stamps import holds, look_at
+
+Wanted = Callable[[str], bool]
+"""Says by a receipt's name whether the work at hand concerns it."""
+_RANK = re.compile(r"(.+)_(\d+)_\d+(\.km|)")
+_REMEDY = "Choose another output, or pass --replace"
+
+
+def of_ranks(suffix: str, rank: int | None, split: str | None = None) -> Wanted:
+    """The receipts that are of no rank, and those with that suffix of that rank and split. None stands for any."""
+
+    def wanted(name: str) -> bool:
+        found = _RANK.fullmatch(name)
+        return not found or (found[3] == suffix and rank in {None, int(found[2])} and split in {None, found[1]})
+
+    return wanted
+
+
+@contextmanager
+def publishing(output: Name, wanted: Wanted = bool, *, replace: bool = False) -> Iterator[Path]:
+    """Yield the folder to write in. If ``output`` is an address, what the block has finished then goes there."""
+    if not (address := address_of(output)):
+        yield Path(output)
+        return
+    mirror = _Mirror(address, wanted)
+    with _refusals():
+        before = mirror.pull()
+    yield mirror.folder
+    with _refusals():
+        mirror.push(before, replace=replace)
+
+
+@contextmanager
+def publishing_file(output: Name, *, replace: bool = False) -> Iterator[Path]:
+    """The same for one file, whose receipt has its name."""
+    if not (address := address_of(output)):
+        yield Path(output)
+        return
+    parent, _, name = address.rpartition("/")
+    if parent.endswith("/"):
+        raise InputError(address, "names a bucket and no object", "Add the file's name")
+    with publishing(parent, name.__eq__, replace=replace) as folder:
+        yield folder / name
+
+
+def fetched(name: Name, wanted: Wanted | None = None) -> Path:
+    """A file to read from a disk. An object is copied with its receipt, or with the ``wanted`` ones, and their files."""
+    if not (address := address_of(name)):
+        return Path(name)
+    parent, _, own = address.rpartition("/")
+    with _refusals():
+        if (status := objects.look(address)) is None or status == objects.FOLDER:
+            raise InputError(address, "there is no such object", "Check the address")
+        with suppress(PermissionError):  # One may be allowed to read an object and not to list its neighbours.
+            _Mirror(parent, wanted or own.__eq__).pull()
+        return working_path(address) if copies.is_copy(address, status) else copies.download(address, status)
+
+
+@contextmanager
+def _refusals() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        remedy = "Check the address, and the rights of your credentials"
+        raise InputError(str(error.filename), str(error.strerror).lower(), remedy) from error
+
+
+@dataclass(frozen=True)
+class _Mirror:
+    address: str
+    wanted: Wanted
+
+    @property
+    def folder(self) -> Path:
+        return working_path(self.address)
+
+    def pull(self) -> set[Path]:
+        """Take over what has changed at the address since it was last seen. Return the files that are now here."""
+        private = f"{self.address}/{PRIVATE}"
+        objects.forget(self.address, private, f"{private}/tables")
+        there = {name.removesuffix(".json") for name in objects.names_in(private) if name.endswith(".json")}
+        with locked(self.folder, "published"):
+            earlier = self._files()
+            for name in filter(self.wanted, there | set(receipts_in(self.folder))):
+                copies.brought(receipt_path(self.folder, name))
+            for path in earlier | self._files():
+                copies.brought(path)
+            for receipt in self._receipts():
+                _restore_times(receipt)
+            return set(filter(Path.exists, self._files()))
+
+    def push(self, before: set[Path], *, replace: bool) -> None:
+        """Old outputs go before new ones come, so a kill leaves a gap and never a mismatched pair."""
+        with locked(self.folder, "published"):
+            finished = [receipt for receipt in self._receipts() if not receipt.damage()]
+            changed = [own for receipt in finished if (own := list(filter(_is_new, _files_of(receipt))))]
+            gone = sorted((path for path in before if not path.exists()), key=lambda path: PRIVATE in path.parts)
+            if not changed and not gone:
+                return
+            objects.forget()
+            outputs = [[path for path in own if PRIVATE not in path.relative_to(self.folder).parts] for own in changed]
+            for path in (path for own in outputs for path in own if not replace):
+                _require_unchanged(path)
+            for path in [*gone, *(path for own in outputs for path in own[1:])]:
+                _remove(path)
+            for own in changed:
+                for path in own:
+                    _upload(path)
+            objects.forget()
+
+    def _receipts(self) -> Iterator[Receipt[NoFacts]]:
+        """In the order that they were written, so that merged labels come after their ranks."""
+        names = filter(self.wanted, receipts_in(self.folder))
+        for name in sorted(names, key=lambda name: look_at(receipt_path(self.folder, name)).modified):
+            receipt = read_receipt(self.folder, name, NoFacts)
+            # A receipt comes from the store, and none of its names may lead out of its folder.
+            if receipt and all(self._has(path) for path in _files_of(receipt)):
+                yield receipt
+            elif receipt:
+                raise InputError(receipt_path(self.folder, name), "names a file outside its folder", "Delete it")
+
+    def _has(self, path: Path) -> bool:
+        return ".." not in path.parts[len(self.folder.parts) :] and path.is_relative_to(self.folder)
+
+    def _files(self) -> set[Path]:
+        return {path for receipt in self._receipts() for path in _files_of(receipt)}
+
+
+def _files_of(receipt: Receipt[NoFacts]) -> list[Path]:
+    """In the order that they appear in: the receipt before its outputs, as on a disk."""
+    tables = filter(None, (table.path(receipt.folder) for table in receipt.record.tables))
+    outputs = (receipt.folder / name for name in receipt.record.outputs | receipt.record.replaced)
+    return [*tables, receipt_path(receipt.folder, receipt.name), *outputs]
+
+
+def _address(path: Path) -> str:
+    return address_behind(path) or ""
+
+
+def _status(path: Path) -> Status | None:
+    return objects.file_at(_address(path))
+
+
+def _restore_times(receipt: Receipt[NoFacts]) -> None:
+    """With a new time, each file would be hashed and its receipt written again, by each machine in turn."""
+    for name, stamp in receipt.record.outputs.items():
+        path = receipt.folder / name
+        if not stamp.fits(look_at(path)) and copies.is_copy(_address(path), _status(path)) and holds(path, stamp):
+            os.utime(path, ns=(stamp.modified, stamp.modified))
+            copies.note(_address(path), _status(path))
+
+
+def _is_new(path: Path) -> bool:
+    note = copies.note_of(_address(path))
+    return path.exists() and (note is None or note[1:] != look_at(path)[:2])
+
+
+def _is_as_seen(path: Path, status: Status) -> bool:
+    note = copies.note_of(_address(path))
+    return note is not None and note.version == status.version
+
+
+def _require_unchanged(path: Path) -> None:
+    """The rule on overwriting has judged the objects as they were before the work."""
+    if (status := _status(path)) and not _is_as_seen(path, status):
+        with path.open("rb") as file:
+            parts = copies.parts_of(_address(path), status)
+            if status.st_size != path.stat().st_size or any(part != file.read(len(part)) for part in parts):
+                raise InputError(path, "was written by someone else during this run", _REMEDY)
+
+
+def _remove(path: Path) -> None:
+    if (status := _status(path)) and _is_as_seen(path, status):
+        objects.request(_address(path), lambda system, key: system.rm_file(key))
+    copies.note(_address(path), None)
+
+
+def _upload(path: Path) -> None:
+    """A store shows an object only once all of it has arrived."""
+    objects.request(address := _address(path), lambda system, key: system.put_file(str(path), key))
+    copies.note(address, objects.look(address))
