@@ -6,7 +6,6 @@ import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 from io import BufferedReader
-from typing import IO
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -15,7 +14,6 @@ from kmassets.core.arrays import Matrix
 from kmassets.core.errors import InputError
 
 _QUOTES = frozenset('"“”')
-_CHUNK_BYTES = 2**24
 _MOST_BYTES_COPIED = 2**23  # A map holds its file open, and is slower than a short read.
 
 
@@ -75,14 +73,3 @@ def read_values(file: BufferedReader, dtype: DTypeLike, count: int) -> Matrix:
         mapped = mmap.mmap(file.fileno(), before + size, access=mmap.ACCESS_READ, offset=end - size - before)
         return np.frombuffer(mapped, dtype, count, before)
     raise InputError(file.name, "is cut short", "Copy or write the file again")
-
-
-def read_exactly(stream: IO[bytes], size: int) -> bytearray:
-    """``size`` bytes of a stream of unknown length. Memory follows what the stream holds, not what a header claims."""
-    data = bytearray()
-    while len(data) < size:
-        chunk = stream.read(min(size - len(data), _CHUNK_BYTES))
-        if not chunk:
-            raise EOFError(f"it ends {size - len(data):,} bytes early")
-        data += chunk
-    return data

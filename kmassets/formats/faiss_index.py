@@ -7,7 +7,7 @@ from typing import IO
 import numpy as np
 
 from kmassets.core.arrays import Int64s, Matrix
-from kmassets.formats.binary_file import read_exactly
+from kmassets.core.streams import read_exactly
 from kmassets.formats.raw_arrays import read_raw
 
 TAG_PREFIXES = (b"Ix", b"Iw", b"Iv", b"IH")

@@ -7,10 +7,10 @@ from typing import IO, Any
 
 import numpy as np
 
+from kmassets.core import inert_pickle
 from kmassets.core.arrays import Matrix
-from kmassets.formats import inert_pickle
-from kmassets.formats.binary_file import read_exactly
-from kmassets.formats.inert_pickle import Record
+from kmassets.core.inert_pickle import Record
+from kmassets.core.streams import read_exactly
 from kmassets.formats.raw_arrays import from_bytes, read_raw
 
 _SKIP_BYTES = 2**20

@@ -8,25 +8,14 @@ from typing import IO
 import numpy as np
 
 from kmassets.core.arrays import Matrix
+from kmassets.core.inert_pickle import Record
+from kmassets.core.streams import read_exactly
+from kmassets.core.torch_pickle import arrange, name_storage, require_stored, trailing_storages
 from kmassets.formats import pickled_arrays, torch_file
-from kmassets.formats.binary_file import read_exactly
-from kmassets.formats.inert_pickle import Record
 from kmassets.formats.unpacking import MAX_RATIO, SPARE_BYTES, open_member
 
 ToArray = Callable[[object], Matrix]
 """The array that a value in the pickle stands for."""
-
-_ITEM_BYTES = {
-    f"{name}Storage": size
-    for size, names in {
-        1: ("Bool", "Byte", "Char"),
-        2: ("BFloat16", "Half", "Short"),
-        4: ("Float", "Int"),
-        8: ("ComplexFloat", "Double", "Long"),
-        16: ("ComplexDouble",),
-    }.items()
-    for name in names
-}
 
 
 def load_zipped(archive: zipfile.ZipFile, member: str) -> tuple[object, ToArray]:
@@ -55,15 +44,7 @@ def load(stream: IO[bytes]) -> tuple[object, ToArray]:
 
 
 def _read_storages(stream: IO[bytes], named: Sequence[object]) -> Mapping[str, bytearray]:
-    """After the pickle come the keys in order, and then each storage's length in values and its bytes."""
-    kinds = {key: kind for kind, key in map(torch_file.name_storage, named)}
-    keys = pickled_arrays.load(stream)
-    if not isinstance(keys, list) or not all(isinstance(key, str) for key in keys):
-        raise ValueError("its list of tensors is malformed")
-    return {
-        key: read_exactly(stream, int.from_bytes(read_exactly(stream, 8), "little") * _ITEM_BYTES[kinds[key]])
-        for key in keys
-    }
+    return {key: read_exactly(stream, size) for key, size in trailing_storages(stream, named)}
 
 
 class _Arrays:
@@ -79,8 +60,8 @@ class _Arrays:
             return pickled_arrays.to_array(value)
         tensor, storage = torch_file.describe(value, "its cluster centres are not a dense tensor of floats")
         data = self._bytes(storage)
-        torch_file.require_stored(tensor, len(data))
-        array = torch_file.arrange(np.frombuffer(data, tensor.dtype, tensor.span, tensor.start), tensor)
+        require_stored(tensor, len(data))
+        array = arrange(np.frombuffer(data, tensor.dtype, tensor.span, tensor.start), tensor)
         self._room -= array.nbytes
         if self._room < 0:
             raise ValueError(f"its tensors repeat their stored values more than {MAX_RATIO} times")
@@ -88,7 +69,7 @@ class _Arrays:
 
     def _bytes(self, storage: Record) -> bytes | bytearray:
         inline = storage.name == torch_file.INLINE_STORAGE
-        key = storage if inline else torch_file.name_storage(storage)[1]
+        key = storage if inline else name_storage(storage)[1]
         if key not in self._storages:
             self._storages[key] = self._read_storage(key) if isinstance(key, str) else _read_inline(key)
             self._room += MAX_RATIO * len(self._storages[key])
@@ -97,4 +78,4 @@ class _Arrays:
 
 def _read_inline(storage: Record) -> bytearray:
     named, stream = torch_file.open_inline(storage)
-    return _read_storages(stream, [named])[torch_file.name_storage(named)[1]]
+    return _read_storages(stream, [named])[name_storage(named)[1]]

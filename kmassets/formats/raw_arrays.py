@@ -10,7 +10,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from kmassets.core.arrays import MAX_CLUSTERS, MAX_WIDTH, Matrix
-from kmassets.formats.binary_file import read_exactly
+from kmassets.core.streams import read_exactly
 from kmassets.formats.unpacking import open_member
 
 NPY_MAGIC = b"\x93NUMPY"

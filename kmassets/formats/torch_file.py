@@ -1,7 +1,6 @@
 """Files of ``torch.save``, as a zip or in the form from before torch 1.6, read without torch."""
 
 import io
-import math
 import struct
 import zipfile
 from collections.abc import Callable
@@ -12,17 +11,16 @@ from typing import IO, NamedTuple
 import numpy as np
 
 from kmassets.core.arrays import Matrix
+from kmassets.core.inert_pickle import Record
+from kmassets.core.streams import read_exactly
+from kmassets.core.torch_pickle import Tensor, arrange, describe_tensor, name_storage, past_preamble, require_stored
 from kmassets.formats import pickled_arrays
-from kmassets.formats.binary_file import read_exactly, read_values, require_bytes
-from kmassets.formats.inert_pickle import Record
+from kmassets.formats.binary_file import read_values, require_bytes
 from kmassets.formats.raw_arrays import ZIP_MAGIC
 
 INLINE_STORAGE = "_load_from_bytes"
 """How pickle and joblib keep a tensor's storage: as the bytes of a whole file of torch's older form."""
 
-_TORCH_MAGIC_NUMBER = 0x1950A86A20F9469CFC6C
-_BFLOAT16 = "<u2"
-_TYPES = {"HalfStorage": "<f2", "FloatStorage": "<f4", "DoubleStorage": "<f8", "BFloat16Storage": _BFLOAT16}
 _MAX_PICKLE_BYTES = 4096  # A tensor's takes about 150.
 _MAX_DIRECTORY_BYTES = 2**16
 _END = struct.Struct("<4s8xII2x")  # A zip's last record: its directory's size and start.
@@ -37,19 +35,6 @@ class _Member(NamedTuple):
     header: int
 
 
-class Tensor(NamedTuple):
-    """Where a tensor's values lie in its file."""
-
-    dtype: str
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
-    """In values."""
-    span: int
-    """Values from its first to its last."""
-    start: int
-    """The byte at which the first begins."""
-
-
 def find_pickle(archive: zipfile.ZipFile) -> str | None:
     """The member that holds the object, if torch wrote the zip."""
     return next((name for name in archive.namelist() if name.endswith("/data.pkl")), None)
@@ -57,11 +42,7 @@ def find_pickle(archive: zipfile.ZipFile) -> str | None:
 
 def load_past_preamble(stream: IO[bytes], on_storage: Callable[[Record], None] = lambda _: None) -> object:
     """The first pickle, or the fourth in a file of torch's from before it used zip."""
-    value = pickled_arrays.load(stream)
-    if value == _TORCH_MAGIC_NUMBER:
-        for _ in range(3):
-            value = pickled_arrays.load(stream, on_storage)
-    return value
+    return past_preamble(lambda: pickled_arrays.load(stream, on_storage))
 
 
 def locate_tensor(file: BufferedReader) -> Tensor:
@@ -74,26 +55,10 @@ def locate_tensor(file: BufferedReader) -> Tensor:
     return tensor._replace(start=file.tell() + tensor.start)
 
 
-def require_stored(tensor: Tensor, stored: int) -> None:
-    """Refuse a view that claims more than the ``stored`` bytes of its storage."""
-    size = np.dtype(tensor.dtype).itemsize
-    if max(tensor.start + tensor.span * size, math.prod(tensor.shape) * size) > stored:
-        raise ValueError("its tensor is larger than its stored values")
-
-
 def read_tensor(file: BufferedReader, tensor: Tensor) -> Matrix:
     """A view of a copy of the values."""
     file.seek(tensor.start)
     return arrange(read_values(file, tensor.dtype, tensor.span), tensor)
-
-
-def arrange(values: Matrix, tensor: Tensor) -> Matrix:
-    """The tensor, from the values that it spans. bfloat16, which numpy lacks, is widened to float32."""
-    if tensor.dtype == _BFLOAT16:
-        values = (values.astype(np.uint32) << 16).view(np.float32)
-    if not tensor.span:
-        return values.reshape(tensor.shape)
-    return np.ndarray(tensor.shape, values.dtype, values, 0, [stride * values.itemsize for stride in tensor.strides])
 
 
 def _seek_storage_in_zip(file: BufferedReader) -> tuple[Tensor, int]:
@@ -154,31 +119,8 @@ def _to_tensor(value: object) -> tuple[Tensor, str]:
 
 
 def describe(value: object, refusal: str) -> tuple[Tensor, Record]:
-    """A pickled tensor of floats, starting from its storage, and that storage."""
-    match value:
-        case Record(name="_rebuild_parameter" | "_rebuild_parameter_with_state", args=(data, *_)):
-            value = data
-        case Record(name="_rebuild_from_type_v2", args=(Record(name=name), _, args, _)):  # It has attributes.
-            value = Record(name, args)
-    match value:
-        case Record(name="_rebuild_tensor_v2", args=(Record() as storage, offset, [*shape], [*strides], _, _)) if all(
-            type(n) is int and 0 <= n < 2**48 for n in (offset, *shape, *strides)
-        ):
-            kind, _ = name_storage(open_inline(storage)[0] if storage.name == INLINE_STORAGE else storage)
-            if kind in _TYPES:
-                span = 0 if 0 in shape else 1 + sum((n - 1) * step for n, step in zip(shape, strides, strict=True))
-                start = offset * np.dtype(_TYPES[kind]).itemsize if span else 0
-                return Tensor(_TYPES[kind], tuple(shape), tuple(strides), span, start), storage
-    raise ValueError(refusal)
-
-
-def name_storage(storage: object) -> tuple[str, str]:
-    """The type and the key of the storage that a persistent id refers to."""
-    match storage:
-        case Record(args=[("storage", Record(name=kind), str(key), *_)]):
-            return kind, key
-        case _:
-            raise ValueError("a tensor in it does not say where its values are")
+    """``describe_tensor``, also for a tensor that pickle or joblib wrote."""
+    return describe_tensor(value, refusal, lambda own: open_inline(own)[0] if own.name == INLINE_STORAGE else own)
 
 
 def open_inline(storage: Record) -> tuple[object, IO[bytes]]:

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import IO, cast
 
 from kmassets.core.codebook import Codebook
+from kmassets.core.inert_pickle import Record
 from kmassets.formats.codebooks.fields import checked_centroids, model_from_attributes, pickled_attributes
 from kmassets.formats.codebooks.interface import CodebookFormat
-from kmassets.formats.inert_pickle import Record
 from kmassets.formats.pickled_tensors import ToArray
 from kmassets.formats.portable_pickle import Call, dump
 from kmassets.formats.unpacking import capped

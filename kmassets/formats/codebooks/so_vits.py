@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from typing import IO
 
 from kmassets.core.codebook import Codebook, SpeakerCodebooks
+from kmassets.core.inert_pickle import Record
 from kmassets.formats.codebooks.fields import model_from_attributes, pickled_attributes
 from kmassets.formats.codebooks.interface import CodebookFormat
-from kmassets.formats.inert_pickle import Record
 from kmassets.formats.pickled_tensors import ToArray
 from kmassets.formats.portable_pickle import Items, dump
 from kmassets.formats.raw_arrays import create_member

@@ -7,6 +7,7 @@ from io import BufferedReader
 from kmassets.core.arrays import Matrix
 from kmassets.core.corpus import Listing, Utterance
 from kmassets.core.errors import InputError
+from kmassets.core.torch_pickle import Tensor
 from kmassets.formats.binary_file import open_binary
 from kmassets.formats.inputs.folders import Tree
 from kmassets.formats.inputs.leftovers import note_leftovers
@@ -15,7 +16,7 @@ from kmassets.formats.inputs.notes import Notes
 from kmassets.formats.inputs.npy import check_width
 from kmassets.formats.inputs.packed import Packed
 from kmassets.formats.inputs.suffixes import SOUND_SUFFIXES
-from kmassets.formats.torch_file import Tensor, locate_tensor, read_tensor
+from kmassets.formats.torch_file import locate_tensor, read_tensor
 from kmassets.formats.untrusted import parsing
 
 SUFFIX = ".soft.pt"

@@ -19,10 +19,10 @@ from sklearn.cluster import KMeans, MiniBatchKMeans
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+from kmassets.core import inert_pickle
 from kmassets.core.codebook import Codebook, FrameKind
 from kmassets.core.errors import InputError
 from kmassets.core.moments import Moments
-from kmassets.formats import inert_pickle
 from kmassets.formats.codebooks import CODEBOOK_FORMATS, read_codebook
 from kmassets.formats.statistics import is_statistics
 from tests.formats.codebooks.damage import altered, cut

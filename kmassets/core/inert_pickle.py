@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import IO, Any, cast
 
 from kmassets.core.arrays import MAX_LINE_BYTES
-from kmassets.formats.binary_file import read_exactly
+from kmassets.core.streams import read_exactly
 
 MAX_INSTRUCTIONS = 2**22  # A model takes a few hundred; a speaker, about fifty.
 PERSISTENT_ID = "persistent id"
@@ -113,7 +113,7 @@ class _Machine:
             case _ if code in _CONSTANTS or any(kind in code for kind in _LITERALS):
                 return _CONSTANTS.get(code, argument)
             case _:
-                raise ValueError(f"it uses the pickle instruction {code}, which no k-means model does")
+                raise ValueError(f"it uses the pickle instruction {code}, which no model does")
 
     def _take(self, count: int | None) -> list[Any]:
         """Pop ``count`` values, or all since the last mark, oldest first."""
