@@ -66,7 +66,7 @@ def test_a_pack_gives_the_cpus_frames_and_neighbours_change_no_bit(name, reach, 
     window, hop = model.architecture.window, model.architecture.hop
     cases = sounds([window + 65 * hop + 5, window, 4 * hop, window + hop - 1])
     packed = Lane(model.network(PackedLayers(CPU, precision), 2))
-    together, reference = encode(packed, cases), model.on_cpu("float32", 2)
+    together, reference = encode(packed, cases), model.on_cpu(2)
     for case, ours in zip(cases, together, strict=True):
         [expected] = encode(reference, [case])
         np.testing.assert_allclose(ours, expected, rtol=0, atol=tolerance * np.abs(expected).max(), strict=True)
@@ -104,18 +104,19 @@ def test_kernels_that_fail_or_are_wrong_give_way_to_torch(attend, cause, monkeyp
     model, [case] = tiny("base"), sounds([200])
     monkeypatch.setattr(PackedLayers, "attend", attend)
     frames = Encoder(model, CPU, "16bit", packed=True)(case, [2])
-    np.testing.assert_array_equal(frames, Encoder(model, CPU, "float32")(case, [2]))
+    np.testing.assert_array_equal(frames, encode(model.on_cpu(2), [case]))
     assert cause in caplog.text
 
 
 @pytest.mark.parametrize(
     "name", ["feed_forward.output_dense.weight", "final_layer_norm.bias", "attention.k_proj.bias"]
 )
-def test_weights_that_do_not_fit_never_reach_a_kernel(name):
+@pytest.mark.parametrize("packed", [True, False])
+def test_weights_that_do_not_fit_never_reach_a_kernel(name, packed):
     model = tiny("base")
     model.tensors[f"encoder.layers.1.{name}"] = model.tensors[f"encoder.layers.1.{name}"][..., 1:]
     with pytest.raises(InputError, match="do not load as config"):
-        Encoder(model, CPU, "float32", packed=True)
+        Encoder(model, CPU, "float32", packed=packed)
 
 
 @pytest.mark.parametrize(
@@ -125,7 +126,7 @@ def test_weights_that_do_not_fit_never_reach_a_kernel(name):
 def test_running_out_of_memory_blames_no_file(error, at_load, monkeypatch):
     model = tiny("base")
     encoder = Encoder(model, CPU, "float32")
-    monkeypatch.setattr(*((Layers, "linear") if at_load else (Network, "__call__")), fail(error))
+    monkeypatch.setattr(*((Layers, "layer_norm") if at_load else (Network, "__call__")), fail(error))
     with pytest.raises(KmassetsError, match="ran out of memory") as caught:
         Encoder(model, CPU, "float32") if at_load else encoder(sounds([200])[0], [2])
     assert not isinstance(caught.value, InputError)

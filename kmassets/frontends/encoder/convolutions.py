@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from kmassets.frontends.encoder.architecture import Architecture
-from kmassets.frontends.encoder.layers import Layer
+from kmassets.frontends.encoder.layers import Layer, over_windows
 from kmassets.frontends.encoder.pack import Pack, Waveform
 from kmassets.frontends.encoder.weights import Weights
 
@@ -18,23 +18,29 @@ class Convolutions:
     def __init__(self, weights: Weights, architecture: Architecture) -> None:
         self._architecture, self._layers = architecture, weights.layers
         first, *rest = (weights.under(str(index)) for index in range(len(architecture.kernels)))
-        self._rest = [self._layer(layer) for layer in rest]
+        self._rest = [self._layer(*each) for each in zip(rest, architecture.strides[1:], strict=True)]
         self._first: Layer | None = None
         if architecture.normalises_over_time:
             self._filters = first["conv.weight"].cpu().squeeze(1).double()
             self._gain, self._offset = first["layer_norm.weight"].cpu(), first["layer_norm.bias"].cpu()
         else:
-            self._first = self._layer(first, exact=True)  # A 16-bit float would keep only 8 or 11 bits of a sample.
+            self._first = self._layer(
+                first, architecture.strides[0], exact=True
+            )  # Fewer bits would round the samples.
 
-    def _layer(self, weights: Weights, *, exact: bool = False) -> Layer:
-        """A convolution with its normalisation and GELU, as a function of rows that each hold one window."""
-        matrix = weights["conv.weight"].transpose(1, 2).flatten(1)
-        bias = weights.get("conv.bias")
+    def _layer(self, weights: Weights, stride: int, *, exact: bool = False) -> Layer:
+        """A convolution with its normalisation and GELU."""
+        filters, bias = weights["conv.weight"].transpose(1, 2), weights.get("conv.bias")
         if self._architecture.normalises_over_time:
-            return self._layers.linear(matrix, bias, gelu=True)
-        product = self._layers.linear(matrix, bias, exact=exact)
+            return self._layers.convolution(filters, bias, stride, gelu=True)
+        if exact:
+            convolve = over_windows(
+                self._layers.linear(filters.flatten(1), bias, exact=True), filters.shape[1], stride
+            )
+        else:
+            convolve = self._layers.convolution(filters, bias, stride, gelu=False)
         normalise = weights.layer_norm("layer_norm", _EPS, gelu=True)
-        return lambda windows: normalise(product(windows))
+        return lambda rows: normalise(convolve(rows))
 
     def prepare(self, samples: Tensor) -> Waveform:
         """Fold a normalisation over time into the first layer, so that its whole output never has to exist.
@@ -53,11 +59,11 @@ class Convolutions:
     def __call__(self, pack: Pack) -> Tensor:
         """The frames of each waveform in turn."""
         shape = self._architecture
-        layers = [self._first or self._layers.first_layer(pack), *self._rest]
+        first = self._first or over_windows(self._layers.first_layer(pack), shape.kernels[0], shape.strides[0])
 
         def convolve(rows: Tensor) -> Tensor:
-            for layer, kernel, stride in zip(layers, shape.kernels, shape.strides, strict=True):
-                rows = layer(rows.flatten().unfold(0, kernel * rows.shape[1], stride * rows.shape[1]))
+            for layer in first, *self._rest:
+                rows = layer(rows)
             return rows
 
         samples = pack.samples[:, None]

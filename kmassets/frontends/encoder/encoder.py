@@ -15,7 +15,8 @@ from kmassets.core.errors import InputError, KmassetsError
 from kmassets.core.gpu_errors import is_out_of_memory
 from kmassets.frontends.encoder.architecture import Architecture
 from kmassets.frontends.encoder.batcher import Batcher
-from kmassets.frontends.encoder.lanes import GpuLane, Lane, Request, one_thread
+from kmassets.frontends.encoder.cores import Cores, one_thread
+from kmassets.frontends.encoder.lanes import GpuLane, Lane, Request
 from kmassets.frontends.encoder.layers import Layers
 from kmassets.frontends.encoder.network import Network
 from kmassets.frontends.encoder.weights import Weights
@@ -43,10 +44,10 @@ class Model:
         """The first ``blocks`` blocks."""
         return Network(Weights(self.tensors, layers), self.architecture, blocks, final_proj=self.final_proj)
 
-    def on_cpu(self, precision: str, blocks: int) -> Lane:
-        """A network that has run, which shows that its weights fit together."""
+    def on_cpu(self, blocks: int, layers: Layers | None = None) -> Lane:
+        """A network that has run, which shows that its weights fit together. By default torch computes it."""
         try:
-            lane = Lane(self.network(Layers(_CPU, precision), blocks))
+            lane = Lane(self.network(layers or Layers(_CPU, "float32"), blocks))
             lane([Request(lane.network.prepare(torch.zeros(self.architecture.window)), [blocks])])
         except (KeyError, AttributeError, IndexError, RuntimeError, ValueError) as error:
             if _lacks_memory(error):
@@ -62,20 +63,27 @@ class Encoder:
     ``packed`` says whether to use our Triton kernels, as GPUs do from Ampere on. A CPU needs their interpreter.
     """
 
-    def __init__(self, model: Model, device: torch.device, precision: str, *, packed: bool | None = None) -> None:
-        self._device, self._torch_threads = device, torch.get_num_threads()
+    def __init__(
+        self, model: Model, device: torch.device, precision: str, *, threads: int = 1, packed: bool | None = None
+    ) -> None:
+        self._device, self._cores = device, Cores(threads)
         self._batcher: Batcher[Request, list[Float32s]] | None = None
         with self._computing():
             if packed is None:  # Triton leaves the tensor cores of older GPUs idle.
                 packed = device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
             if device.type == "cpu" and not packed:
-                self._lane = model.on_cpu(precision, model.blocks)
+                self._lane = model.on_cpu(model.blocks, layers_on(device, precision, self._cores))
             else:
                 self._lane = _proven_lane(model, device, precision, packed=packed)
                 more = [GpuLane(self._lane.network) for _ in range(LANES - 1) if self.packs and device.type == "cuda"]
-                lanes = [one_thread(self._torch_threads)(lane) for lane in (self._lane, *more)]
+                lanes = [one_thread(self._cores.torch_threads)(lane) for lane in (self._lane, *more)]
                 self._batcher = Batcher(lanes, BATCH_FRAMES * model.architecture.hop * self.packs)
         self.dim: int = self(np.zeros(model.architecture.window, np.float32), [model.blocks])[0].shape[1]
+
+    @property
+    def precision(self) -> str:
+        """The one in use, which is the nearest to the one asked for that this device gains from."""
+        return self._lane.network.layers.precision
 
     @property
     def packs(self) -> bool:
@@ -94,7 +102,7 @@ class Encoder:
     def _computing(self) -> Iterator[None]:
         """A device's failure is no ``InputError``, since a stage may take that for a bad file and skip it."""
         try:
-            with one_thread(self._torch_threads), torch.inference_mode():
+            with self._cores.computing():
                 yield
         except (RuntimeError, MemoryError) as error:
             if _lacks_memory(error):
@@ -105,6 +113,16 @@ class Encoder:
                 raise
             cause = f"The encoder failed on {self._device} ({_in_words(error)})"
             raise KmassetsError(f"{cause}. Choose another device.") from error
+
+
+def layers_on(device: torch.device, precision: str, cores: Cores) -> Layers:
+    """The quickest layers for one waveform at a time."""
+    if device.type == "cpu":
+        from kmassets.frontends.encoder.products.layers import CompiledLayers, nearest_precision
+
+        if nearest := nearest_precision(precision):
+            return CompiledLayers(nearest, cores)
+    return Layers(device, precision, cores)
 
 
 def find_device(name: str) -> torch.device:
@@ -119,7 +137,7 @@ def find_device(name: str) -> torch.device:
 
 def _proven_lane(model: Model, device: torch.device, precision: str, *, packed: bool) -> Lane:
     """A network that has given the CPU's frames for a little noise: with our kernels if they work, else torch's."""
-    reference, shape = model.on_cpu("float32", 1), model.architecture
+    reference, shape = model.on_cpu(1), model.architecture
     noise = torch.from_numpy(np.random.default_rng(0).standard_normal(shape.window + 8 * shape.hop, np.float32) / 10)
     requests = [Request(reference.network.prepare(noise[start:]), [1, model.blocks]) for start in (0, 3 * shape.hop)]
     expected = np.concatenate([reference([request._replace(layers=[1])])[0][0] for request in requests])
@@ -142,7 +160,7 @@ def _proven_lane(model: Model, device: torch.device, precision: str, *, packed: 
             if _lacks_memory(error):
                 raise
             failure = _in_words(error)
-    model.on_cpu("float32", model.blocks)  # If the weights are to blame, this says so.
+    model.on_cpu(model.blocks)  # If the weights are to blame, this says so.
     lane = prove(Layers(device, precision))
     if failure:
         message = "The encoder takes one utterance at a time on %s, since its Triton kernels do not work here (%s)."

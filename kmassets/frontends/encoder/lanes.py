@@ -60,17 +60,6 @@ class GpuLane(Lane):
 
 
 @contextmanager
-def one_thread(afterwards: int) -> Iterator[None]:
-    """Keep torch on the calling thread: with more, the order of its sums would follow their number."""
-    torch.get_num_threads()  # Makes torch set this thread up now, not later over our setting.
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(afterwards)
-
-
-@contextmanager
 def without_tf32() -> Iterator[None]:
     """Keep torch's own products from rounding factors to 10 bits, which would change labels."""
     matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn

@@ -1,6 +1,6 @@
 """The layers of an encoder as torch computes them, on (frames, channels) tensors of one waveform."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from kmassets.frontends.encoder.cores import ONE_CORE, Cores
 from kmassets.frontends.encoder.pack import Pack
 
 Layer = Callable[[Tensor], Tensor]
@@ -29,6 +30,12 @@ class GatedBias(NamedTuple):
     bias: Tensor
     level: Tensor
 
+    def gates(self, heads: int) -> Tensor:
+        """(heads, frames)."""
+        halves = functional.linear(self.frames.unflatten(1, (heads, -1)), self.weight, self.bias)
+        first, second = halves.sigmoid().unbind(2)
+        return (first * (second * self.level - 1) + 2).T
+
 
 def has_onednn(device: torch.device, dtype: torch.dtype) -> bool:
     """Whether oneDNN should do the products. On AMD processors, torch's default library makes no use of AVX-512."""
@@ -40,32 +47,50 @@ def has_onednn(device: torch.device, dtype: torch.dtype) -> bool:
     )
 
 
+def over_windows(layer: Layer, kernel: int, stride: int) -> Layer:
+    """Apply a layer to each ``kernel`` rows, laid end to end."""
+    return lambda rows: layer(rows.flatten().unfold(0, kernel * rows.shape[1], stride * rows.shape[1]))
+
+
 class Layers:
     """Makes layers from float32 weights on ``device``. Products are made in ``dtype``; all else stays float32."""
 
     packs = False
     """Whether a pack may hold several waveforms. The order of torch's sums would follow the pack's size."""
 
-    def __init__(self, device: torch.device, precision: str) -> None:
-        self.device, self.dtype = device, torch.bfloat16 if precision == "bfloat16" else torch.float32
+    def __init__(self, device: torch.device, precision: str, cores: Cores = ONE_CORE) -> None:
+        self.device, self.cores = device, cores
+        self.precision = "bfloat16" if precision == "bfloat16" else "float32"
+        """The nearest to the one asked for that these layers have."""
+        self.dtype = torch.bfloat16 if precision == "bfloat16" else torch.float32
 
     def in_tiles(
         self, function: Callable[..., Tensor], *inputs: Tensor, tile: int = TILE_FRAMES, window: int = 1, hop: int = 1
     ) -> Tensor:
         """Apply a function that makes one row from each ``window`` rows of its inputs, ``hop`` apart, in tiles.
 
-        A tile's intermediate values stay in cache. The last tile is padded to one of a few lengths, because oneDNN
-        compiles and keeps megabytes of code for each shape that it meets.
+        A tile's intermediate values stay in cache, and spare cores take some of the tiles.
+        """
+
+        def apply(place: tuple[int, int, int]) -> Tensor:
+            first, rows, spare = place
+            parts = [each[first * hop : (first + rows - 1) * hop + window] for each in inputs]
+            if spare:
+                parts = [functional.pad(part, (0, 0, 0, spare * hop)) for part in parts]
+            return function(*parts)[:rows]
+
+        outputs = self.cores.map(apply, self.tiles((len(inputs[0]) - window) // hop + 1, tile))
+        return torch.cat(outputs) if len(outputs) > 1 else outputs[0].contiguous()
+
+    def tiles(self, count: int, tile: int) -> Iterator[tuple[int, int, int]]:
+        """Each tile's first row, its rows, and the rows that pad it.
+
+        The last is padded to one of a few lengths, because oneDNN compiles and keeps megabytes of code for each shape.
         """
         tile *= 1 if self.device.type == "cpu" else _GPU_TILE_FACTOR
-        count, outputs = (len(inputs[0]) - window) // hop + 1, []
         for first in range(0, count, tile):
             rows = min(tile, count - first)
-            parts = [each[first * hop : (first + rows - 1) * hop + window] for each in inputs]
-            if spare := -rows % (tile // _TILE_LENGTHS):
-                parts = [functional.pad(part, (0, 0, 0, spare * hop)) for part in parts]
-            outputs.append(function(*parts)[:rows])
-        return torch.cat(outputs)
+            yield first, rows, -rows % (tile // _TILE_LENGTHS)
 
     def linear(
         self,
@@ -91,6 +116,10 @@ class Layers:
         packed = torch.ops.mkldnn._reorder_linear_weight(weight, TILE_FRAMES)  # noqa: SLF001
         product = torch.ops.mkldnn._linear_pointwise.default  # noqa: SLF001
         return lambda rows: product(rows.to(dtype).contiguous(), packed, bias, "gelu" if gelu else "none", [], "none")
+
+    def convolution(self, filters: Tensor, bias: Tensor | None, stride: int, *, gelu: bool) -> Layer:
+        """A convolution over time that pads nothing. ``filters`` is (outputs, taps, channels)."""
+        return over_windows(self.linear(filters.flatten(1), bias, gelu=gelu), filters.shape[1], stride)
 
     def first_layer(self, pack: Pack) -> Layer:
         """The exact product of each waveform's windows with its own filters, then GELU."""
@@ -130,9 +159,7 @@ class Layers:
         if bias is None:
             mixed = functional.scaled_dot_product_attention(queries, keys, values)
         else:
-            halves = functional.linear(bias.frames.unflatten(1, (heads, -1)), bias.weight, bias.bias)
-            first, second = halves.sigmoid().unbind(2)
-            gates = (first * (second * bias.level - 1) + 2).T[:, :, None]
+            gates = bias.gates(heads)[:, :, None]
             backwards = bias.distances.unfold(1, count, 1)  # A view, whose row i is the i-th query's from the end.
             parts = []
             for start in range(0, count, BIASED_QUERIES):

@@ -62,7 +62,9 @@ class PackedLayers(Layers):
     packs = True
 
     def __init__(self, device: torch.device, precision: str) -> None:
-        self.device, self.dtype = device, _TYPES[precision]
+        super().__init__(device, precision)
+        self.precision = "16bit" if precision == "8bit" else precision
+        self.dtype = _TYPES[self.precision]
 
     def in_tiles(self, function: Callable[..., Tensor], *inputs: Tensor, **_: int) -> Tensor:
         """The kernels make their own tiles."""

@@ -17,6 +17,7 @@ from kmassets.core.errors import KmassetsError
 from kmassets.frontends.encoder.check.models import SHAPES, random_model
 from kmassets.frontends.encoder.check.race import SAMPLE_RATE, in_transformers, times_real_time
 from kmassets.frontends.encoder.encoder import GPU_CALLERS, Encoder, Model, find_device
+from kmassets.frontends.encoder.lanes import Request
 
 _TOLERANCES = {"float32": 1e-4, "16bit": 5e-3, "bfloat16": 5e-2}  # Of the largest value.
 _AWKWARD_LENGTHS = (400, 719, 720, 20_560, 20_880, 41_041, 300_001)  # Around one frame, and around one tile.
@@ -33,10 +34,11 @@ def verdicts(
     model: Model, encoder: Encoder, tolerance: float, cases: Sequence[Float32s]
 ) -> Iterator[tuple[str, bool]]:
     """What was checked, and whether it holds."""
-    on_cpu, layers = Encoder(model, torch.device("cpu"), "float32"), [model.blocks]
+    on_cpu, layers = model.on_cpu(model.blocks), [model.blocks]
     alone = [encoder(case, layers)[0] for case in cases]
     with ThreadPoolExecutor(GPU_CALLERS) as pool:
-        expected = np.concatenate(list(pool.map(lambda case: on_cpu(case, layers)[0], cases)))
+        requests = ([Request(on_cpu.network.prepare(torch.from_numpy(case)), layers)] for case in cases)
+        expected = np.concatenate([frames for [[frames]] in map(on_cpu, requests)])
         error = np.abs(np.concatenate(alone) - expected).max() / np.abs(expected).max()
         yield f"frames differ from the CPU's by {error:.1e} of the largest value", bool(error <= tolerance)
         order = np.random.default_rng(0).permutation(8 * len(cases)) % len(cases)

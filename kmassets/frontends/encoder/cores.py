@@ -1,0 +1,87 @@
+"""Lends the cores that no caller is using to the callers that are left."""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from typing import TypeVar
+
+import torch
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+@contextmanager
+def one_thread(afterwards: int) -> Iterator[None]:
+    """Keep torch on the calling thread: with more, the order of its sums would follow their number."""
+    torch.get_num_threads()  # Makes torch set this thread up now, not later over our setting.
+    torch.set_num_threads(1)
+    try:
+        with torch.inference_mode():
+            yield
+    finally:
+        torch.set_num_threads(afterwards)
+
+
+class Cores:
+    """Each part of the work is computed on one thread, so no result depends on who helps."""
+
+    def __init__(self, count: int) -> None:
+        self._count, self._busy, self._lock = count, 0, threading.Lock()
+        self._pool, self.torch_threads = ThreadPoolExecutor(count), torch.get_num_threads()
+
+    @contextmanager
+    def computing(self) -> Iterator[None]:
+        """Count the calling thread as busy, and keep torch on it."""
+        self._add(1)
+        try:
+            with one_thread(self.torch_threads):
+                yield
+        finally:
+            self._add(-1)
+
+    def map(self, function: Callable[[T], R], items: Iterable[T]) -> list[R]:
+        """The results in order, from the calling thread and any spare cores."""
+        waiting, results, helpers = deque(enumerate(items)), {}, []
+
+        def take_one() -> bool:
+            try:
+                index, item = waiting.popleft()
+            except IndexError:
+                return False
+            results[index] = function(item)
+            return True
+
+        def help_out() -> None:
+            try:
+                with one_thread(self.torch_threads):
+                    while self._busy <= self._count and take_one():  # A new caller gets its core back.
+                        pass
+            finally:
+                self._add(-1)
+
+        try:
+            while waiting:
+                helpers += [self._pool.submit(help_out) for _ in range(self._borrow(len(waiting) - 1))]
+                take_one()
+        finally:
+            waiting.clear()
+            wait(helpers)
+        for helper in helpers:
+            helper.result()
+        return [results[index] for index in range(len(results))]
+
+    def _add(self, threads: int) -> None:
+        with self._lock:
+            self._busy += threads
+
+    def _borrow(self, wanted: int) -> int:
+        with self._lock:
+            lent = max(0, min(wanted, self._count - max(1, self._busy)))
+            self._busy += lent
+            return lent
+
+
+ONE_CORE = Cores(1)
