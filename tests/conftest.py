@@ -1,4 +1,5 @@
 import os
+import socket
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,26 @@ from kmassets.cli import main
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")
+
+# No test may ask a cloud's metadata service, use anyone's credentials, or reach a real store. Unless a test starts a
+# server, S3 is a port of our own that nothing listens on.
+NO_STORE = socket.socket()
+NO_STORE.bind(("127.0.0.1", 0))
+for variable in [name for name in os.environ if name.startswith(("AWS_", "FSSPEC_", "GOOGLE_APPLICATION_"))]:
+    del os.environ[variable]
+os.environ.update(
+    AWS_EC2_METADATA_DISABLED="true",
+    NO_GCE_CHECK="true",
+    AWS_ENDPOINT_URL=f"http://127.0.0.1:{NO_STORE.getsockname()[1]}",
+    AWS_ACCESS_KEY_ID="made-up-key-id",
+    AWS_SECRET_ACCESS_KEY="made-up-secret-key",
+    AWS_DEFAULT_REGION="us-east-1",
+    AWS_MAX_ATTEMPTS="1",
+    AWS_CONFIG_FILE=os.devnull,
+    AWS_SHARED_CREDENTIALS_FILE=os.devnull,
+    BOTO_CONFIG=os.devnull,
+    FSSPEC_CONFIG_DIR=os.devnull,
+)
 
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 

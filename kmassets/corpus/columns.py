@@ -5,14 +5,16 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+from kmassets.core.addresses import STARTS
 from kmassets.core.corpus import STORED_FIELDS, Utterance
 from kmassets.corpus.sequences import Stored
+from kmassets.formats.inputs.listing import folder_prefix
 from kmassets.store.receipt import Receipt
 from kmassets.store.stamps import digest_of
 
 
 def _prefix(root: Path | str | None) -> str:
-    return os.path.join(root, "") if root else ""  # noqa: PTH118
+    return folder_prefix(root) if root else ""
 
 
 def to_columns(utterances: Iterable[Utterance], root: Path | None) -> dict[str, list[Any]]:
@@ -26,7 +28,10 @@ def to_columns(utterances: Iterable[Utterance], root: Path | None) -> dict[str, 
 def from_columns(columns: Sequence[list[Any]], root: Path | str | None) -> list[Utterance]:
     """The reverse, given the columns in the order of the fields."""
     prefix, is_absolute = _prefix(root), os.path.isabs
-    paths = [path if is_absolute(path) else prefix + path for path in columns[1]]
+    paths = [
+        path if is_absolute(path) or (path.startswith(STARTS) and "://" in path) else prefix + path
+        for path in columns[1]
+    ]
     return list(map(Utterance, columns[0], paths, *columns[2:]))
 
 

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 
 from kmassets.core.codebook import FrameKind
 from kmassets.core.corpus import Stack
+from kmassets.core.files import as_path
 from kmassets.corpus.columns import column_in, utterances_in
 from kmassets.corpus.names import with_speakers
 from kmassets.corpus.sequences import Stored
@@ -41,7 +41,7 @@ def extracted_shard(
 ) -> StackedShard:
     """Features that we wrote, with all that is known of them."""
     facts, reopen = receipt.facts, partial(open_stack, *receipt.paths)
-    root = Path(facts.root or "")
+    root = as_path(facts.root or "")
     utterances = with_speakers(utterances_in(receipt, facts.root) or [], root, speaker_pattern)
     return StackedShard(
         receipt.name,

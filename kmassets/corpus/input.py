@@ -10,6 +10,7 @@ from pathlib import Path
 from kmassets.core.codebook import FrameKind
 from kmassets.core.corpus import MAX_SHARDS, STORED_FIELDS, Stacks, shard_name
 from kmassets.core.errors import InputError
+from kmassets.core.files import as_path
 from kmassets.corpus.corpus import Corpus
 from kmassets.corpus.cut_list import CutList, Lists
 from kmassets.corpus.extracted import FeatureFacts, extracted_shard
@@ -21,6 +22,7 @@ from kmassets.corpus.shards.stacked import StackedShard
 from kmassets.formats.inputs import read_corpus
 from kmassets.frontends import describe
 from kmassets.store.receipt import read_receipt
+from kmassets.store.remote import fetched
 from kmassets.store.stamps import digest_of
 
 _SPLIT_NAME = re.compile(r"\w+([.-]\w+)*")
@@ -93,30 +95,31 @@ def _listed(given: Input, listed: CutList, front_end: FrontEndChoice) -> Corpus:
         )
         if reader:
             return MatrixShard(name, kind, identity, utterances, None, reader=reader)
-        return AudioShard(name, kind, identity, utterances, Path(outline.root))
+        return AudioShard(name, kind, identity, utterances, as_path(outline.root))
 
     omitted = outline.problems, outline.left_out
-    return Corpus(given.split, Path(outline.source), nshard, open_rank, reader is None, *omitted, outline.seams)
+    return Corpus(given.split, as_path(outline.source), nshard, open_rank, reader is None, *omitted, outline.seams)
 
 
 def _stacked(given: Input, stacks: Stacks, names: CutList | None, seams: dict[int, str | None], rank: int) -> Shard:
     stack, name = stacks.open(rank), shard_name(given.split, rank, stacks.nshard)
-    file = stack.files[0]
-    receipt = read_receipt(file.parent, file.stem, FeatureFacts) if stack.lengths is not None else None
-    if receipt and receipt.paths == list(stack.files) and not receipt.damage():
-        shard = replace(extracted_shard(receipt, stack, given.speaker_pattern), name=name)
+    file, reopen = stack.files[0], partial(stacks.open, rank)
+    folder = fetched(file, file.stem.__eq__).parent
+    receipt = read_receipt(folder, file.stem, FeatureFacts) if stack.lengths is not None else None
+    if receipt and receipt.paths == [folder / own.name for own in stack.files] and not receipt.damage():
+        shard = replace(extracted_shard(receipt, stack, given.speaker_pattern), name=name, reopen=reopen)
         _require_rate(given, shard.kind)
         for place, first_id in enumerate(receipt.facts.seams or (), rank):
             if seams.setdefault(place, first_id) != first_id:
                 cause = "was cut from another list than the rank beside it, so utterances would repeat or be missing"
                 raise InputError(file, cause, "Run `kmassets features` again, without --rank")
     else:
-        kind, reopen = FrameKind(rate=given.rate), partial(stacks.open, rank)
+        kind = FrameKind(rate=given.rate)
         shard = StackedShard(name, kind, digest_of(given.rows), stack, released=(given.rows, None), reopen=reopen)
     if names is None:
         return shard
     require_named(names, rank, stack)
-    identity, root = names.outline.identities[rank], Path(names.outline.root)
+    identity, root = names.outline.identities[rank], as_path(names.outline.root)
     return replace(shard, identity=identity, utterances=names.ranks[rank], root=root, contents=None, released=None)
 
 

@@ -12,6 +12,7 @@ from kmassets.core.errors import InputError
 from kmassets.corpus.cut_list import CutList, Lists
 from kmassets.corpus.sequences import Mapped
 from kmassets.formats.inputs import read_corpus
+from kmassets.formats.inputs.listing import folder_prefix
 
 _SAME_MANIFEST = "Give the manifest that the features were made from"
 
@@ -65,7 +66,7 @@ def with_speakers(utterances: Sequence[Utterance], root: Path, pattern: str | No
         search = re.compile(pattern).search
     except re.error as error:
         raise InputError(f"speaker pattern {pattern!r}", str(error), "Write a regular expression") from None
-    prefix = os.path.join(root, "")  # noqa: PTH118
+    prefix = folder_prefix(root)
 
     def with_speaker(utterance: Utterance) -> Utterance:
         match = search(utterance.path.removeprefix(prefix).replace(os.sep, "/"))

@@ -6,11 +6,14 @@ import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 from io import BufferedReader
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from kmassets.core import files
 from kmassets.core.arrays import Matrix
+from kmassets.core.copies import on_disk
 from kmassets.core.errors import InputError
 
 _QUOTES = frozenset('"“”')
@@ -21,12 +24,23 @@ _MOST_BYTES_COPIED = 2**23  # A map holds its file open, and is slower than a sh
 def open_binary(path: str | os.PathLike[str]) -> Iterator[BufferedReader]:
     """Open a regular file for reading, turning the system's errors into ours."""
     try:
-        if not stat.S_ISREG(os.stat(path).st_mode):  # noqa: PTH116 (once per utterance, so no Path)
+        if not stat.S_ISREG(files.stat(path).st_mode):
             raise InputError(path, "this is not a regular file", "Give a file on disk, not a folder or a pipe")
-        with open(os.fspath(path), "rb") as file:  # noqa: PTH123
+        with files.open_file(path) as file:
             yield file
     except OSError as error:
         raise unreadable(path, error) from error
+
+
+@contextmanager
+def open_to_map(path: Path) -> Iterator[BufferedReader]:
+    """The same, for a file that must be on a disk. An object is copied to the working folder, once."""
+    try:
+        copy = on_disk(path)
+    except OSError as error:
+        raise unreadable(path, error) from error
+    with open_binary(copy) as file:
+        yield file
 
 
 def unreadable(path: str | os.PathLike[str], error: OSError) -> InputError:
@@ -50,7 +64,7 @@ def read_head(path: str | os.PathLike[str], size: int) -> bytes:
 
 def file_size(file: BufferedReader) -> int:
     """Bytes in an open file."""
-    return os.fstat(file.fileno()).st_size
+    return (files.stat(file.name) if files.address_of(file.name) else os.fstat(file.fileno())).st_size
 
 
 def require_bytes(file: BufferedReader, count: int, promised: str) -> None:
@@ -64,7 +78,7 @@ def require_bytes(file: BufferedReader, count: int, promised: str) -> None:
 def read_values(file: BufferedReader, dtype: DTypeLike, count: int) -> Matrix:
     """The next ``count`` values, as a flat array. Many are a read-only map, which is aligned only if they are."""
     size = count * np.dtype(dtype).itemsize
-    if size <= _MOST_BYTES_COPIED:
+    if size <= _MOST_BYTES_COPIED or (files.address_of(file.name) and size <= file_size(file)):
         values = np.empty(count, dtype)
         if file.readinto(values.data) == size:
             return values

@@ -65,7 +65,7 @@ def publishing_file(output: Name, *, replace: bool = False) -> Iterator[Path]:
 
 
 def fetched(name: Name, wanted: Wanted | None = None) -> Path:
-    """A file to read from a disk. An object is copied with its receipt, or with the ``wanted`` ones, and their files."""
+    """A file to read from a disk. An object is copied with its receipt, or the ``wanted`` ones, and their files."""
     if not (address := address_of(name)):
         return Path(name)
     parent, _, own = address.rpartition("/")

@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 import xxhash
 
+from kmassets.core import files
+
 _HASHED_AT_ONCE = 2**20
 _MOST_REMEMBERED = 4096
 
@@ -37,7 +39,7 @@ _large_files: dict[Stamp, str] = {}
 def look_at(path: str | os.PathLike[str] | int) -> Stamp:
     """The stamp of a file or of an open descriptor, without a digest."""
     try:
-        status = os.stat(path)  # noqa: PTH116  pathlib takes longer than the call, and there may be millions.
+        status = os.fstat(path) if isinstance(path, int) else files.stat(path)
     except (OSError, ValueError):
         return _ABSENT
     # Tables hold 64-bit integers, and a file's time may be set to any year.
@@ -47,6 +49,8 @@ def look_at(path: str | os.PathLike[str] | int) -> Stamp:
 def hash_file(path: str | os.PathLike[str], stopped: Callable[[], bool] = bool) -> str | None:
     """None if it cannot be read, or if ``stopped`` says so. A large file is read once in a process."""
     stamp, digest = look_at(path), xxhash.xxh3_128()
+    if files.address_of(path):  # The store has a name for the content, so nothing is downloaded.
+        return f"version {stamp.inode:x}" if stamp.inode else None
     if stamp in _large_files:
         return _large_files[stamp]
     try:

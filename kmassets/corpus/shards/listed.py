@@ -1,7 +1,6 @@
 """Frames that come utterance by utterance: from audio, or from stored matrices."""
 
 import itertools
-import os
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -11,6 +10,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from kmassets.core import files
 from kmassets.core.arrays import Int64s, Matrix
 from kmassets.core.codebook import FrameKind
 from kmassets.core.corpus import MatrixReader, Utterance
@@ -92,7 +92,7 @@ class ListedShard(Shard):
     @property
     def witness_file(self) -> str | None:
         paths = (utterance.path for utterance in self.utterances[:_WITNESSES])
-        return next((path for path in paths if Path(path).exists()), None)
+        return next((path for path in paths if files.exists(path)), None)
 
     @property
     def size(self) -> int:
@@ -130,7 +130,7 @@ class ListedShard(Shard):
         return all(stamp.fits(look_at(u.path)) for stamp, u in zip(self.checked, self.utterances, strict=False))
 
     def members(self) -> Iterator[Member]:
-        return (Member(u.path, u.part) for u in self.utterances if os.path.exists(u.path))  # noqa: PTH110
+        return (Member(u.path, u.part) for u in self.utterances if files.exists(u.path))
 
     def travelling(self) -> Self:
         return replace(self, findings=None, known_contents=None, checked=())

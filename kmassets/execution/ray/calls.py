@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
+from kmassets.core import files
 from kmassets.core.arrays import Float64s, Int64s, Matrix
 from kmassets.core.backend import Tally
 from kmassets.core.rows import Batch
@@ -57,8 +58,11 @@ def digests(_worker: Worker, paths: Sequence[str]) -> list[str | None]:
 def fingerprints(_worker: Worker, paths: Sequence[str]) -> dict[str, str]:
     """Of the paths that this node has: enough to tell a copy from another file of the same name."""
     found = {}
-    for path in map(Path, paths):
+    for path in map(files.as_path, paths):
         try:
+            if files.address_of(path):
+                found[str(path)] = str(files.stat(path))
+                continue
             if path.is_dir():
                 found[str(path)] = ""
                 continue

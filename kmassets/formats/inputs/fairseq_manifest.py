@@ -8,6 +8,7 @@ from pathlib import Path
 
 from kmassets.core.corpus import Listing, Utterance
 from kmassets.core.errors import InputError
+from kmassets.core.files import as_path
 from kmassets.formats.inputs.list_file import ListFile
 from kmassets.formats.inputs.listing import (
     Entry,
@@ -91,7 +92,7 @@ def _find_root(list_file: ListFile, stated: str, number: int, first_row: str) ->
     located = list_file.locate(stated, number, containing=path)
     if isinstance(located, InputError):
         raise located
-    return Path(located)
+    return as_path(located)
 
 
 def _unquoted(field: str) -> str:

@@ -8,8 +8,10 @@ from functools import cached_property
 from operator import attrgetter
 from pathlib import Path
 
+from kmassets.core import objects
 from kmassets.core.corpus import Utterance
 from kmassets.core.errors import InputError
+from kmassets.core.files import address_of, is_folder, names_in
 from kmassets.formats.binary_file import unreadable
 from kmassets.formats.inputs.listing import Entry, first_folder, folder_prefix
 from kmassets.formats.inputs.notes import Notes
@@ -70,6 +72,10 @@ class Tree:
 
 def walk(root: Path, notes: Notes | None = None) -> Tree:
     """List a folder, without litter. Links are followed, and each folder is entered once."""
+    if address := address_of(root):
+        if notes:
+            notes.repeatable = False  # A prefix has no time that would show an arrival.
+        return _tree_under(root, address)
     real_root = root.resolve()
     search = _Search(notes or Notes(), {str(parent) for parent in real_root.parents})
     tree, hidden, files = Tree(root), Tree(root), Sorter()
@@ -83,14 +89,32 @@ def walk(root: Path, notes: Notes | None = None) -> Tree:
     return tree
 
 
+def _tree_under(root: Path, address: str) -> Tree:
+    tree, files = Tree(root), Sorter()
+    for path in objects.under(address):
+        *folders, name = path.split("/")
+        if not (name.startswith("._") or any(map(_is_litter, folders))):
+            (tree.hidden.append if path[0] == "." or "/." in path else files.add)(path)
+    tree.files = files.sorted()
+    return tree
+
+
+def _is_litter(folder: str) -> bool:
+    return folder.lower() in _LITTER or folder.startswith(".Trash-")
+
+
 def subfolders(folder: Path) -> list[str]:
     """The names of the visible folders in one."""
+    if address_of(folder):
+        return sorted(name for name in names_in(folder) if name[0] != "." and is_folder(folder / name))
     others = _take_files(Tree(folder), "", str(folder), lambda _: None)
     return [entry.name for entry in others if entry.name[0] != "." and os.path.isdir(entry.path)]  # noqa: PTH112
 
 
 def holds_audio(folder: Path, notes: Notes) -> bool:
     """Stops at the first audio file, so a large corpus costs no more than a small one."""
+    if address := address_of(folder):
+        return any(path.lower().endswith(AUDIO_SUFFIXES) for path in objects.under(address))
     for inner, _, files in os.walk(folder):
         notes.depend_on([inner])
         if any(name[0] != "." and name.lower().endswith(AUDIO_SUFFIXES) for name in files):
@@ -148,7 +172,7 @@ def _take_files(tree: Tree, prefix: str, folder: str, add_file: _Add) -> list[os
                     add_file(prefix + name)
                 elif not name.startswith("._"):
                     tree.hidden.append(prefix + name)
-            elif name.lower() not in _LITTER and not name.startswith(".Trash-"):
+            elif not _is_litter(name):
                 others.append(entry)
     return sorted(others, key=attrgetter("name"))
 

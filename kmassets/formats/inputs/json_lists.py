@@ -8,6 +8,7 @@ from pathlib import Path
 
 from kmassets.core.corpus import Listing, Utterance
 from kmassets.core.errors import InputError
+from kmassets.core.files import as_path
 from kmassets.formats.inputs import asr_records, lhotse
 from kmassets.formats.inputs.json_record import Record
 from kmassets.formats.inputs.list_file import ListFile
@@ -47,7 +48,7 @@ def read_list_of_lists(source: Path, root: Path | None, notes: Notes) -> Listing
         path = outer.locate(line, number)
         if isinstance(path, InputError):
             raise path
-        lists.append(ListFile(Path(path), root, notes))
+        lists.append(ListFile(as_path(path), root, notes))
     return _collect(lists, source, notes)
 
 

@@ -5,11 +5,13 @@
 
 import math
 import os
+import posixpath
 import re
 from functools import cache
 from pathlib import Path
 
 from kmassets.core.errors import InputError
+from kmassets.core.files import address_of
 from kmassets.formats.inputs.listing import folder_prefix, is_writable
 from kmassets.formats.inputs.notes import Notes
 from kmassets.formats.inputs.text_file import quoted
@@ -24,7 +26,11 @@ class ListFile:
     def __init__(self, path: Path, root: Path | None, notes: Notes) -> None:
         self.path, self.notes = path, notes
         notes.depend_on([path])
-        bases = [root] if root else [path.parent, Path.cwd()]
+        own = address_of(path)
+        bases = [root] if root else [path.parent] if own else [path.parent, Path.cwd()]
+        named = [root and address_of(root), own and "/".join(own.split("/")[:3])]
+        self._fetched = tuple(f"{address}/" for address in named if address)
+        """Where the addresses in it may lead: below a root that the user names, or into the list's own bucket."""
         self._bases = _distinct([folder_prefix(base) for base in bases], "")
         self._holders = cache(self._holders_of)
         self._real_folder = cache(self._real_path)
@@ -44,8 +50,7 @@ class ListFile:
         if text[-1:] == "|" or text[:1] == "|" or text == "-":
             return self.refuse_command(text, line)
         if "://" in text and _WEB_ADDRESS.match(text):
-            cause = f"{quoted(text)} is a web address, which is never fetched"
-            return self.error(cause, "Download the file, and list its path", line)
+            return self._locate_address(text, line)
         if not text or not is_writable(text):
             cause = f"the path {quoted(text)} is empty or has a tab, a line break or a control character"
             return self.error(cause, "Give one plain path", line)
@@ -59,10 +64,22 @@ class ListFile:
             if "\\" in sought and not self._has_backslash_in_a_name(sought):
                 sought = sought.replace("\\", "/")
             text = self._base_of(sought, line) + text
+            if address_of(text):
+                scheme, _, path = text.partition("://")
+                return f"{scheme}://{posixpath.normpath(path)}"
         if "/.." in text or "\\.." in text:  # The same file gets the same path, wherever the command is run.
             folder, name = os.path.split(text)
             text = os.path.normpath(os.path.join(self._real_folder(folder), name))
         return text.replace("/", os.sep)
+
+    def _locate_address(self, text: str, line: int) -> str | InputError:
+        if not (address := address_of(text)):
+            cause = f"{quoted(text.partition('?')[0])} is a web address, which is never fetched"
+            return self.error(cause, "Download the file, and list its path", line)
+        if f"{address}/".startswith(self._fetched):
+            return address
+        remedy = "To fetch the files, name the prefix that holds them with --root (root in a project)"
+        return self.error("it lists an address, which is not fetched unasked", remedy, line)
 
     def refuse_command(self, command: str, line: int) -> InputError:
         """Why a shell pipe is left out."""

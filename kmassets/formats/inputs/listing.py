@@ -10,6 +10,7 @@ from pathlib import Path
 
 from kmassets.core.corpus import Listing, MatrixReader, Utterance
 from kmassets.core.errors import InputError
+from kmassets.core.files import address_of, as_path
 from kmassets.formats.inputs.hashes import Hashes
 from kmassets.formats.inputs.packed import PackedUtterances, batches
 from kmassets.formats.inputs.text_file import quoted
@@ -93,7 +94,8 @@ def common_folder(paths: Iterable[str], default: Path) -> Path:
     """The deepest folder that holds all of some absolute paths."""
     extremes = list(chain.from_iterable(map(_extremes, batches(paths))))
     shared = os.path.commonprefix(extremes)  # noqa: RUF071 (cut at a separator below; commonpath is far slower)
-    return Path(shared[: shared.rfind(os.sep) + 1] or default)
+    folder = shared[: max(shared.rfind(os.sep), shared.rfind("/")) + 1]
+    return as_path(folder if folder and not folder.endswith("://") else default)
 
 
 def _extremes(paths: list[str]) -> list[str]:
@@ -103,7 +105,7 @@ def _extremes(paths: list[str]) -> list[str]:
 
 def folder_prefix(folder: str | Path) -> str:
     """What the paths inside a folder begin with."""
-    return str(folder).removesuffix(os.sep) + os.sep
+    return f"{address}/" if (address := address_of(folder)) else str(folder).removesuffix(os.sep) + os.sep
 
 
 def without_suffix(path: str) -> str:

@@ -1,12 +1,11 @@
 """What is learnt while an input is listed, besides its utterances."""
 
-# ruff: noqa: PTH110, PTH112, PTH208 (these never raise, and take the place of a Path for each line)
-
 import os
 from collections.abc import Collection, Iterable
 from itertools import islice
 from pathlib import Path
 
+from kmassets.core import files
 from kmassets.core.corpus import LeftOut
 
 _EXAMPLES = 3
@@ -40,24 +39,25 @@ class Notes:
     def has(self, path: Path) -> bool:
         """Whether an optional file is there. A broken link is, so that it is refused and not passed over."""
         self.depend_on([path])
-        return os.path.lexists(path)
+        return files.exists(path) or os.path.lexists(path)
 
     def is_folder(self, path: str) -> bool:
         """Whether a path leads to a folder."""
         self.depend_on([path])
-        return os.path.isdir(path)
+        return files.is_folder(path)
 
     def exists(self, path: str) -> bool:
         """Whether a file is there, asking the file system once a folder unless it seems not to be."""
         folder, name = os.path.split(path)
-        return name in self.names_in(folder) or os.path.exists(path)
+        return name in self.names_in(folder) or files.exists(path)
 
     def names_in(self, folder: str) -> frozenset[str]:
         """What a folder holds. One that cannot be listed holds nothing."""
         if (names := self._names.get(folder)) is None:
             self.depend_on([folder])
+            self.repeatable &= not files.address_of(folder)
             try:
-                names = frozenset(os.listdir(folder))
+                names = frozenset(files.names_in(folder))
             except (OSError, ValueError):
                 names = frozenset()
             self._names[folder] = names

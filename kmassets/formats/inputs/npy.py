@@ -10,7 +10,7 @@ import numpy as np
 from kmassets.core.arrays import MAX_WIDTH, Matrix
 from kmassets.core.corpus import Utterance
 from kmassets.core.errors import InputError
-from kmassets.formats.binary_file import file_size, open_binary, read_values, require_bytes
+from kmassets.formats.binary_file import file_size, open_binary, open_to_map, read_values, require_bytes
 from kmassets.formats.raw_arrays import read_npy_header
 
 
@@ -37,7 +37,7 @@ class NpyReader:
 
 def map_npy(path: Path) -> Matrix:
     """A read-only view of a whole file."""
-    with open_binary(path) as file:
+    with open_to_map(path) as file:
         shape, dtype, order = _read_header(file)
         return np.ndarray(shape, dtype, map_file(file), file.tell(), order=order)
 

@@ -1,10 +1,10 @@
 """Decides what an input is, and hands it to that format's reader."""
 
-import os
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
+from kmassets.core import files
 from kmassets.core.corpus import Corpus, Listing, Stacks
 from kmassets.core.errors import InputError
 from kmassets.formats.binary_file import unreadable
@@ -43,7 +43,7 @@ def read_corpus(
     :param rows: The first row and the end (excluded, or None) to take from a file of vectors.
     :param nshard: Which set to take from a folder of fairseq shards. Other inputs ignore it.
     """
-    source, root = _absolute(source), root and _absolute(root)
+    source, root = files.absolute(source), root and files.absolute(root)
     notes = Notes()
     notes.depend_on([source, root] if root else [source])
     try:
@@ -69,20 +69,19 @@ def count_stored_shards(source: Path, split: str, preferred: int | None) -> int 
     """How many ranks the input's own files fix, from their names alone. None if it can be cut in any number."""
     if source.suffix.lower() in VECTOR_SUFFIXES:
         return 1
-    names = [path.name for path in source.iterdir()] if os.access(source, os.R_OK) and source.is_dir() else []
+    try:
+        names = files.names_in(source)
+    except OSError:  # It is a file, or listing it will say what is wrong.
+        return None
     if not holds_shards(names, split):
         return None
     return preferred if f"{split}_0_{preferred}.npy" in names else read_shards(source, names, split, None).nshard
 
 
-def _absolute(path: Path) -> Path:
-    return Path(os.path.abspath(path))  # noqa: PTH100 (a link keeps its name, which tells its format)
-
-
 def _read_folder(
     folder: Path, split: str, root: Path | None, nshard: int | None, notes: Notes, *, audio: bool
 ) -> Corpus:
-    names = os.listdir(folder)  # noqa: PTH208 (there may be millions)
+    names = files.names_in(folder)
     if "feats.scp" in names and not (audio and "wav.scp" in names):
         if "wav.scp" not in names:
             note_audio_beside(folder, notes, "feats.scp")

@@ -1,9 +1,9 @@
 """so-vits-svc's features: beside each ``x.wav``, a (1, columns, frames) tensor in ``x.wav.soft.pt``."""
 
-import os
 from collections.abc import Iterator
 from io import BufferedReader
 
+from kmassets.core import files
 from kmassets.core.arrays import Matrix
 from kmassets.core.corpus import Listing, Utterance
 from kmassets.core.errors import InputError
@@ -42,7 +42,7 @@ class SoftReader:
             return read_tensor(file, self._locate(file)).squeeze(0).T
 
     def _locate(self, file: BufferedReader) -> Tensor:
-        status = os.fstat(file.fileno())
+        status = files.stat(file.name)
         state, known = (status.st_size, status.st_mtime_ns), self._measured.get(file.name)
         if known and known[0] == state:
             return known[1]

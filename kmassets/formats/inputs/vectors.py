@@ -8,7 +8,7 @@ import numpy as np
 from kmassets.core.arrays import Matrix
 from kmassets.core.corpus import Stack, Stacks
 from kmassets.core.errors import InputError
-from kmassets.formats.binary_file import file_size, open_binary, read_values, require_bytes
+from kmassets.formats.binary_file import file_size, open_to_map, read_values, require_bytes
 from kmassets.formats.inputs.fairseq_shards import open_stack
 from kmassets.formats.inputs.npy import check_width, map_file, map_npy, require_nothing_more
 
@@ -44,7 +44,7 @@ def _open(source: Path, rows: Rows | None, rank: int) -> Stack:
 def _map_records(path: Path) -> Matrix:
     """Each record is its width and then its values, so the rows are a strided view."""
     dtype = np.dtype(_RECORD_TYPES[path.suffix.lower()])
-    with open_binary(path) as file:
+    with open_to_map(path) as file:
         (columns,) = read_values(file, "<i4", 1).tolist()
         check_width(path, columns)
         record = 4 + columns * dtype.itemsize
@@ -62,7 +62,7 @@ def _map_records(path: Path) -> Matrix:
 
 def _map_bin(path: Path) -> Matrix:
     dtype = np.dtype(_BIN_TYPES[path.suffix.lower()])
-    with open_binary(path) as file:
+    with open_to_map(path) as file:
         count, columns = read_values(file, "<u4", 2).tolist()
         check_width(path, columns)
         require_bytes(file, dtype.itemsize * count * columns, f"{count:,} rows of {columns:,} columns")

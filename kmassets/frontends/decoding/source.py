@@ -8,6 +8,7 @@ from typing import Any, BinaryIO
 
 import xxhash
 
+from kmassets.core import files
 from kmassets.core.corpus import Utterance
 from kmassets.core.errors import InputError
 
@@ -69,8 +70,8 @@ class Source:
         self._content = utterance.content
         self.in_memory = self._content is not None
         """Whether it holds the bytes themselves, so that nothing may remember it."""
-        self.path = None if locator or self.in_memory else self._path
-        """The file, if the recording is all of it."""
+        self.path = None if locator or self.in_memory or files.address_of(self._path) else self._path
+        """The file, if the recording is all of it and it is on a disk."""
         if self._content is None:
             self._offset, self.size, version = self._in_file(locator)
         elif self._content:
@@ -82,7 +83,7 @@ class Source:
     def _in_file(self, locator: str) -> tuple[int, int, tuple[int, ...]]:
         """The offset, the size, and numbers that change when the file does."""
         try:
-            status = os.stat(self._path)  # noqa: PTH116  Path objects cost as much as the call.
+            status = files.stat(self._path)
         except (OSError, ValueError) as error:
             raise self._unreadable(error) from error
         if not stat.S_ISREG(status.st_mode):
@@ -113,7 +114,7 @@ class Source:
         if self._content is not None:
             return io.BytesIO(self._content)
         try:
-            return open(self._path, "rb", buffering=io.DEFAULT_BUFFER_SIZE)  # noqa: PTH123
+            return files.open_file(self._path)
         except OSError as error:
             raise self._unreadable(error) from error
 
