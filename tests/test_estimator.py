@@ -3,8 +3,10 @@ import tracemalloc
 
 import numpy as np
 import pytest
+import torch
 from scipy import sparse
 from sklearn import cluster
+from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
@@ -16,6 +18,7 @@ from kmassets.core.errors import InputError, NonFiniteError
 from tests import reference
 
 FRAMES = np.random.default_rng(0).normal(size=(2000, 5)).astype(np.float32)
+SPREAD = FRAMES.astype(np.float64) * (1, 2, 3, 4, 5) + 100
 WEIGHTS = np.random.default_rng(1).integers(0, 4, len(FRAMES)).astype(float)
 
 
@@ -51,6 +54,107 @@ def test_plain_passes_equal_scikit_learns():
     theirs = cluster.KMeans(6, tol=0, **options).fit(frames, sample_weight=WEIGHTS)
     np.testing.assert_allclose(ours.cluster_centers_, theirs.cluster_centers_, atol=1e-12)
     assert (ours.n_iter_, ours.inertia_) == (4, pytest.approx(theirs.inertia_))
+
+
+def test_every_argument_of_scikit_learns_is_taken_with_its_value():
+    arguments = cluster.KMeans(3, random_state=0).get_params()
+    assert KMeans(**arguments).fit(FRAMES).get_params().items() >= arguments.items()
+
+
+def some_rows(rows, k, random_state):
+    return rows[random_state.permutation(len(rows))[:k]]
+
+
+@pytest.mark.parametrize("weights", [None, WEIGHTS + 1])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"init": "random", "algorithm": "elkan"},
+        {"init": "random", "tol": 0, "n_init": 2},
+        {"init": some_rows, "tol": 0.01},
+        {"init": SPREAD[:6], "max_iter": 10**9, "copy_x": False},
+    ],
+)
+def test_from_the_same_starts_it_stops_where_scikit_learns_does(options, weights):
+    ours, theirs = (
+        kind(6, random_state=7, **options).fit(SPREAD.copy(), sample_weight=weights)
+        for kind in (KMeans, cluster.KMeans)
+    )
+    np.testing.assert_array_equal(ours.labels_, theirs.labels_)
+    np.testing.assert_allclose(ours.cluster_centers_, theirs.cluster_centers_, atol=1e-9)
+    assert ours.n_iter_ == theirs.n_iter_
+
+
+@pytest.mark.parametrize(("n_init", "calls"), [("auto", 10), (3, 3)])
+def test_each_restart_of_an_effort_draws_its_own_start(n_init, calls):
+    starts = []
+
+    def init(rows, k, random_state):
+        starts.append(some_rows(rows, k, random_state))
+        return starts[-1]
+
+    KMeans(3, init=init, n_init=n_init, effort="quick", random_state=0).fit(FRAMES)
+    assert len({start.tobytes() for start in starts}) == len(starts) == calls
+
+
+def test_given_centroids_are_one_start():
+    with pytest.warns(RuntimeWarning, match="n_init=5 counts as 1"):
+        KMeans(2, init=FRAMES[:2], n_init=5).fit(FRAMES)
+
+
+@pytest.mark.parametrize("options", [{"effort": "quick"}, {"tol": 0.01}])
+def test_verbose_prints_each_step_and_changes_nothing(options, capsys):
+    quiet = KMeans(3, random_state=0, **options).fit(FRAMES)
+    assert not capsys.readouterr().out
+    loud = KMeans(3, random_state=0, verbose=1, **options).fit(FRAMES)
+    assert capsys.readouterr().out.count("Step ") == loud.n_iter_
+    np.testing.assert_array_equal(loud.cluster_centers_, quiet.cluster_centers_)
+
+
+@pytest.mark.parametrize("scale", [1e-300, 1e-3, 7, 1e300])
+def test_scaling_all_weights_changes_nothing(scale):
+    weights = np.random.default_rng(2).uniform(size=len(FRAMES))
+    plain, scaled = (
+        KMeans(30, effort="quick", random_state=0).fit(FRAMES, sample_weight=weights * factor) for factor in (1, scale)
+    )
+    np.testing.assert_array_equal(scaled.labels_, plain.labels_)
+    np.testing.assert_allclose(scaled.cluster_centers_, plain.cluster_centers_, atol=1e-6)
+    assert scaled.inertia_ / scale == pytest.approx(plain.inertia_)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "as_tensor",
+    [
+        lambda values: values.bfloat16(),
+        lambda values: values.to(torch.float8_e4m3fn),
+        lambda values: torch.nn.Parameter(values) * 1,
+        lambda values: torch.stack([values, values], dim=-1)[..., 0],
+        lambda values: values.to_sparse(),
+        lambda values: torch.complex(values, -values).conj().imag,
+    ],
+)
+def test_any_tensor_gives_the_result_of_its_values(as_tensor):
+    arrays = np.round(FRAMES * 2), np.round(FRAMES[:4] * 2), WEIGHTS.astype(np.float32)  # Exact in 8 bits.
+    tensors = [as_tensor(torch.from_numpy(array)) for array in arrays]
+    plain, model = (
+        KMeans(4, init=start, max_iter=3).fit(frames, sample_weight=weights)
+        for frames, start, weights in (arrays, tensors)
+    )
+    assert model.cluster_centers_.tobytes() == plain.cluster_centers_.tobytes()
+    np.testing.assert_array_equal(model.predict(tensors[0]), plain.labels_)
+
+
+def test_a_centroid_is_at_no_distance_from_itself():
+    model = KMeans(20, effort="quick", random_state=0).fit(FRAMES)
+    assert not model.transform(model.cluster_centers_).diagonal().any()
+
+
+def test_a_model_that_was_pickled_with_fewer_parameters_can_be_cloned():
+    model = KMeans(2)
+    for name in ("tol", "algorithm", "verbose", "copy_x"):
+        delattr(model, name)
+    assert clone(pickle.loads(pickle.dumps(model))).get_params() == KMeans(2).get_params()
 
 
 def test_rows_without_weight_take_no_part():
@@ -132,10 +236,15 @@ def test_a_bad_row_is_numbered_as_given_when_the_fit_samples(weights):
     [
         {"n_clusters": 2.5},
         {"n_clusters": 0},
-        {"n_init": "auto"},
+        {"n_init": "many"},
+        {"tol": -1},
+        {"tol": "small"},
+        {"algorithm": "hamerly"},
+        {"init": FRAMES[:3]},
+        {"init": lambda rows, k, **_: rows[:k, :2]},
         {"max_iter": 0},
         {"random_state": -1},
-        {"init": "random"},
+        {"init": "farthest"},
         {"effort": "slow"},
         {"threads": 0},
         {"memory": "plenty"},

@@ -3,8 +3,11 @@
 
 import math
 import warnings
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from numbers import Integral
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from numbers import Integral, Real
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -16,27 +19,37 @@ from sklearn.utils import check_array, check_random_state, gen_batches
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from kmassets.backends.compute import Compute
-from kmassets.core.arrays import Float64s, Int64s, Labels, Matrix, working_type
+from kmassets.core.arrays import Float64s, Int64s, Labels, Matrix, from_torch, working_type
 from kmassets.core.errors import InputError, NonFiniteError
 from kmassets.core.exact import distances_to_labels, require_finite
 from kmassets.core.kmeans.fit import fit_centroids
-from kmassets.core.kmeans.loop import unit_length
-from kmassets.core.kmeans.plan import Effort, FitSettings
-from kmassets.core.kmeans.state import StepRecord
+from kmassets.core.kmeans.loop import Start, unit_length
+from kmassets.core.kmeans.plan import MOST_REPEATS, Effort, FitSettings
+from kmassets.core.kmeans.state import FitState, StepRecord
+from kmassets.core.moments import Moments
 from kmassets.core.origin import Origin
 from kmassets.core.rows import Batch, Rows
 
 _VALUES_AT_ONCE = 2**21
+_MAX_ITER, _TOL, _DRAWN_STARTS = 300, 1e-4, 10  # scikit-learn's defaults.
 
 
 class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator):  # type: ignore[misc]
     """K-means with exact labels. Dense input of any real type is read where it lies, memory-mapped or not.
 
+    It takes the arguments of ``sklearn.cluster.KMeans``. Any of ``max_iter``, ``tol`` and ``algorithm`` asks for plain
+    Lloyd passes over all rows, as there, instead of the effort's steps.
+
     :param effort: how many steps to take, on batches of what size.
     :param random_state: an integer is the seed; otherwise one is drawn.
-    :param init: or centroids to improve, which keep their ids.
-    :param n_init: fit this many times and keep the best.
-    :param max_iter: take exactly this many plain Lloyd passes over all rows, instead of the effort's steps.
+    :param init: or centroids to improve, which keep their ids, or ``init(X, n_clusters, random_state)`` giving them.
+    :param n_init: fit this many times and keep the best. ``"auto"`` is 10 for ``"random"`` or a callable, else 1.
+    :param max_iter: the most passes, 300 unless given.
+    :param tol: passes end once the centroids' squared moves add up to no more than this share of a column's mean
+        variance, 1e-4 unless given.
+    :param algorithm: both give the same centroids, so both run the same passes.
+    :param verbose: print a line for each step.
+    :param copy_x: has no effect, as the input is never written to.
     :param spherical: keep the centroids at unit length, so that labels go by cosine similarity.
     :param compute_labels: end with the pass over all rows that fills ``labels_`` and ``inertia_``.
     :param memory: bytes, or text such as ``"4GB"``, that copies of the input may take.
@@ -51,6 +64,11 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     cluster_centers_: Matrix
     history_: list[StepRecord]
     _counts: Float64s
+    # Models that were pickled before these parameters existed lack them.
+    tol: float | None = None
+    algorithm: str | None = None
+    verbose: int = 0
+    copy_x: bool = True
 
     def __init__(
         self,
@@ -58,9 +76,13 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         *,
         effort: Effort = "standard",
         random_state: int | np.random.RandomState | None = None,
-        init: Literal["k-means++"] | Matrix = "k-means++",
-        n_init: int = 1,
+        init: Literal["k-means++", "random"] | Matrix | Callable[..., Any] = "k-means++",
+        n_init: int | Literal["auto"] = "auto",
         max_iter: int | None = None,
+        tol: float | None = None,
+        algorithm: Literal["lloyd", "elkan"] | None = None,
+        verbose: int = 0,
+        copy_x: bool = True,
         spherical: bool = False,
         compute_labels: bool = True,
         threads: int | None = None,
@@ -69,6 +91,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     ) -> None:
         self.n_clusters, self.effort, self.random_state = n_clusters, effort, random_state
         self.init, self.n_init, self.max_iter, self.spherical = init, n_init, max_iter, spherical
+        self.tol, self.algorithm, self.verbose, self.copy_x = tol, algorithm, verbose, copy_x
         self.compute_labels, self.threads, self.memory, self.device = compute_labels, threads, memory, device
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
@@ -116,6 +139,10 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         for part in gen_batches(len(frames), max(1, _VALUES_AT_ONCE // max(centroids.shape))):
             require_finite(frames[part], np.arange(part.start, part.stop))
             distances[part] = euclidean_distances(frames[part] - centre, centroids)
+            # They lose the most digits where a row is close to a centroid, so each row's least is worked out directly.
+            nearest = distances[part].argmin(axis=1).astype(np.int32)
+            least = np.sqrt(distances_to_labels(frames[part], self.cluster_centers_, nearest))
+            np.put_along_axis(distances[part], nearest[:, None], least[:, None], axis=1)
         return distances
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
@@ -142,36 +169,74 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     def _frames(self, X: Any, *, reset: bool) -> Matrix:
         if not reset:
             check_is_fitted(self)
-        frames: Any = validate_data(self, X, reset=reset, accept_sparse="csr", ensure_all_finite=False)
+        frames: Any = validate_data(self, from_torch(X), reset=reset, accept_sparse="csr", ensure_all_finite=False)
         if issparse(frames):
             self._compute().require(math.prod(frames.shape) * frames.dtype.itemsize, "making sparse input dense")
             frames = frames.toarray()
         return np.asarray(frames)
 
-    def _settings(self) -> FitSettings:
-        seed = self.random_state
-        if not isinstance(seed, Integral):
-            seed = check_random_state(seed).randint(2**31 - 1)
-        return FitSettings(
-            _whole("n_clusters", self.n_clusters),
-            self.effort,
-            _whole("random_state", seed, least=0),
-            _whole("n_init", self.n_init),
-            None if self.max_iter is None else _whole("max_iter", self.max_iter),
-            self.spherical,
-        )
+    def _tolerance(self) -> float | None:
+        """None unless plain passes are asked for."""
+        if self.algorithm not in (None, "lloyd", "elkan"):
+            raise InputError("algorithm", f"{self.algorithm!r} is unknown", "Give 'lloyd' or 'elkan', or leave it out")
+        if self.tol is None:
+            return None if self.max_iter is None and self.algorithm is None else _TOL
+        if not (isinstance(self.tol, Real) and 0 <= float(self.tol) < math.inf):
+            raise InputError("tol", f"{self.tol!r} is not allowed", "Give a number, 0 or more")
+        return float(self.tol)
 
-    def _start(self) -> Matrix | None:
-        if not isinstance(self.init, str):
-            return np.asarray(check_array(self.init, input_name="init"))
-        if self.init != "k-means++":
-            raise InputError("init", f"{self.init!r} is unknown", "Give 'k-means++' or an array of centroids")
-        return None
+    def _restarts(self, start: Start | None) -> int:
+        if isinstance(self.n_init, str) and self.n_init == "auto":
+            return _DRAWN_STARTS if callable(start) else 1
+        restarts = _whole("n_init", self.n_init)
+        if restarts > 1 and isinstance(start, np.ndarray):
+            warnings.warn(f"init gives the centroids, so n_init={restarts} counts as 1.", RuntimeWarning, stacklevel=4)
+            return 1
+        return restarts
+
+    def _start(self, frames: Matrix, weights: Float64s | None, k: int, rng: np.random.RandomState) -> Start | None:
+        init = self.init
+
+        def checked(centroids: Any) -> Matrix:
+            start = np.asarray(check_array(from_torch(centroids), input_name="init"))
+            if start.shape != (k, frames.shape[1]):
+                cause = f"its centroids have the shape {start.shape}"
+                raise InputError(
+                    "init", cause, f"Give n_clusters = {k} of them, each of X's {frames.shape[1]} columns"
+                )
+            return start
+
+        def random_rows() -> Matrix:
+            chances = np.ones(len(frames)) if weights is None else weights
+            rows = frames[rng.choice(len(frames), k, replace=False, p=chances / chances.sum())]
+            return np.nan_to_num(rows, posinf=0, neginf=0)  # A bad row is reported by the step that reads it.
+
+        if callable(init):
+            return lambda: checked(init(frames, k, random_state=rng))
+        if not isinstance(init, str):
+            return checked(init)
+        if init not in {"k-means++", "random"}:
+            raise InputError("init", f"{init!r} is unknown", "Give 'k-means++', 'random', centroids or a callable")
+        return random_rows if init == "random" else None
 
     def _fit(self, frames: Matrix, weights: Float64s | None) -> None:
-        settings, start, compute = self._settings(), self._start(), self._compute()
-        with compute.backend() as backend, _Source(frames, weights, compute) as source:
-            result = fit_centroids(backend, source.gather, (source.count, frames.shape[1]), settings, start=start)
+        if isinstance(self.random_state, Integral):
+            seed = _whole("random_state", self.random_state, least=0)
+            rng = np.random.RandomState(seed % 2**32)
+        else:
+            rng = check_random_state(self.random_state)
+            seed = rng.randint(2**31 - 1)
+        k, tol, compute = _whole("n_clusters", self.n_clusters), self._tolerance(), self._compute()
+        relative = None if weights is None else _relative(weights, rounded=tol is None)
+        start = self._start(frames, relative, k, rng)
+        most = _MAX_ITER if self.max_iter is None else min(_whole("max_iter", self.max_iter), MOST_REPEATS)
+        settings = FitSettings(
+            k, self.effort, seed, self._restarts(start), None if tol is None else most, self.spherical
+        )
+        with compute.backend() as backend, _Source(frames, relative, compute) as source:
+            watch = _Watch(source, tol, bool(self.verbose)) if tol is not None or self.verbose else None
+            shape = source.count, frames.shape[1]
+            result = fit_centroids(backend, source.gather, shape, settings, start=start, until=watch)
         if len(result.unused):
             message = f"Only {settings.k - len(result.unused)} of {settings.k} clusters are used, as rows repeat."
             warnings.warn(message, ConvergenceWarning, stacklevel=3)
@@ -218,6 +283,14 @@ class _Source:
         rows = self._kept[sample.positions()]
         return Rows([self._frames[rows]], weights=self._weights[rows])
 
+    @cached_property
+    def variance(self) -> float:
+        """Of a column, on average. Weights do not count."""
+        parts = gen_batches(self.count, _VALUES_AT_ONCE // self._frames.shape[1])
+        blocks = (self._frames[part if self._kept is None else self._kept[part]].astype(np.float64) for part in parts)
+        moments = (Moments(len(block), block.mean(axis=0), block.var(axis=0)) for block in blocks)
+        return float(reduce(Moments.merge, moments).variance.mean())
+
     def __enter__(self) -> Self:
         return self
 
@@ -227,16 +300,50 @@ class _Source:
             raise NonFiniteError(int((row if self._kept is None else self._kept[row])[0])) from None
 
 
+@dataclass
+class _Watch:
+    """Follows a fit's steps: prints them if asked, and ends plain passes by scikit-learn's rule."""
+
+    source: _Source
+    tol: float | None
+    verbose: bool
+
+    def __call__(self, before: Matrix, state: FitState) -> bool:
+        step = state.records[-1]
+        if self.verbose:
+            print(f"Step {len(state.history)}: {step.rows:,} rows, mean squared distance {step.objective:.6g}")  # noqa: T201
+        if self.tol is None:
+            return False
+        shift = float(np.square(state.centroids - before, dtype=np.float64).sum())
+        # Once no row changes its cluster, only the rounding of the sums still moves a centroid.
+        rounding = len(before) * step.objective * float(4 * np.finfo(before.dtype).eps) ** 2
+        settled = shift <= rounding or (self.tol > 0 and shift <= self.tol * self.source.variance)
+        if settled and self.verbose:
+            print(f"Converged: the centroids' squared moves add up to {shift:.3g}")  # noqa: T201
+        return settled
+
+
 def _whole(name: str, value: object, least: int = 1) -> int:
     if not isinstance(value, Integral) or int(value) < least:
         raise InputError(name, f"{value!r} is not allowed", f"Give a whole number, {least} or more")
     return int(value)
 
 
+def _relative(weights: Float64s, *, rounded: bool) -> Float64s:
+    """Shares of the largest weight. An effort's steps turn on the last bits, which are noise that a scale changes."""
+    shares: Float64s = weights / weights.max()
+    if rounded:
+        fractions, exponents = np.frexp(shares)
+        np.ldexp(fractions.astype(np.float32), exponents, out=shares, dtype=np.float64)
+    return shares
+
+
 def _weights(sample_weight: Any, count: int) -> Float64s | None:
     if sample_weight is None:
         return None
-    given = np.full(count, sample_weight) if np.isscalar(sample_weight) else sample_weight
+    given = np.asarray(from_torch(sample_weight))
+    if not given.ndim:
+        given = np.full(count, given)
     weights: Float64s = check_array(given, ensure_2d=False, dtype=np.float64, input_name="sample_weight")
     if weights.shape != (count,):
         raise InputError("sample_weight", f"its shape is {weights.shape}, for {count:,} rows", "Give one for each row")
