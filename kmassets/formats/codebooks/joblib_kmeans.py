@@ -17,6 +17,7 @@ from kmassets.formats.portable_pickle import Call, dump
 from kmassets.formats.unpacking import capped
 
 _PICKLE_START = re.compile(rb"\x80[\x02-\x05]|c[\w.]+\n|\(dp0\n|\}q")
+_CENTRE_NAMES = "cluster_centers_", "centroids", "codebook"
 _GZIP, _BZIP2, _LZ4 = b"\x1f\x8b", b"BZh", b"\x04\x22\x4d\x18"
 _LZMA = b"\xfd7zXZ", b"\x5d\x00"
 _ZLIB = b"\x78\x01", b"\x78\x5e", b"\x78\x9c", b"\x78\xda"
@@ -50,17 +51,19 @@ def _decompressed(path: Path, head: bytes) -> IO[bytes]:
         return cast("IO[bytes]", BinaryZlibFile(str(path)))
     if head.startswith(_LZ4):
         raise ValueError("it is compressed with LZ4; unpack it with `lz4 -d` first")
-    raise ValueError("it is not a .npz, a .npy, a joblib model, a so-vits-svc .pt or a flat faiss index")
+    raise ValueError("it is not a .npz, a .npy, a joblib model, a file of torch.save or a faiss index")
 
 
 def to_codebook(value: object, to_array: ToArray) -> Codebook:
-    """The model in an inert pickle: an estimator, a dict of its attributes, or the bare centres."""
+    """The model in an inert pickle: an estimator, a dict of its attributes, or the centres, bare or under a name."""
     attributes = value.state if isinstance(value, Record) else value
     if isinstance(attributes, dict) and "cluster_centers_" in attributes:
         return model_from_attributes(attributes, to_array)
     if isinstance(attributes, dict) and "n_clusters" in attributes:
         raise ValueError("its model has no cluster centres, as if it was saved before it was fitted")
-    return Codebook(checked_centroids(to_array(value)))
+    table = value.entries if isinstance(value, Record) else value
+    named = [table[name] for name in _CENTRE_NAMES if name in table] if isinstance(table, dict) else []
+    return Codebook(checked_centroids(to_array(named[0] if len(named) == 1 else value)))
 
 
 def _dump(file: IO[bytes], model: Codebook, *, float64: bool = False) -> None:

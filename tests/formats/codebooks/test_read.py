@@ -196,7 +196,7 @@ REFUSALS = {
     "not named by text": lambda: saved(torch.save, {0: {"cluster_centers_": CENTRES}}),
     "not a codebook of ours": lambda: saved(lambda value, file: np.savez(file, value), CENTRES),
     "inner product": lambda: as_index(faiss.IndexFlatIP(5)),
-    "only a flat L2": lambda: as_index(faiss.index_factory(5, "IVF2,Flat")),
+    "before it was trained": lambda: as_index(faiss.index_factory(5, "IVF2,Flat")),
     # A key of 2**100 leaves, which Python's own loader would hash for ever.
     "holds no numpy": lambda: b"\x80\x02})" + b"q\x00h\x00\x86" * 100 + b"Ns.",
 }
