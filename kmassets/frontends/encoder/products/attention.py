@@ -70,11 +70,11 @@ def attend_head(
     """
     count, size = shape
     columns, nothing = -(-size // LANES) * LANES, (0, 0)
-    room, stride, factor = np.int64(scores.ctypes.data), scores.strides[0], np.float32(1 / math.sqrt(size))
+    room, stride, factor = int(scores.ctypes.data), scores.strides[0], np.float32(1 / math.sqrt(size))
     for first in range(0, count, QUERIES):
         rows, own = min(QUERIES, count - first), (queries[0] + first * queries[1], queries[1])
         for key in range(0, count, PANEL):
-            start, target = (np.int64(mask.ctypes.data) + 4 * key, 0), (room + 4 * key, stride)
+            start, target = (int(mask.ctypes.data) + 4 * key, 0), (room + 4 * key, stride)
             multiply_panel(mask, own, keys + 4 * key * size, start, target, (rows, size, PANEL), nothing, False)
         for row in range(rows):
             bias = distances + 4 * (count - 1 - first - row) if distances else 0

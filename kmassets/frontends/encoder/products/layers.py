@@ -62,7 +62,7 @@ class CompiledLayers(Layers):
         """Each row is rounded once, for all the windows that hold it."""
         _, kernel, channels = filters.shape
         rounding = Rounding(self.precision, channels)
-        if (kernel, stride) == (3, 2) and self.precision != "8bit":
+        if (kernel, stride) == (3, 2):
             return _WinogradConvolution(rounding, filters, bias, gelu=gelu)
         product = Product(rounding, filters.flatten(1), bias)
         return lambda rows: product(_windows(rounding(rows), kernel, stride), gelu=gelu)

@@ -1,6 +1,7 @@
 """The kernels' work as operations on tensors, whose shapes are checked here."""
 
 from functools import cache
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,14 +11,19 @@ from torch.nn import functional
 from kmassets.compiled.processor import LANES
 from kmassets.compiled.proof import require_right, trial_rows
 from kmassets.compiled.tile import PANEL
+from kmassets.core.arrays import Matrix
 from kmassets.frontends.encoder.products.multiply import multiply
 from kmassets.frontends.encoder.products.rounding import MOST_COLUMNS, ROTATED, STEP, round_rows
 
-_ELEMENTS = {"float32": np.empty(0, np.float32), "16bit": np.empty(0, np.int16), "8bit": np.empty(0, np.int8)}
+_ELEMENTS: dict[str, Matrix] = {
+    "float32": np.empty(0, np.float32),
+    "16bit": np.empty(0, np.int16),
+    "8bit": np.empty(0, np.int8),
+}
 _SPARE_WORDS = 16  # For the scale. They also keep neighbouring rows from sharing a set of the cache.
 
 
-def _place(tensor: Tensor) -> tuple[int, ...]:
+def _place(tensor: Tensor) -> Any:
     """The address of 32-bit values whose last axis is contiguous, and the other axes' strides in bytes."""
     return tensor.data_ptr(), *(4 * stride for stride in tensor.stride()[:-1])
 
@@ -50,7 +56,7 @@ class Rounding:
             rows = rows.float().contiguous()
         count, width = len(rows), self.columns // self.segments
         out = self.empty(count) if out is None else out
-        source, other = (*_place(rows), 4 * width), 0 if minus is None else minus.data_ptr()
+        source, other = (rows.data_ptr(), 4 * rows.stride(0), 4 * width), 0 if minus is None else minus.data_ptr()
         round_rows(self.element, source, other, _place(out), (count, self.segments, width), self._padded)
         return out
 
