@@ -28,8 +28,14 @@ class FrameKind:
 
     @property
     def portable_name(self) -> str | None:
-        """The name less the path of an encoder's folder. Its ``revision`` option tells its weights wherever it is."""
+        """The name less the path of an encoder's folder. Its options tell its weights wherever it is."""
         return self.front_end and _MODEL_FOLDER.sub("hf:FOLDER", self.front_end)
+
+    @property
+    def layer(self) -> int | None:
+        """That of an encoder."""
+        found = re.fullmatch("hf:.+:([0-9]+)", self.front_end or "", re.DOTALL)
+        return int(found[1]) if found else None
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,6 +12,7 @@ from kmassets.corpus.shards.audio import AudioShard
 from kmassets.corpus.shards.base import Shard
 from kmassets.corpus.shards.listed import ListedShard
 from kmassets.corpus.shards.stacked import StackedShard
+from kmassets.frontends.kinds import same_front_end
 from kmassets.store.receipt import Receipt
 from kmassets.store.settings import Values
 from kmassets.store.stamps import Digests, InputFiles, digest_of
@@ -71,10 +72,13 @@ def _keys(shards: Sequence[Shard], recorded: FrameKind, digests: Digests) -> lis
 
 
 def _kind(shard: Shard, recorded: FrameKind) -> Values:
-    """With the path that an encoder's folder had then."""
+    """With the names that an encoder had then, and without the options that it has gained."""
     kind = shard.kind
-    name = recorded.front_end if recorded.portable_name == kind.portable_name else kind.front_end
-    return {"front_end": name or "unknown", "options": dict(kind.options), "rate": kind.rate or "unknown"}
+    name, options = kind.front_end, dict(kind.options)
+    if kind.layer and same_front_end(recorded, kind) and not options.pop("pad", 0):
+        name, options["revision"] = recorded.front_end, recorded.options.get("revision")
+        options.pop("weights", None)
+    return {"front_end": name or "unknown", "options": options, "rate": kind.rate or "unknown"}
 
 
 def _revised(shards: Sequence[Shard], was_read: Callable[[Utterance], bool]) -> str | None:

@@ -13,7 +13,7 @@ from kmassets.corpus.corpus import Corpus
 from kmassets.corpus.shards.audio import AudioShard
 from kmassets.corpus.shards.base import Shard, skipped_in
 from kmassets.corpus.shards.listed import Findings, ListedShard, Measure
-from kmassets.corpus.tasks import frame_settings
+from kmassets.corpus.tasks import same_frames
 from kmassets.execution.executor import Executor
 from kmassets.execution.parallel import in_order
 from kmassets.execution.progress import Advance
@@ -46,9 +46,7 @@ def survey(shards: Sequence[Shard], executor: Executor, unlisted: Sequence[Probl
     for shard in shards:
         if isinstance(shard, ListedShard) and id(shard) in findings:
             usable.append(_without_bad(shard, findings[id(shard)], dim))
-        elif (
-            shard.kind != shards[0].kind and frame_settings(shard.kind).stated != frame_settings(shards[0].kind).stated
-        ):
+        elif not same_frames(shard.kind, shards[0].kind):
             cause = f"was made by another front end, or with other options, than {shards[0].name}"
             raise InputError(shard.files[0], cause, "Extract all ranks again with one front end")
         elif shard.shape[0] and shard.shape[1] != dim:

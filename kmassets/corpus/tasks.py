@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -12,10 +13,10 @@ from kmassets.corpus.corpus import Corpus
 from kmassets.corpus.first_release import taken_over
 from kmassets.corpus.shards.base import Shard
 from kmassets.corpus.shards.listed import ListedShard
-from kmassets.frontends.kinds import default_options
+from kmassets.frontends.kinds import default_options, same_front_end
 from kmassets.frontends.revisions import REVISION
 from kmassets.store.receipt import Receipt, stamp_table
-from kmassets.store.settings import Settings
+from kmassets.store.settings import Settings, Values
 from kmassets.store.stamps import InputFiles, digest_of
 from kmassets.store.task import Task
 
@@ -26,7 +27,28 @@ def frame_settings(kind: FrameKind) -> Settings:
     """Another front end, or another option of one, makes another kind of result."""
     options, defaults = ({f"option {k}": v for k, v in each.items()} for each in (kind.options, default_options(kind)))
     own = Settings.of_kind(front_end=kind.portable_name, **options) | Settings.of(rate=kind.rate)
-    return own | Settings(defaults=defaults)
+    if kind.layer is None:
+        return own | Settings(defaults=defaults)
+    own |= Settings.of_kind(layer=kind.layer)
+    if kind.options.get("weights"):  # Its place and its files are then noted, but are no part of any id.
+        defaults |= {name: own.values[name] for name in ("front_end", "option revision") if name in own.values}
+    return own | Settings(defaults=defaults, readers=(partial(_if_same_encoder, kind, own.values),))
+
+
+def _if_same_encoder(kind: FrameKind, own: Values, recorded: Values) -> Values:
+    """Our names for an encoder that a receipt knows by others."""
+    options = {key: recorded.get(f"option {key}") for key in ("weights", "revision", "final_proj")}
+    if not same_front_end(FrameKind(str(recorded.get("front_end")), options), kind):
+        return {}
+    return {name: own[name] for name in ("front_end", "layer", "option revision", "option weights") if name in own}
+
+
+def same_frames(one: FrameKind, other: FrameKind) -> bool:
+    """Whether a result of the one kind is a result of the other."""
+    if one == other:
+        return True
+    ours, theirs = frame_settings(one), frame_settings(other)
+    return not ours.change_since(theirs.values) and not theirs.change_since(ours.values)
 
 
 def reading(task: Task[F], corpus: Corpus, rank: int | None = None, *, also: Corpus | None = None) -> Task[F]:

@@ -1,11 +1,15 @@
 """When two sets of frames are of one kind, and which options a front end takes over from earlier work."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import asdict
 
 from kmassets.core.codebook import FrameKind
+from kmassets.core.errors import InputError
 from kmassets.frontends import describe, is_encoder
 
+IDENTITY = frozenset({"weights", "revision"})
+"""The options that say which model an encoder is."""
 _FREE_OPTIONS = {"seed", "precision"}  # They move frames too little for a codebook to mind.
 
 
@@ -18,40 +22,74 @@ def default_options(kind: FrameKind) -> Mapping[str, object]:
     return describe(kind.front_end).options if kind.front_end else {}
 
 
+def same_front_end(one: FrameKind, other: FrameKind) -> bool:
+    """Options aside. For encoders, that is the same layer of the same weights, wherever those are."""
+    if one.layer is None or other.layer is None:
+        return one.front_end == other.front_end
+    return one.layer == other.layer and _same_weights(one, other)
+
+
 def difference(ours: FrameKind, theirs: FrameKind) -> tuple[str, str] | None:
     """The first thing that keeps a codebook of one kind from labelling the other, as each has it."""
-    if ours.portable_name != theirs.portable_name:
+    if not same_front_end(ours, theirs):
+        if ours.layer is not None and ours.layer == theirs.layer:
+            return _with_weights(ours), _with_weights(theirs)
         return str(ours.front_end), str(theirs.front_end)
-    for key in sorted((ours.options.keys() & theirs.options.keys()) - _FREE_OPTIONS):
-        if ours.options[key] != theirs.options[key]:
-            return f"{key} = {ours.options[key]}", f"{key} = {theirs.options[key]}"
+    one, other = ({"pad": 0, **kind.options} if kind.layer else kind.options for kind in (ours, theirs))
+    for key in sorted((one.keys() & other.keys()) - _FREE_OPTIONS - IDENTITY):
+        if one[key] != other[key]:
+            return f"{key} = {one[key]}", f"{key} = {other[key]}"
     return None
 
 
 def as_recorded(name: str, options: Mapping[str, object], recorded: Callable[[], FrameKind | None]) -> FrameKind:
     """``describe``, but an encoder goes on normalising as it did for the output at hand, unless told otherwise.
 
-    That holds for any of its layers, since a sweep compares several.
+    That holds for any of its layers, since a sweep compares several, and for any form of its weights.
     """
-    kind = describe(name, options)
-    before = recorded() if is_encoder(kind) and "normalize" not in options else None
-    if before and _weights(before) == _weights(kind) and "normalize" in before.options:
-        return describe(name, {**options, "normalize": before.options["normalize"]})
-    return kind
+    kind, keys = describe(name, options), {"normalize", "normalize_eps"}
+    before = recorded() if is_encoder(kind) and keys - options.keys() else None
+    if not before or before.layer is None or not _same_weights(before, kind):
+        return kind
+    if "normalize" in options and kind.options["normalize"] != before.options.get("normalize"):
+        return kind
+    kept = {key: before.options[key] for key in (keys - options.keys()) & before.options.keys()}
+    return kind if kept.items() <= kind.options.items() else describe(name, {**options, **kept})
 
 
 def as_codebook(name: str | None, options: Mapping[str, object], own: FrameKind) -> FrameKind | None:
     """The front end that the user names, or else the codebook's ``own``, whose options fill in those not given."""
-    named = describe(name, options) if name else None
-    if own.front_end is None or (named and _model(named) != _model(own)):
+    if own.front_end is None:
+        return describe(name, options) if name else None
+    if not name:
+        # The name of the weights covers the projection if that is in use.
+        kept = {key: value for key, value in own.options.items() if key != "weights" or "final_proj" not in options}
+        return describe(own.front_end, {**kept, **options}) if options else own
+    named = describe(name, options)
+    if not is_encoder(named):
+        return describe(name, {**own.options, **options}) if named.front_end == own.front_end else named
+    if not (binding := binding_options(name, own)):
         return named
-    return describe(name or own.front_end, {**own.options, **options}) if name or options else own
+    return describe(name, {"precision": own.options.get("precision", "float32"), **binding, **options})
 
 
-def _model(kind: FrameKind) -> tuple[str | None, object]:
-    return kind.portable_name, kind.options.get("revision")
+def binding_options(name: str, own: FrameKind) -> dict[str, object]:
+    """The options that a codebook of this kind needs of the encoder ``name``. No options, for another encoder."""
+    binding = {key: value for key, value in own.options.items() if key not in IDENTITY | _FREE_OPTIONS}
+    if str(own.front_end).rpartition(":")[0] == name.strip().rpartition(":")[0] and own.portable_name == own.front_end:
+        binding |= {key: own.options[key] for key in IDENTITY & own.options.keys()}  # The hub may have moved on.
+    with suppress(InputError):  # Another model need not take this one's options.
+        if own.layer and same_front_end(describe(name, binding), own):
+            return binding
+    return {}
 
 
-def _weights(kind: FrameKind) -> tuple[str, object]:
-    name, revision = _model(kind)
-    return str(name).rpartition(":")[0], revision
+def _same_weights(one: FrameKind, other: FrameKind) -> bool:
+    from kmassets.frontends.encoder.identity import same_weights
+
+    return same_weights(one, other)
+
+
+def _with_weights(kind: FrameKind) -> str:
+    key = next((key for key in ("weights", "revision") if key in kind.options), None)
+    return f"{kind.front_end} ({key} {kind.options[key]})" if key else str(kind.front_end)

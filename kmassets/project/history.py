@@ -11,6 +11,7 @@ from kmassets.core.codebook import Codebook, FrameKind
 from kmassets.core.errors import InputError
 from kmassets.execution.executor import Executor
 from kmassets.formats.codebooks import CODEBOOK_FORMATS
+from kmassets.frontends.kinds import IDENTITY, same_front_end
 from kmassets.stages.codebooks import CodebookFacts, Codebooks, load_codebook
 from kmassets.stages.work import Work, work_of
 from kmassets.store.atomic import replacing
@@ -27,8 +28,8 @@ class History:
     """``out/models``. Files in its ``history`` folder are named by their codebook's id, and never change."""
 
     folder: Path
-    encoder: Callable[[], str | None]
-    """The front end that the settings name. It is asked for only if a codebook names an encoder's folder."""
+    encoder: Callable[[], FrameKind | None]
+    """The front end that the settings name. It is asked for only if a codebook names an encoder."""
 
     @property
     def published(self) -> Path:
@@ -94,11 +95,13 @@ class History:
         return work_of(task, write, lambda receipt: Codebooks.written(receipt, None), on_device=False)
 
     def _located(self, kind: FrameKind) -> FrameKind:
-        """With the folder that its encoder is in now."""
-        if kind.portable_name == kind.front_end:
+        """With the place that its encoder is in now."""
+        now = self.encoder() if kind.layer else None
+        if now is None or now.front_end == kind.front_end or not same_front_end(kind, now):
             return kind
-        moved = replace(kind, front_end=self.encoder())
-        return moved if moved.portable_name == kind.portable_name else kind
+        return replace(
+            kind, front_end=now.front_end, options={**kind.options, **{key: now.options[key] for key in IDENTITY}}
+        )
 
 
 def _intact(path: Path, codebook_id: str | None) -> Codebook | None:

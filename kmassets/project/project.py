@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -16,7 +17,7 @@ from kmassets.execution.choice import open_executor
 from kmassets.execution.executor import Executor
 from kmassets.execution.progress import Reporter
 from kmassets.formats.inputs import count_stored_shards
-from kmassets.frontends.kinds import as_recorded
+from kmassets.frontends.kinds import as_recorded, binding_options
 from kmassets.frontends.toolkits import front_end_for
 from kmassets.project.history import History
 from kmassets.project.settings import find_settings, read_settings
@@ -120,7 +121,14 @@ class Project:
                 raise InputError(path, "names no front end", f"Set front_end under [features] in {self.file.name}")
             return kind
         name = self._with_model_folder(features.front_end) if features.front_end else self._implied()
-        return as_recorded(name, features.options, self._recorded)
+        return as_recorded(name, {**self._of_given_codebook(name), **features.options}, self._recorded)
+
+    def _of_given_codebook(self, name: str) -> Mapping[str, object]:
+        """Its options, if the settings only say where its encoder is."""
+        with suppress(InputError):  # Taking the codebook reports it.
+            if name.strip().lower().startswith("hf:") and (path := self.given_codebook):
+                return binding_options(name, Codebooks.load(path).example.kind)
+        return {}
 
     def _implied(self) -> str:
         """That of the toolkit whose statistics are asked for. Asking for them never replaces a project's MFCC."""
@@ -129,16 +137,16 @@ class Project:
             return "mfcc"
         return front_end_for(formats) or "mfcc"
 
-    def _encoder(self) -> str | None:
-        return self.front_end.front_end if self.settings.features.front_end else None
+    def _encoder(self) -> FrameKind | None:
+        return self.front_end if self.settings.features.front_end else None
 
     def _recorded(self) -> FrameKind | None:
         own = kind_of_features(self.out / "features", "train") if self.settings.features.store else None
         return own or kind_of_output(self.history.folder, self.history.published.name)
 
     def _with_model_folder(self, front_end: str) -> str:
-        """An encoder's folder starts at the settings file, as every path does."""
+        """An encoder's path starts at the settings file, as every path does."""
         scheme, _, rest = front_end.strip().partition(":")
         model, _, layer = rest.rpartition(":")
         folder = self.file.parent / model
-        return f"{scheme}:{folder}:{layer}" if model and os.path.isdir(folder) else front_end  # noqa: PTH112
+        return f"{scheme}:{folder}:{layer}" if model and os.path.exists(folder) else front_end  # noqa: PTH110

@@ -14,7 +14,7 @@ from kmassets.corpus.corpus import Corpus
 from kmassets.corpus.first_release import released_frames_id
 from kmassets.corpus.sampling import hold_out
 from kmassets.corpus.shards.base import Shard, frames_in
-from kmassets.corpus.tasks import frame_settings, reading
+from kmassets.corpus.tasks import reading, same_frames
 from kmassets.execution.executor import Executor
 from kmassets.formats.codebooks import CODEBOOK_FORMATS
 from kmassets.project.choice import Choice, ChoiceFacts
@@ -38,8 +38,8 @@ CHOICE = "choice"
 
 def suits(facts: CodebookFacts, request: FitRequest, apply: Normalisation, kind: FrameKind) -> bool:
     """Whether a codebook was fitted as a project's settings ask, to frames of this kind."""
-    theirs, ours = (frame_settings(replace(each, rate=None)).stated for each in (facts.kind, kind))
-    return (theirs, facts.apply) == (ours, apply) and not request.as_settings().change_since(facts.fit.settings)
+    same = same_frames(replace(facts.kind, rate=None), replace(kind, rate=None))
+    return same and facts.apply == apply and not request.as_settings().change_since(facts.fit.settings)
 
 
 @contextmanager

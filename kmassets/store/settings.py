@@ -1,7 +1,7 @@
 """Everything besides its input files that decides a result, and how it is compared with what a receipt records."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import MISSING, dataclass, field, fields
 from typing import TYPE_CHECKING
 
@@ -22,6 +22,8 @@ class Settings:
     defaults: Values = field(default_factory=dict)
     kind: frozenset[str] = frozenset()
     """The settings with which a result is not a newer one, but another kind of result."""
+    readers: tuple[Callable[[Values], Values], ...] = ()
+    """Each gives today's spelling of any recorded settings that mean the same as ours."""
 
     @classmethod
     def of(cls, **values: object) -> "Settings":
@@ -40,16 +42,21 @@ class Settings:
         return cls(_plain(value), _plain(defaults))
 
     def __or__(self, other: "Settings") -> "Settings":
-        return Settings({**self.values, **other.values}, {**self.defaults, **other.defaults}, self.kind | other.kind)
+        values, defaults = {**self.values, **other.values}, {**self.defaults, **other.defaults}
+        return Settings(values, defaults, self.kind | other.kind, self.readers + other.readers)
 
     @property
     def stated(self) -> Values:
         """Those that differ from their defaults."""
         return {name: value for name, value in self.values.items() if value != self.defaults.get(name)}
 
+    def respelt(self, recorded: Values) -> Values:
+        """A receipt's settings in today's spelling."""
+        return {**recorded, **{name: value for read in self.readers for name, value in read(recorded).items()}}
+
     def change_since(self, recorded: Values, only: Iterable[str] | None = None) -> str | None:
         """The first setting that differs, in words. A long value, such as a digest, is not quoted."""
-        names = self.values.keys() if only is None else set(only)
+        names, recorded = self.values.keys() if only is None else set(only), self.respelt(recorded)
         for name, now in self.values.items():
             before = recorded.get(name, self.defaults.get(name))
             if name in names and before != now:

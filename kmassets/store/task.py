@@ -150,7 +150,8 @@ class Task(Generic[F]):
             record = self._with_members(replace(record, inputs=stamp_table(now)))
         elif record.members and look_at(record.members[0].path).size < 0:
             record = self._with_members(record)
-        record = replace(record, outputs=outputs, skipped=self.relocate(record.skipped))
+        settings = dict(self.settings.respelt(record.settings))
+        record = replace(record, settings=settings, outputs=outputs, skipped=self.relocate(record.skipped))
         return replace(last, record=record, facts=facts)
 
     def _with_members(self, record: Record) -> Record:

@@ -1,4 +1,3 @@
-import fractions
 import json
 import shutil
 import subprocess
@@ -179,9 +178,9 @@ def test_a_cached_model_with_only_a_torch_file_loads_offline(offline_snapshot, n
 @pytest.mark.parametrize(
     ("model", "message"),
     [
-        ("hubert.pt", "this is a file"),
-        ("./hubert.pt", "this is a file"),
-        ("models/old/hubert", "neither a folder nor a name"),
+        ("hubert.pt", "no file of torch or safetensors"),
+        ("absent.pt", "no such folder or file"),
+        ("models/old/hubert", "no folder or file, and no name on the hub"),
         ("me/other", "config.json is not cached"),
     ],
 )
@@ -255,7 +254,7 @@ def test_a_folder_is_known_by_its_path_and_its_weights(tmp_path, monkeypatch):
     save_file({key: tensor + 1 for key, tensor in weights.items()}, tmp_path / "other")
     (tmp_path / "other").replace(folder / "model.safetensors")
     assert describe(kind.front_end) != kind
-    with pytest.raises(InputError, match="is now revision"):
+    with pytest.raises(InputError, match="these are other weights"):
         open_front_end(kind)
 
 
@@ -267,11 +266,11 @@ def test_a_folder_is_known_by_its_path_and_its_weights(tmp_path, monkeypatch):
         ("hf:{}:0", {}, "from 1 to 3"),
         ("hf:{}:4", {}, "from 1 to 3"),
         ("hf:{}/absent:1", {}, "no such folder"),
-        ("hf:{}:1", {"model_type": "whisper"}, "hubert, wav2vec2, wavlm"),
-        ("hf:{}:1", {"hidden_act": "relu"}, "hidden_act is 'relu'"),
+        ("hf:{}:1", {"model_type": "bert"}, "hubert, wav2vec2, wavlm, whisper"),
+        ("hf:{}:1", {"model_type": "wavlm", "hidden_act": "relu"}, "hidden_act is 'relu'"),
         ("hf:{}:1", {"conv_stride": [0] * 7}, "not a positive integer"),
-        ("hf:{}:5", {"num_hidden_layers": 5}, "do not load as config.json describes"),
-        ("hf:{}:1", {"num_attention_heads": 5}, "do not load as config.json describes"),
+        ("hf:{}:5", {"num_hidden_layers": 5}, "do not load as its settings describe"),
+        ("hf:{}:1", {"num_attention_heads": 5}, "do not load as its settings describe"),
     ],
 )
 def test_refusals(name, config, message, tmp_path):
@@ -292,9 +291,6 @@ def test_bad_weights_and_devices(hubert, noise, record, run, tmp_path):
         opened(tmp_path, 1)
     path.unlink()
     with pytest.raises(InputError, match="no weights"):
-        opened(tmp_path, 1)
-    torch.save({**hubert.state_dict(), "object": fractions.Fraction(1, 2)}, tmp_path / "pytorch_model.bin")
-    with pytest.raises(InputError, match="more than tensors"):
         opened(tmp_path, 1)
 
 

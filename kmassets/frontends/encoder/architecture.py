@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Self
 
 from kmassets.core.errors import InputError
-from kmassets.frontends.encoder.checkpoint import Checkpoint
+from kmassets.frontends.encoder.checkpoint import OWN_TYPES, Checkpoint
+from kmassets.frontends.encoder.families import FAMILIES, Family
 
-MODEL_TYPES = ("hubert", "wav2vec2", "wavlm")
-_REQUIRED = {"hidden_act": "gelu", "feat_extract_activation": "gelu", "adapter_attn_dim": None}
+_OWN = {"hidden_act": "gelu", "feat_extract_activation": "gelu", "adapter_attn_dim": None}
 
 
 @dataclass(frozen=True)
@@ -28,29 +28,35 @@ class Architecture:
     eps: float
     max_distance: int
     """Where WavLM stops telling relative positions apart."""
+    family: Family | None = None
+    """How transformers computes the model, if our own network does not."""
 
     @classmethod
     def read(cls, checkpoint: Checkpoint) -> Self:
-        """From ``config.json``, refusing a model that we would compute wrongly."""
-        config, where = checkpoint.read_json("config.json") or {}, f"{checkpoint.name}/config.json"
-        if config.get("model_type") not in MODEL_TYPES:
-            cause = f"the model type is {config.get('model_type')!r}"
-            raise InputError(where, cause, f"Use a model of type {', '.join(MODEL_TYPES)}")
-        for key, value in _REQUIRED.items():
-            if config.get(key, value) != value:
-                raise InputError(where, f"{key} is {config[key]!r}", f"Use a model where it is {value}")
+        """From its configuration, refusing a model that we would compute wrongly."""
+        config, where = checkpoint.config, checkpoint.config_name
+        name, types = config.get("model_type"), list(dict.fromkeys([*OWN_TYPES, *FAMILIES]))
+        if name not in types:
+            raise InputError(where, f"the model type is {name!r}", f"Use a model of type {', '.join(types)}")
+        odd = next((key for key, value in _OWN.items() if config.get(key, value) != value), None)
+        if odd and name not in FAMILIES:
+            raise InputError(where, f"{odd} is {config[odd]!r}", f"Use a model where it is {_OWN[odd]}")
+        family = FAMILIES[name] if odd or name not in OWN_TYPES else None
         try:
+            keys = family or Family()
+            kernels, strides = keys.windows(config)
             return cls(
-                config["model_type"],
-                tuple(map(_positive, config["conv_kernel"])),
-                tuple(map(_positive, config["conv_stride"])),
-                config["feat_extract_norm"] == "group",
-                bool(config["do_stable_layer_norm"]),
-                _positive(config["num_hidden_layers"]),
-                _positive(config["hidden_size"]),
-                _positive(config["num_attention_heads"]),
-                float(config["layer_norm_eps"]),
+                name,
+                tuple(map(_positive, kernels)),
+                tuple(map(_positive, strides)),
+                not family and config["feat_extract_norm"] == "group",
+                not family and bool(config["do_stable_layer_norm"]),
+                _positive(config[keys.blocks]),
+                _positive(config[keys.width]),
+                _positive(config[keys.heads]),
+                0.0 if family else float(config["layer_norm_eps"]),
                 _positive(config.get("max_bucket_distance", 800)),
+                family,
             )
         except (KeyError, TypeError, ValueError) as error:
             raise InputError(where, f"a setting is missing or invalid ({error})", "Copy the file again") from error

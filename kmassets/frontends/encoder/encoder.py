@@ -46,14 +46,9 @@ class Model:
 
     def on_cpu(self, blocks: int, layers: Layers | None = None) -> Lane:
         """A network that has run, which shows that its weights fit together. By default torch computes it."""
-        try:
+        with blaming_weights(self.name):
             lane = Lane(self.network(layers or Layers(_CPU, "float32"), blocks))
             lane([Request(lane.network.prepare(torch.zeros(self.architecture.window)), [blocks])])
-        except (KeyError, AttributeError, IndexError, RuntimeError, ValueError) as error:
-            if _lacks_memory(error):
-                raise
-            cause = f"the weights do not load as config.json describes them ({_in_words(error)})"
-            raise InputError(self.name, cause, "Copy the model again") from error
         return lane
 
 
@@ -68,7 +63,7 @@ class Encoder:
     ) -> None:
         self._device, self._cores = device, Cores(threads)
         self._batcher: Batcher[Request, list[Float32s]] | None = None
-        with self._computing():
+        with computing(self._device, self._cores):
             if packed is None:  # Triton leaves the tensor cores of older GPUs idle.
                 packed = device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
             if device.type == "cpu" and not packed:
@@ -92,27 +87,40 @@ class Encoder:
 
     def __call__(self, samples: Float32s, layers: Sequence[int]) -> list[Float32s]:
         """The frames of each of the layers, for at least one window of samples."""
-        with self._computing():
+        with computing(self._device, self._cores):
             request = Request(self._lane.network.prepare(torch.from_numpy(samples)), layers)
             if self._batcher is None:
                 return self._lane([request])[0]
             return [frames.copy() for frames in self._batcher(request, len(samples))]  # Lets go of the whole batch.
 
-    @contextmanager
-    def _computing(self) -> Iterator[None]:
-        """A device's failure is no ``InputError``, since a stage may take that for a bad file and skip it."""
-        try:
-            with self._cores.computing():
-                yield
-        except (RuntimeError, MemoryError) as error:
-            if _lacks_memory(error):
-                place = self._device if is_out_of_memory(error) else "this machine"
-                remedy = "Stop what else is using it, choose another device, or lower the option max_chunk"
-                raise KmassetsError(f"The encoder ran out of memory on {place}. {remedy}.") from error
-            if self._device.type == "cpu":
-                raise
-            cause = f"The encoder failed on {self._device} ({_in_words(error)})"
-            raise KmassetsError(f"{cause}. Choose another device.") from error
+
+@contextmanager
+def computing(device: torch.device, cores: Cores) -> Iterator[None]:
+    """A device's failure is no ``InputError``, since a stage may take that for a bad file and skip it."""
+    try:
+        with cores.computing():
+            yield
+    except (RuntimeError, MemoryError) as error:
+        if _lacks_memory(error):
+            place = device if is_out_of_memory(error) else "this machine"
+            remedy = "Stop what else is using it, choose another device, or lower the option max_chunk"
+            raise KmassetsError(f"The encoder ran out of memory on {place}. {remedy}.") from error
+        if device.type == "cpu":
+            raise
+        cause = f"The encoder failed on {device} ({_in_words(error)})"
+        raise KmassetsError(f"{cause}. Choose another device.") from error
+
+
+@contextmanager
+def blaming_weights(name: str) -> Iterator[None]:
+    """For the building and the first run of a model."""
+    try:
+        yield
+    except (KeyError, AttributeError, IndexError, RuntimeError, ValueError) as error:
+        if _lacks_memory(error) or isinstance(error, KmassetsError):
+            raise
+        cause = f"the weights do not load as its settings describe them ({_in_words(error)})"
+        raise InputError(name, cause, "Copy the model again") from error
 
 
 def layers_on(device: torch.device, precision: str, cores: Cores) -> Layers:

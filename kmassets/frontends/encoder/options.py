@@ -3,26 +3,31 @@
 import os
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from kmassets.core.codebook import FrameKind
 from kmassets.core.errors import InputError
 from kmassets.frontends.encoder.architecture import Architecture
-from kmassets.frontends.encoder.checkpoint import Checkpoint
+from kmassets.frontends.encoder.checkpoint import AbsentError, Checkpoint
+from kmassets.frontends.encoder.families import Family
+from kmassets.frontends.encoder.identity import name_weights
 from kmassets.frontends.options import CHANNELS, FLAG, SAMPLE_RATE, Rule, one_of, option, override, real, whole
 
 
 @dataclass(frozen=True)
 class EncoderOptions:
-    """The model supplies ``revision``, ``sample_rate`` and ``normalize`` unless the user does."""
+    """The model supplies those from ``revision`` to ``max_chunk``, but ``channels``, unless the user does."""
 
     revision: str = option("", Rule("a branch, tag or commit", lambda text: text or None))
+    weights: str = option("", Rule("the name of a model's weights", lambda text: text.lower() or None))
     channels: str = option("mean", CHANNELS)
     sample_rate: int = option(16000, SAMPLE_RATE)
     normalize: bool = option(default=False, rule=FLAG)
     normalize_eps: float = option(1e-7, real(1e-12, 1))
     max_chunk: int = option(1_600_000, whole(4000, 16_000_000))
+    pad: int = option(0, whole(0, 16000))
     final_proj: bool = option(default=False, rule=FLAG)
     precision: str = option("float32", one_of("float32", "16bit", "8bit", "bfloat16"))
 
@@ -62,24 +67,55 @@ def describe_encoder(name: str, given: Mapping[str, Any]) -> FrameKind:
     where = f"front end {name!r}"
     model, layer = split_name(name)
     options = override(EncoderOptions(), given, where=where)
-    checkpoint = Checkpoint(model, options.revision or None)
+    checkpoint = _find(model, layer, options)
     architecture = Architecture.read(checkpoint)
     if not 1 <= layer <= architecture.blocks:
         raise InputError(where, f"the model has no layer {layer}", f"Give one from 1 to {architecture.blocks}")
-    options = replace(options, revision=checkpoint.revision)
-    if unstated := {"normalize", "sample_rate"} - given.keys():  # Recorded options need no call to the hub.
-        trained = _as_trained(checkpoint, architecture)
-        options = override(options, {key: trained[key] for key in unstated}, where=checkpoint.name)
+    family = architecture.family
+    if options.final_proj and (family or "final_proj.weight" not in checkpoint.arrays):
+        remedy = "Use a ContentVec model, or drop the option"
+        raise InputError(checkpoint.name, "the model has no final_proj layer", remedy)
+    weights, remedy = name_weights(checkpoint, final_proj=options.final_proj), _ask_for_place(layer)
+    if options.weights and options.weights != weights:
+        cause = f"these are other weights ({weights}) than the frames were made with ({options.weights})"
+        raise InputError(checkpoint.name, cause, remedy)
+    if (
+        options.revision
+        and not options.weights
+        and checkpoint.is_local
+        and not checkpoint.has_revision(options.revision)
+    ):
+        raise InputError(
+            checkpoint.name, f"the model is now revision {checkpoint.revision}, not {options.revision}", remedy
+        )
+    options = replace(options, revision=checkpoint.revision, weights=weights)
+    if family and "max_chunk" not in given:
+        options = replace(options, max_chunk=family.max_chunk)
+    if family and family.is_fixed and options.max_chunk > family.max_chunk:
+        raise InputError(where, f"the model takes at most {family.max_chunk} samples at once", "Lower max_chunk")
+    if unstated := {"normalize", "normalize_eps", "sample_rate"} - given.keys():  # Recorded ones need no hub.
+        trained = {"normalize": (family or Family()).normalize} | checkpoint.audio
+        options = override(options, {key: trained[key] for key in unstated & trained.keys()}, where=checkpoint.name)
+    if not options.normalize and "normalize_eps" not in given:  # Then it must not tell two forms of a model apart.
+        options = replace(options, normalize_eps=EncoderOptions.normalize_eps)
     return FrameKind(f"hf:{checkpoint.name}:{layer}", asdict(options), options.sample_rate / architecture.hop)
 
 
-def _as_trained(checkpoint: Checkpoint, architecture: Architecture) -> dict[str, Any]:
-    """The options that give a model its audio as it was trained on it."""
-    config = checkpoint.read_json("preprocessor_config.json")
-    if config is None:
-        config = (checkpoint.read_json("processor_config.json") or {}).get("feature_extractor")
-    if not isinstance(config, dict):
-        config = {}
-    # fairseq never normalises the audio of a model that normalises over time, though many hub folders say to.
-    normalize = not architecture.normalises_over_time and config.get("do_normalize", True)
-    return {"normalize": normalize, "sample_rate": config.get("sampling_rate", 16000)}
+def _find(model: str, layer: int, options: EncoderOptions) -> Checkpoint:
+    """For recorded weights, any commit will do that has them, and a cached one is tried first."""
+    for revision in (options.revision, "main") if options.weights and not _exists(model) else ():
+        with suppress(InputError):
+            cached = Checkpoint(model, revision, downloads=False)
+            if name_weights(cached, final_proj=options.final_proj) == options.weights:
+                return cached
+    try:
+        return Checkpoint(model, options.revision)
+    except AbsentError as error:
+        if not options.weights and not re.fullmatch("[0-9a-f]{16}|[0-9a-f]{40}", options.revision):
+            raise
+        cause = f"the encoder that the frames were made with is not here: {error.cause}"
+        raise InputError(model, cause, _ask_for_place(layer)) from error
+
+
+def _ask_for_place(layer: int) -> str:
+    return f"Say where that model is, with --front-end hf:PLACE:{layer} or a project's front_end"
