@@ -1,4 +1,4 @@
-"""Race the front ends against whole-utterance torch operations and against transformers, with equal threads."""
+"""Race the filter banks against whole-utterance torch operations, with equal threads."""
 
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -12,19 +12,16 @@ from torch.nn import functional
 
 from benchmarks.report import seconds, table, verdict
 from benchmarks.workloads import HELD_OUT, recordings
-from kmassets.core.corpus import Utterance
 from kmassets.frontends import describe, open_front_end
 
-ENCODER, LAYER = "facebook/wav2vec2-base-960h", 6
 FILTER_BANK_RACES = {"mfcc": {}, "wenet": {}, "funasr": {"lfr_m": 7, "lfr_n": 6}, "espnet": {}}
 
 
 def measure(run):
     paths = recordings(run, HELD_OUT)
-    banks, encoder = (paths[:3], paths[1:2]) if run.small else (paths, paths[::5])
-    for race, files, target in (race_filter_banks, banks, 3), (race_encoder, encoder, 2):
-        for row in race(files, run.threads):
-            yield {**row, "files": len(files), "target": target}
+    files = paths[:3] if run.small else paths
+    for row in race_filter_banks(files, run.threads):
+        yield {**row, "files": len(files), "target": 3}
 
 
 def render(rows):
@@ -59,30 +56,6 @@ def race_filter_banks(paths, threads, repeats=3):
         ours, peer = _pair(name, options)
         rows += _race(f"{name} front end", "torch operations", ours, peer, waveforms, threads, repeats)
     return rows
-
-
-def race_encoder(paths, threads, repeats=2):
-    """Files to the frames of one layer. ``paths`` are 16 kHz mono files of at most 100 s."""
-    import transformers
-
-    preprocess = transformers.AutoFeatureExtractor.from_pretrained(ENCODER)
-    kind = describe(f"hf:{ENCODER}:{LAYER}", {"normalize": preprocess.do_normalize})
-    front_end = open_front_end(kind, threads=threads)
-    model = transformers.AutoModel.from_pretrained(ENCODER).eval()
-    model.encoder.layers = model.encoder.layers[:LAYER]
-
-    def ours(path):
-        return np.concatenate(list(front_end.extract(Utterance(str(path), str(path)))))
-
-    @torch.inference_mode()
-    def peer(path):
-        inputs = preprocess(soundfile.read(path, dtype="float32")[0], sampling_rate=16000, return_tensors="pt")
-        return model(inputs.input_values).last_hidden_state[0].numpy()
-
-    for path in paths:
-        expected = peer(path)
-        np.testing.assert_allclose(ours(path), expected, atol=1e-4 * np.abs(expected).max(), rtol=0)
-    return _race(f"encoder to layer {LAYER}", "transformers", ours, peer, paths, threads, repeats)
 
 
 def _race(work, peer_name, ours, peer, inputs, threads, repeats):

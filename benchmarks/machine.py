@@ -19,7 +19,16 @@ _AVX2_ONLY = {
     "MKL_ENABLE_INSTRUCTIONS": "AVX2",
 }
 _THREAD_LIMITS = "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"
-_LIBRARIES = "faiss-cpu", "scikit-learn", "scikit-learn-intelex", "superkmeans", "torch", "transformers"
+_LIBRARIES = (
+    "faiss-cpu",
+    "onnxruntime",
+    "openvino",
+    "scikit-learn",
+    "scikit-learn-intelex",
+    "superkmeans",
+    "torch",
+    "transformers",
+)
 
 
 def environment(*, avx2_only):

@@ -42,6 +42,7 @@ class Section(NamedTuple):
 
 
 SECTIONS = {
+    "encoders": Section("From audio to units", "encoders"),
     "label": Section("Labelling", "label"),
     "no-vnni": Section("Labelling without VNNI", "no_vnni", avx2_only=True),
     "fit": Section("Fitting", "fit"),

@@ -15,11 +15,11 @@ import torch
 from kmassets.core.errors import InputError, KmassetsError
 from kmassets.frontends.encoder.batcher import Batcher
 from kmassets.frontends.encoder.check.__main__ import sounds, verdicts
-from kmassets.frontends.encoder.check.models import SHAPES, random_model
 from kmassets.frontends.encoder.encoder import Encoder
 from kmassets.frontends.encoder.lanes import Lane, Request, without_tf32
 from kmassets.frontends.encoder.layers import Layers
 from kmassets.frontends.encoder.network import Network
+from tests.frontends.tiny_models import tiny
 
 os.environ["TRITON_INTERPRET"] = "1"  # Triton reads it when it is first imported.
 interpreter = pytest.importorskip("triton.runtime.interpreter")
@@ -39,12 +39,6 @@ def rows_treated_alike(monkeypatch):
         return interpreter.TensorHandle(product.astype(np.float32) + total.data, total.dtype.scalar)
 
     monkeypatch.setattr(interpreter.InterpreterBuilder, "create_dot", dot)
-
-
-def tiny(name, reach=6):
-    """A window of 20 samples and a hop of 12, and no size that fills a tile."""
-    shape = replace(SHAPES[name], kernels=(5, 3, 2), strides=(3, 2, 2), blocks=2, width=24, heads=2, max_distance=90)
-    return random_model(shape, channels=20, reach=reach, groups=2)
 
 
 def encode(lane, cases, layers=(2,)):
