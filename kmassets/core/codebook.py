@@ -13,6 +13,8 @@ from kmassets.core.arrays import Matrix
 from kmassets.core.moments import Moments
 
 Normalisation = Literal["none", "global", "speaker"]
+UNTRIED = "untried_front_end"
+"""The key in a codebook's ``fit`` which says that a user gave it its front end, and no audio has borne that out."""
 _MODEL_FOLDER = re.compile(r"^hf:(?:[/\\]|[A-Za-z]:[/\\]).*(?=:)", re.DOTALL)
 
 
@@ -50,6 +52,16 @@ class Codebook:
     """The statistics behind ``apply == "global"``."""
     fit: Mapping[str, Any] = field(default_factory=dict)
     """The settings and figures of the fit, as JSON values."""
+
+    @property
+    def knows_its_frames(self) -> bool:
+        """Whether it names the front end that it was fitted to."""
+        return self.kind.front_end is not None and UNTRIED not in self.fit
+
+    @property
+    def needs_trial(self) -> bool:
+        """Whether to try it on some of an input first. A part of one cannot be normalised by speaker."""
+        return not self.knows_its_frames and self.apply != "speaker"
 
     @cached_property
     def id(self) -> str:

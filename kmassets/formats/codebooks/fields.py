@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from kmassets.core.arrays import MAX_WIDTH, Float32s, Matrix
-from kmassets.core.codebook import Codebook, FrameKind
+from kmassets.core.codebook import UNTRIED, Codebook, FrameKind
 from kmassets.core.errors import InputError
 from kmassets.formats.pickled_tensors import ToArray
 
@@ -59,6 +59,7 @@ def pickled_attributes(model: Codebook, *, float64: bool = False) -> dict[str, A
             "front_end": kind.front_end,
             "options": json.dumps(dict(kind.options), sort_keys=True),
             "rate": None if kind.rate is None else float(kind.rate),
+            **({UNTRIED: True} if UNTRIED in model.fit else {}),
         },
         **({_TYPE_ATTRIBUTE: model.centroids.dtype.name} if float64 else {}),
     }
@@ -74,4 +75,5 @@ def model_from_attributes(attributes: dict[str, Any], to_array: ToArray) -> Code
     kind = attributes.get(KIND_ATTRIBUTE)
     if kind is None:
         return Codebook(centroids)
-    return Codebook(centroids, checked_kind(kind["front_end"], json.loads(kind["options"]), kind["rate"]))
+    described = checked_kind(kind["front_end"], json.loads(kind["options"]), kind["rate"])
+    return Codebook(centroids, described, fit={UNTRIED: True} if UNTRIED in kind else {})
