@@ -10,6 +10,7 @@ from kmassets.corpus.corpus import Corpus
 from kmassets.execution.executor import Executor
 from kmassets.interop import convert as conversion
 from kmassets.interop.export import Export
+from kmassets.store.remote import fetched, publishing_file
 
 
 def stored_corpus(source: Path, options: Options, remedy: str, executor: Executor) -> Corpus:
@@ -25,8 +26,8 @@ def convert(
     source: Path, output: Path, *, to: str | None = None, speaker: str | None = None, **options: Unpack[MachineOptions]
 ) -> Export:
     """Write a codebook, or CMVN statistics, in another format."""
-    with executing(options) as executor:
-        return conversion.convert(source, output, to=to, speaker=speaker).run(executor)
+    with executing(options) as executor, publishing_file(output, executor.overwrite) as path:
+        return conversion.convert(fetched(source), path, to=to, speaker=speaker).run(executor)
 
 
 def index(

@@ -11,7 +11,9 @@ from typing import ParamSpec, TypedDict, TypeVar
 import numpy as np
 
 from kmassets.backends.compute import Compute, GpuKernel
+from kmassets.core import objects
 from kmassets.core.codebook import FrameKind
+from kmassets.core.files import as_path
 from kmassets.corpus.corpus import Corpus
 from kmassets.corpus.elsewhere import open_anywhere
 from kmassets.corpus.input import FrontEndChoice, Input
@@ -82,6 +84,7 @@ def executing(given: MachineOptions, most_devices: int | None = None) -> Iterato
     """The executor of one call."""
     if unknown := given.keys() - Options.__annotations__.keys():
         raise TypeError(f"There is no keyword {min(unknown)!r}. See docs/python.md.")
+    objects.forget()
     compute = Compute.choose(
         threads=given.get("threads"),
         memory=given.get("memory"),
@@ -104,7 +107,7 @@ def announced(result: R, given: MachineOptions) -> R:
 
 def optional_path(name: PathName | None) -> Path | None:
     """As a path, if it was given."""
-    return None if name is None else Path(name)
+    return None if name is None else as_path(name)
 
 
 def input_of(source: Source, given: InputOptions) -> Input:
@@ -116,7 +119,7 @@ def input_of(source: Source, given: InputOptions) -> Input:
         remedy = "Give a path or Features. To label an array, use Codebook.label"
         raise TypeError(f"The source is of type {type(source).__name__}. {remedy}.")
     return Input(
-        Path(path),  # type: ignore[arg-type]
+        as_path(path),  # type: ignore[arg-type]
         given.get("split") or split,
         bool(given.get("front_end") or given.get("options")),
         nshard if given.get("shards") is None else given["shards"],

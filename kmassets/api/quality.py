@@ -29,6 +29,7 @@ from kmassets.api.options import (
 from kmassets.api.steps import front_end_of_codebook, label_normaliser
 from kmassets.core.codebook import FrameKind, Normalisation
 from kmassets.core.errors import InputError
+from kmassets.core.files import as_path
 from kmassets.core.kmeans.plan import Effort
 from kmassets.corpus.input import open_corpus
 from kmassets.corpus.shards.base import skipped_in
@@ -36,6 +37,7 @@ from kmassets.corpus.survey import surveyed
 from kmassets.stages.label.result import Labels
 from kmassets.stages.recorded import kind_in
 from kmassets.stages.work import Result, omissions
+from kmassets.store.remote import fetched, of_ranks, publishing, publishing_file
 
 
 @with_plain_numbers
@@ -64,7 +66,7 @@ def evaluate(
     if features is None and (split or front_end):
         raise InputError("--split and --front-end", "they describe --features", "Give that too, or leave them out")
     _refuse_ray(options)
-    path = labels.path if isinstance(labels, Labels) else Path(labels)
+    path = labels.path if isinstance(labels, Labels) else _label_file(labels)
     files = {"reference": optional_path(reference), "manifest": optional_path(manifest)}
     with executing(options, most_devices=1) as executor:
         found = evaluation.evaluate(path, **files, upsample=upsample, pad=pad, rate=rate, k=k, speakers=speakers)
@@ -109,19 +111,19 @@ def sweep(
 
     def front_end() -> FrameKind:
         """An encoder that reaches the highest layer. Each is checked."""
-        return reduce(at_layer, sorted(layers or ()), front_end_of(options, lambda: kind_in(Path(output)))())
+        return reduce(at_layer, sorted(layers or ()), front_end_of(options, lambda: kind_in(folder))())
 
-    if layers:
-        front_end()
     given = input_of(source, options)
-    with executing(options) as executor:
+    with executing(options) as executor, publishing(output, executor.overwrite, of_ranks(".npz", None)) as folder:
+        if layers:
+            front_end()
         train, judged = open_corpus(given, front_end), None
         if valid is not None:
-            other = replace(given, path=Path(valid), split="valid", manifest=None, nshard=None, rows=None)
+            other = replace(given, path=as_path(valid), split="valid", manifest=None, nshard=None, rows=None)
             judged = open_corpus(other, lambda: train.kind)
         grid = Grid(ks, apply, layers or (), effort, seed, judged_frames)
         return announced(
-            sweep(train, grid, Path(output), executor, valid=judged, reference=optional_path(reference)), options
+            sweep(train, grid, folder, executor, valid=judged, reference=optional_path(reference)), options
         )
 
 
@@ -138,9 +140,14 @@ def report(
     """Write a page that shows a codebook and plays its units."""
     from kmassets.analysis.report.single import labels_report
 
-    file = LabelFile(Path(labels), optional_path(manifest), optional_path(reference))
-    with executing(options) as executor:
-        return labels_report(file, codebooks_of(model), Path(output), rate).run(executor)
+    file = LabelFile(_label_file(labels), optional_path(manifest), optional_path(reference))
+    with executing(options) as executor, publishing_file(output, executor.overwrite) as path:
+        return labels_report(file, codebooks_of(model), path, rate).run(executor)
+
+
+def _label_file(name: PathName) -> Path:
+    """On a disk, with the receipts and the list that name its lines."""
+    return fetched(name, of_ranks(".km", None))
 
 
 def _refuse_ray(options: MachineOptions) -> None:

@@ -3,10 +3,11 @@
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import Literal, Unpack, get_args, overload
+from typing import Literal, Unpack, cast, get_args, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -22,15 +23,17 @@ from kmassets.api.options import (
     executing,
     front_end_of,
     input_of,
-    optional_path,
     with_plain_numbers,
 )
 from kmassets.core import codebook as values
+from kmassets.core import files
 from kmassets.core.arrays import Matrix
 from kmassets.core.codebook import FrameKind, Normalisation
 from kmassets.core.corpus import Stack
 from kmassets.core.errors import InputError
 from kmassets.core.kmeans.plan import Effort, FitSettings
+from kmassets.core.wording import shown
+from kmassets.corpus.balance import joined
 from kmassets.corpus.corpus import Corpus
 from kmassets.corpus.shards.stacked import StackedShard
 from kmassets.execution.executor import Executor
@@ -50,6 +53,7 @@ from kmassets.stages.normalise import Normaliser
 from kmassets.stages.recorded import kind_of_features, kind_of_output
 from kmassets.stages.statistics import Statistics, compute_statistics, statistics_files
 from kmassets.store.atomic import PRIVATE
+from kmassets.store.remote import fetched, of_ranks, publishing, publishing_file
 from kmassets.store.stamps import digest_of
 
 
@@ -59,9 +63,12 @@ def extract(source: PathName, output: PathName, *, rank: int | None = None, **op
 
     :param rank: only this shard. A later call without it finishes the rest.
     """
-    folder = Path(output)
-    with executing(options, most_devices=1) as executor:
-        recorded = partial(kind_of_features, folder, input_of(source, options).split)
+    split = input_of(source, options).split
+    with (
+        executing(options, most_devices=1) as executor,
+        publishing(output, executor.overwrite, of_ranks("", rank, split)) as folder,
+    ):
+        recorded = partial(kind_of_features, folder, split)
         corpus = corpus_of(source, options, front_end_of(options, recorded), executor)
         features = feature_stage.extract(corpus, folder, None if rank is None else [rank]).run(executor)
         return announced(feature_stage.finish(features).run(executor) if rank is None else features, options)
@@ -83,7 +90,11 @@ def cmvn(
     :param percent: the share of the utterances to measure, such as 0.1.
     """
     tools = [tool.lower() for tool in ([to] if isinstance(to, str) else to)]
-    with executing(options, most_devices=1) as executor, _folder(output) as folder:
+    with (
+        executing(options, most_devices=1) as executor,
+        _folder(output) as named_folder,
+        publishing(named_folder, executor.overwrite, "cmvn".__eq__) as folder,
+    ):
 
         def front_end() -> FrameKind:
             named = options | {"front_end": front_end_for(tools, options.get("front_end"))}
@@ -92,9 +103,9 @@ def cmvn(
         corpus = corpus_of(source, options, front_end, executor)
         if per_speaker:
             corpus.require_speakers()
-        files, kaldi = statistics_files(tools), "kaldi" in tools
+        names, kaldi = statistics_files(tools), "kaldi" in tools
         work = compute_statistics(
-            corpus, folder, files=files, per_speaker=per_speaker, kaldi_speakers=kaldi, percent=percent
+            corpus, folder, files=names, per_speaker=per_speaker, kaldi_speakers=kaldi, percent=percent
         )
         statistics = work.run(executor)
         return announced(statistics if output else statistics.in_memory(), options)
@@ -109,6 +120,7 @@ class FitOptions(Options, total=False):
     engine: Engine
     apply: Normalisation
     percent: float | None
+    balance: float | None
     restarts: int
     passes: int | None
     spherical: bool
@@ -118,7 +130,7 @@ class FitOptions(Options, total=False):
 
 @overload
 def fit(
-    source: Source | ArrayLike,
+    source: Source | Sequence[Source] | ArrayLike,
     k: int,
     output: PathName | None = None,
     *,
@@ -136,7 +148,7 @@ def fit(
 ) -> dict[str, Codebook]: ...
 @with_plain_numbers
 def fit(
-    source: Source | ArrayLike,
+    source: Source | Sequence[Source] | ArrayLike,
     k: int,
     output: PathName | None = None,
     *,
@@ -145,6 +157,7 @@ def fit(
 ) -> Codebook | dict[str, Codebook]:
     """Fit a codebook of ``k`` centroids to audio, stored features or an array of (frames, columns).
 
+    :param source: a list of inputs gives one codebook for them all, which draws on each as ``balance`` says.
     :param output: a file to write it to, whose suffix chooses the format. The fit is then not repeated needlessly.
     :param per_speaker: fit one for each speaker, and return them by name.
     """
@@ -157,11 +170,16 @@ def fit(
 
 
 def fit_file(
-    source: Source | ArrayLike, k: int, output: PathName, *, per_speaker: bool = False, **options: Unpack[FitOptions]
+    source: Source | Sequence[Source] | ArrayLike,
+    k: int,
+    output: PathName,
+    *,
+    per_speaker: bool = False,
+    **options: Unpack[FitOptions],
 ) -> Codebooks:
     """``fit``, as far as the file."""
-    path, to, apply = Path(output), options.pop("to", None), options.pop("apply", "none")
-    start, weights = options.pop("start", None), optional_path(options.pop("weights", None))
+    to, apply = options.pop("to", None), options.pop("apply", "none")
+    start, weights = options.pop("start", None), options.pop("weights", None)
     settings = FitSettings(
         k,
         options.pop("effort", "standard"),
@@ -170,22 +188,44 @@ def fit_file(
         options.pop("passes", None),
         options.pop("spherical", False),
     )
-    request = FitRequest(settings, options.pop("engine", "native"), percent=options.pop("percent", None))
+    engine, percent = options.pop("engine", "native"), options.pop("percent", None)
+    request, sources = FitRequest(settings, engine, {}, percent, options.pop("balance", None)), _named(source)
+    if len(sources) < 2:
+        request = replace(request, balance=None)
+    elif per_speaker:
+        raise InputError("--per-speaker", "it goes with one input", "Fit each input's speakers on their own")
     if apply not in get_args(Normalisation):
         raise InputError("apply", f"{apply!r} is unknown", f"Choose from {', '.join(get_args(Normalisation))}")
     if per_speaker and (start is not None or weights):
         raise InputError("start and weights", "they go with one codebook", "Leave them out to fit each speaker")
-    with executing(options) as executor:
-        if isinstance(source, str | PathLike | Features):
+    with executing(options) as executor, publishing_file(output, executor.overwrite) as path:
+        if sources:
             front_end = front_end_of(options, partial(kind_of_output, path.parent, path.name))
-            corpus = corpus_of(source, options, front_end, executor)
+            corpus = joined({name: corpus_of(own, options, front_end, executor) for name, own in sources.items()})
         else:
-            corpus = _in_memory(source)
+            corpus = _in_memory(cast("ArrayLike", source))
         if per_speaker:
             return announced(fit_speakers(corpus, request, path, executor, to=to, apply=apply), options)
         first = None if start is None else codebooks_of(start).only()
-        work = fit_codebook(corpus, request, path, to=to, apply=apply, start=first, weights=weights)
+        work = fit_codebook(
+            corpus, request, path, to=to, apply=apply, start=first, weights=fetched(weights) if weights else None
+        )
         return announced(work.run(executor), options)
+
+
+def _named(source: object) -> dict[str, Source]:
+    """The inputs, by the names that the summary gives them. Frames in memory are none."""
+    given = source if isinstance(source, list | tuple) else [source]
+    sources: dict[Path, tuple[str, Source]] = {}
+    for own in given if given and isinstance(given[0], str | PathLike | Features) else ():
+        listed = input_of(own, {})
+        place, name = files.absolute(listed.path).resolve(), shown(listed.path)
+        if listed.split != "train":
+            place, name = place / listed.split, f"{name} ({listed.split})"
+        if place in sources:
+            raise InputError(name, "is given twice", "Give each input once, and set their shares with --balance")
+        sources[place] = name, own
+    return dict(sources.values())
 
 
 def fit_speakers(
@@ -214,8 +254,11 @@ def label(
     :param rank: only this shard. A later call without it finishes the rest, and merges them.
     :param forms: other forms to write the labels in: ``espnet``, ``gslm`` or ``units``.
     """
-    codebooks, folder, forms = codebooks_of(codebook), Path(output), [forms] if isinstance(forms, str) else forms
-    with executing(options, most_devices=None if rank is None else 1) as executor:
+    codebooks, forms = codebooks_of(codebook), [forms] if isinstance(forms, str) else forms
+    with (
+        executing(options, most_devices=None if rank is None else 1) as executor,
+        publishing(output, executor.overwrite, of_ranks(".km", rank)) as folder,
+    ):
         corpus = corpus_of(source, options, partial(front_end_of_codebook, codebooks, options), executor)
         if rank is None:
             check_forms(corpus, forms)

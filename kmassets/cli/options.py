@@ -70,13 +70,13 @@ def _reporting(callback: Callback) -> Callback:
     return with_reporter
 
 
-project_input = _all_of(
-    click.argument("source", metavar="INPUT", type=PATH),
+_source = click.argument("source", metavar="INPUT", type=PATH)
+_of_a_split = _all_of(
     click.option(
         "--front-end", metavar="F", help="mfcc, funasr, wenet, espnet or hf:MODEL:LAYER. For audio, mfcc by default."
     ),
     click.option("--shards", type=int, metavar="N", help="How many ranks to cut the input into."),
-    click.option("--root", type=PATH, help="Where the relative paths of a list start."),
+    click.option("--root", type=PATH, help="Where a list's relative paths start. Addresses below it are fetched."),
     click.option("--manifest", type=PATH, help="The audio list that stored shards were made from."),
     click.option(
         "--rate", type=click.FloatRange(0, min_open=True), metavar="HZ", help="Frame rate of stored features."
@@ -85,8 +85,8 @@ project_input = _all_of(
         "--speaker-pattern", metavar="REGEX", help="Finds the speaker in a path, instead of its first folder."
     ),
 )
-an_input = _all_of(
-    project_input,
+_of_an_input = _all_of(
+    _of_a_split,
     click.option(
         "--option",
         "options",
@@ -98,6 +98,9 @@ an_input = _all_of(
     click.option("--split", metavar="NAME", help="The name in the files read and written. By default, train."),
     click.option("--rows", metavar="FIRST:END", callback=_row_range, help="Only these rows of a file of vectors."),
 )
+project_input = _all_of(_source, _of_a_split)
+an_input = _all_of(_source, _of_an_input)
+some_inputs = _all_of(click.argument("source", metavar="INPUT...", type=PATH, nargs=-1, required=True), _of_an_input)
 a_machine = _all_of(
     click.option("--threads", type=int, metavar="N", help="By default, every core that the process may use."),
     click.option("--memory", metavar="SIZE", help="Such as 4GB. By default, half of the machine's or container's."),

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from kmassets.cli.options import EFFORT, PATH, a_machine, an_input, command, replacing
+from kmassets.cli.options import EFFORT, PATH, a_machine, an_input, command, replacing, some_inputs
 from kmassets.cli.terminal import say
 
 _folder = click.option("-o", "--output", type=PATH, required=True, metavar="DIR", help="The folder to write to.")
@@ -50,7 +50,7 @@ def cmvn(**given: Any) -> None:
 
 
 @command
-@an_input
+@some_inputs
 @click.option("-k", type=int, required=True, help="The number of clusters.")
 @click.option("-o", "--output", type=PATH, required=True, metavar="MODEL", help="Its suffix chooses the format.")
 @click.option("--to", metavar="FORMAT", help="The format or its consumer, such as speechbrain, whatever the suffix.")
@@ -70,6 +70,9 @@ def cmvn(**given: Any) -> None:
     help="Normalise the frames first. Only a .npz can hold such a codebook.",
 )
 @_percent
+@click.option(
+    "--balance", type=float, metavar="POWER", help="Draw from each input by its hours to this power, such as 0.7."
+)
 @click.option("--restarts", type=int, default=1, metavar="N", help="Keep the best of this many fits.")
 @click.option("--passes", type=int, metavar="N", help="Exactly this many Lloyd passes, instead of an effort.")
 @click.option("--spherical", is_flag=True, help="Keep the centroids at unit length.")
@@ -79,7 +82,7 @@ def cmvn(**given: Any) -> None:
 @replacing
 @a_machine
 def fit(*, steps: bool, **given: Any) -> None:
-    """Fit a k-means codebook, or one for each speaker."""
+    """Fit a k-means codebook to one input or several, or one for each speaker."""
     from kmassets.api.steps import fit_file
 
     if given["per_speaker"] and (given["start"] or given["weights"] or steps):

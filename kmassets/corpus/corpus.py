@@ -1,7 +1,7 @@
 """A split's shards, which is what every stage reads."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -31,6 +31,8 @@ class Corpus:
     """A name for its frames, where a stage has read them all. Work on the whole then need not look at any file."""
     manifest: Path | None = None
     """The list that names the utterances of stored shards."""
+    inputs: Mapping[str, "Corpus"] = field(default_factory=dict)
+    """By name, the inputs that it joins, if there are several."""
     _opened: dict[int, Shard] = field(default_factory=dict, init=False)
 
     def ranks(self, only: Sequence[int] | None = None) -> Sequence[int]:

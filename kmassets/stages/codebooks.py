@@ -11,12 +11,14 @@ import msgspec
 from kmassets.core.codebook import Codebook, FrameKind, Normalisation, SpeakerCodebooks
 from kmassets.core.errors import InputError, Problem
 from kmassets.core.wording import count, named
+from kmassets.corpus.balance import Share
 from kmassets.corpus.corpus import Corpus
 from kmassets.corpus.shards.base import Shard
 from kmassets.formats.codebooks import read_codebook
 from kmassets.frontends.kinds import difference
 from kmassets.stages.work import Result
 from kmassets.store.receipt import Receipt, read_receipt
+from kmassets.store.remote import fetched
 from kmassets.store.stamps import digest_of
 
 
@@ -31,6 +33,7 @@ class FitRecord:
     """The rows, objective, imbalance and splits of each step, as it stood before its move."""
     settings: dict[str, object] = field(default_factory=dict)
     skipped: list[Problem] = field(default_factory=list)
+    shares: list[Share] = field(default_factory=list)
 
     @classmethod
     def of(cls, codebook: Codebook) -> "FitRecord":
@@ -62,12 +65,17 @@ class CodebookFacts:
         """In sentences."""
         fit, line = self.fit, f"Codebook {self.codebook}: {count(self.k, 'centroid')} of {self.dim} columns"
         if fit.frames:
-            line += f", fitted to {_share(fit.sampled_frames, fit.frames)}"
+            drawn = f"{fit.sampled_frames:,} frames drawn from {len(fit.shares)} inputs"
+            line += f", fitted to {drawn if fit.shares else _share(fit.sampled_frames, fit.frames)}"
             if isinstance(percent := fit.settings.get("percent"), float):
                 line += f" in {100 * percent:g}% of the utterances"
         if fit.steps:
             line += f" in {count(len(fit.steps), 'step')}; inertia in the last step {fit.steps[-1][1]:.6g}"
         yield f"{line}."
+        for own in fit.shares:
+            size = f"{own.frames / self.kind.rate / 3600:,.2f} h" if self.kind.rate else count(own.frames, "frame")
+            share = own.drawn / sum(each.drawn for each in fit.shares)
+            yield f"  {own.name}: {share:.1%} of the fit, from {own.frames / fit.frames:.1%} of the frames ({size})."
         if fit.unused:
             yield f"There are too few distinct frames: {fit.unused:,} of the centroids will never be a label."
 
@@ -125,6 +133,7 @@ class Codebooks(Result):
     @classmethod
     def load(cls, path: Path) -> "Codebooks":
         """From any codebook file."""
+        path = fetched(path)
         content = load_codebooks(path)
         receipt = read_receipt(path.absolute().parent, path.name, SpeakersFacts)
         is_ours = receipt and not isinstance(content, Codebook) and not receipt.damage()

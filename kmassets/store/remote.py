@@ -18,6 +18,7 @@ from kmassets.core.files import Name
 from kmassets.core.objects import Status
 from kmassets.store.atomic import PRIVATE
 from kmassets.store.locks import locked
+from kmassets.store.ownership import Overwrite
 from kmassets.store.receipt import NoFacts, Receipt, read_receipt, receipt_path, receipts_in
 from kmassets.store.stamps import holds, look_at
 
@@ -38,7 +39,7 @@ def of_ranks(suffix: str, rank: int | None, split: str | None = None) -> Wanted:
 
 
 @contextmanager
-def publishing(output: Name, wanted: Wanted = bool, *, replace: bool = False) -> Iterator[Path]:
+def publishing(output: Name, overwrite: Overwrite, wanted: Wanted) -> Iterator[Path]:
     """Yield the folder to write in. If ``output`` is an address, what the block has finished then goes there."""
     if not (address := address_of(output)):
         yield Path(output)
@@ -48,11 +49,11 @@ def publishing(output: Name, wanted: Wanted = bool, *, replace: bool = False) ->
         before = mirror.pull()
     yield mirror.folder
     with _refusals():
-        mirror.push(before, replace=replace)
+        mirror.push(before, replace=overwrite == Overwrite.ANYTHING)
 
 
 @contextmanager
-def publishing_file(output: Name, *, replace: bool = False) -> Iterator[Path]:
+def publishing_file(output: Name, overwrite: Overwrite) -> Iterator[Path]:
     """The same for one file, whose receipt has its name."""
     if not (address := address_of(output)):
         yield Path(output)
@@ -60,7 +61,7 @@ def publishing_file(output: Name, *, replace: bool = False) -> Iterator[Path]:
     parent, _, name = address.rpartition("/")
     if parent.endswith("/"):
         raise InputError(address, "names a bucket and no object", "Add the file's name")
-    with publishing(parent, name.__eq__, replace=replace) as folder:
+    with publishing(parent, overwrite, name.__eq__) as folder:
         yield folder / name
 
 

@@ -197,25 +197,25 @@ def test_a_drop_in_overwrites_what_its_script_would(kmassets):
 @pytest.mark.parametrize(
     "command",
     [
-        "features c -o s3://bucket/f",
-        "cmvn c -o s3://bucket/cmvn",
-        "fit c -k 3 -o s3://bucket/km.bin",
-        "fit c -k 3 --per-speaker --apply speaker -o gs://bucket/km.npz",
-        "label c --model four.npz -o s3://bucket/l",
-        "label c --model four.npz -o s3://bucket/l --rank 0",
-        "convert four.npz s3://bucket/km.bin",
-        "sweep c -k 2,3 -o s3://bucket/sweep",
-        "report l/train.km --model four.npz -o s3://bucket/page.html",
-        "index frames.npy -o s3://bucket/added.index",
-        "init c --dir s3://bucket/p",
-        "demo s3://bucket/p",
-        "drop-in learn_kmeans f train 1 s3://bucket/km.bin 3",
-        "drop-in dump_km_label f train four.npz 1 0 s3://bucket/l",
-        "drop-in distributed_kmeans --indata f/train_0_1.npy --k 2 --out s3://bucket/km",
+        "features c -o az://bucket/f",
+        "cmvn c -o az://bucket/cmvn",
+        "fit c -k 3 -o az://bucket/km.bin",
+        "fit c -k 3 --per-speaker --apply speaker -o az://bucket/km.npz",
+        "label c --model four.npz -o az://bucket/l",
+        "label c --model four.npz -o az://bucket/l --rank 0",
+        "convert four.npz az://bucket/km.bin",
+        "sweep c -k 2,3 -o az://bucket/sweep",
+        "report l/train.km --model four.npz -o az://bucket/page.html",
+        "index frames.npy -o az://bucket/added.index",
+        "init c --dir az://bucket/p",
+        "demo az://bucket/p",
+        "drop-in learn_kmeans f train 1 az://bucket/km.bin 3",
+        "drop-in dump_km_label f train four.npz 1 0 az://bucket/l",
+        "drop-in distributed_kmeans --indata f/train_0_1.npy --k 2 --out az://bucket/km",
     ],
 )
 @pytest.mark.usefixtures("voices")
-def test_an_address_is_refused_as_an_output(kmassets, command):
+def test_an_address_that_is_not_served_is_refused_as_an_output(kmassets, command):
     kmassets("features", "c", "-o", "f")
     kmassets("label", "f", "--model", "four.npz", "-o", "l")
     shutil.copy("f/train_0_1.npy", "frames.npy")
@@ -226,8 +226,8 @@ def test_an_address_is_refused_as_an_output(kmassets, command):
 
 
 @pytest.mark.usefixtures("voices")
-def test_an_address_is_refused_in_python():
+def test_an_address_that_is_not_served_is_refused_in_python():
     for save in (km.Codebook.load("four.npz").save, km.cmvn("c").save):
         with pytest.raises(km.KmassetsError, match="is an address"):
-            save(f"s3://bucket/{'cmvn.json' if isinstance(save.__self__, km.Statistics) else 'km.npz'}")
-    assert not Path("s3:").exists()
+            save(f"az://bucket/{'cmvn.json' if isinstance(save.__self__, km.Statistics) else 'km.npz'}")
+    assert not Path("az:").exists()

@@ -47,15 +47,19 @@ def fit_codebook(
         cause = f"it fits frames with the normalisation {start.apply!r}"
         raise InputError("starting codebook", cause, f"Pass --apply {start.apply}")
 
+    if corpus.inputs and (weights or apply == "speaker"):
+        raise InputError("--weights" if weights else "--apply speaker", "it goes with one input", "Leave it out")
+
     def write(draft: Draft, executor: Executor) -> CodebookFacts:
         saved = SavedProgress(task, executor.checkpoint_seconds)
-        shards, frames = training_shards(corpus, request, unfinished_folder(task), executor)
+        shards, frames, _ = training = training_shards(corpus, request, unfinished_folder(task), executor)
         if start:
             require_match(start, "starting codebook", shards)
         if start and start.moments:  # Its centroids mean something only under its own transform.
             normaliser = Normaliser(start.moments)
         else:
-            measured = shards if corpus.is_audio or apply == "none" else surveyed(corpus, executor)
+            as_drawn = apply == "none" or corpus.is_audio or corpus.inputs
+            measured = shards if as_drawn else surveyed(corpus, executor)
             normaliser = measured_normaliser(apply, measured, executor, draft.scratch)
         fitter = Fitter(executor, draft.scratch, normaliser)
         result = fitter.fit(
@@ -66,7 +70,7 @@ def fit_codebook(
             weights=_read_weights(weights, corpus, request, frames) if weights else None,
             saved=saved,
         )
-        codebook = fitter.codebook(result, request, shards[0].kind, frames)
+        codebook = training.noted_in(fitter.codebook(result, request, shards[0].kind, frames))
         form.write(draft.path(output.name), codebook)
         draft.skipped = skipped_in(shards)
         return CodebookFacts.of(codebook)

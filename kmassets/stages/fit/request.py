@@ -20,15 +20,22 @@ class FitRequest:
     engine_options: Mapping[str, Any] = field(default_factory=dict)
     percent: float | None = None
     """The fraction of the utterances to fit."""
+    balance: float | None = None
+    """Several inputs are drawn from in proportion to their frames to this power. None is 1."""
 
     def __post_init__(self) -> None:
         if self.engine not in get_args(Engine):
             raise InputError("engine", f"{self.engine!r} is unknown", f"Choose from {', '.join(get_args(Engine))}")
+        if self.balance is not None and not 0 <= self.balance <= 1:
+            remedy = "Give one from 0, for equal shares, to 1, for shares that follow the hours"
+            raise InputError("balance", f"{self.balance} is out of range", remedy)
 
     def as_settings(self) -> Settings:
         """As a receipt and a codebook state it."""
         own = Settings.of(engine=self.engine, engine_options=dict(self.engine_options), percent=self.percent)
-        return Settings.of_fields(self.settings) | own
+        return (
+            Settings.of_fields(self.settings) | own | Settings.of(balance=None if self.balance == 1 else self.balance)
+        )
 
 
 def fit_bytes(k: int, dim: int, threads: int, itemsize: int = 4) -> int:

@@ -1,14 +1,18 @@
 """Of audio, work that reads only a sample of the frames extracts only that sample."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
+from kmassets.core.codebook import Codebook
 from kmassets.core.corpus import shard_name
+from kmassets.core.errors import InputError
 from kmassets.core.kmeans.plan import plan_fit
+from kmassets.corpus.balance import Share, draw, proportions
 from kmassets.corpus.columns import identity_of
 from kmassets.corpus.corpus import Corpus
 from kmassets.corpus.cuts import fairseq_cuts
@@ -21,13 +25,82 @@ from kmassets.stages.features import extract
 from kmassets.stages.fit.request import FitRequest
 
 
-def training_shards(corpus: Corpus, request: FitRequest, folder: Path, executor: Executor) -> tuple[list[Shard], int]:
-    """The stored frames that a fit draws on, and how many the chosen utterances have. Audio is put in ``folder``."""
-    shards = choose_fraction(surveyed(corpus, executor), request.percent, request.settings.seed)
-    stored, frames = fit_sample(shards, request, folder, executor)
+class Training(NamedTuple):
+    """The stored frames that a fit draws on."""
+
+    shards: list[Shard]
+    frames: int
+    """How many the chosen utterances have, of which these may be a sample."""
+    shares: Sequence[Share] = ()
+    """Of each input, if there are several."""
+
+    def noted_in(self, codebook: Codebook) -> Codebook:
+        """The codebook that was fitted to them, saying what each input gave."""
+        return (
+            replace(codebook, fit={**codebook.fit, "shares": list(map(list, self.shares))})
+            if self.shares
+            else codebook
+        )
+
+
+def training_shards(corpus: Corpus, request: FitRequest, folder: Path, executor: Executor) -> Training:
+    """Audio is put in ``folder``."""
+    if corpus.inputs:
+        return _balanced(corpus.inputs, request, folder, executor)
+    stored, frames = fit_sample(_chosen(corpus, request, executor), request, folder, executor)
     if not frames:
         raise corpus.no_frames(skipped_in(stored))
-    return stored, frames
+    return Training(stored, frames)
+
+
+def _chosen(corpus: Corpus, request: FitRequest, executor: Executor) -> list[Shard]:
+    return choose_fraction(surveyed(corpus, executor), request.percent, request.settings.seed)
+
+
+def _balanced(inputs: Mapping[str, Corpus], request: FitRequest, folder: Path, executor: Executor) -> Training:
+    """A small input is repeated only as far as the fit reads more frames than could be drawn without that."""
+    chosen = {name: _chosen(corpus, request, executor) for name, corpus in inputs.items()}
+    counts = [_frames_of(inputs[name], shards) for name, shards in chosen.items()]
+    parts = proportions(counts, 1 if request.balance is None else request.balance)
+    total = min(sum(counts), _worth_reading(request, sum(counts), _width(inputs, chosen, executor)))
+    if not any(corpus.is_audio for corpus in inputs.values()):  # More frames to sample from then cost nothing.
+        total = max(total, round(min(count / part for count, part in zip(counts, parts, strict=True))))
+    drawn, shares, seed = list[Shard](), list[Share](), request.settings.seed
+    for index, (name, shards) in enumerate(chosen.items()):
+        wanted, stored, skipped = max(1, round(parts[index] * total)), shards, skipped_in(shards)
+        if inputs[name].is_audio:
+            stored = stored_copy(draw(shards, min(wanted, counts[index]), seed), folder / str(index), executor)
+            skipped += skipped_in(stored)
+        _frames_of(inputs[name], stored)
+        own = [replace(shard, skipped=[]) for shard in draw(stored, wanted, seed)]  # type: ignore[type-var]
+        own[0].skipped = skipped
+        drawn += own
+        shares.append(Share(name, counts[index], frames_in(own)))
+    return Training(drawn, sum(counts), shares)
+
+
+def _frames_of(corpus: Corpus, shards: Sequence[Shard]) -> int:
+    if not (frames := frames_in(shards)):
+        raise corpus.no_frames(skipped_in(shards))
+    return frames
+
+
+def _width(inputs: Mapping[str, Corpus], chosen: Mapping[str, Sequence[Shard]], executor: Executor) -> int:
+    (first, dim), *others = (
+        (name, executor.front_end(own.kind).dim if own.is_audio else max(shard.shape[1] for shard in chosen[name]))
+        for name, own in inputs.items()
+    )
+    for name, width in others:
+        if width != dim:
+            cause = f"its frames have {width:,} columns, and those of {first} have {dim:,}"
+            raise InputError(name, cause, "Give features that were made alike")
+    return dim
+
+
+def _worth_reading(request: FitRequest, frames: int, dim: int) -> int:
+    """Neighbouring frames are alike, so a small sample takes more utterances than it has frames for."""
+    wanted = plan_fit(request.settings, frames, dim).sample.size if request.engine == "native" else frames
+    return max(wanted, min(4 * wanted, 2**20))
 
 
 def fit_sample(
@@ -39,9 +112,8 @@ def fit_sample(
         return list(shards), frames
     count = size
     if request.engine == "native" and frames:
-        wanted = plan_fit(request.settings, frames, executor.front_end(shards[0].kind).dim).sample.size
-        # Neighbouring frames are alike, so a small sample takes more utterances than it has frames for.
-        count = math.ceil(size * min(1, max(wanted, min(4 * wanted, 2**20)) / frames))
+        wanted = _worth_reading(request, frames, executor.front_end(shards[0].kind).dim)
+        count = math.ceil(size * min(1, wanted / frames))
     stored = stored_copy(choose_evenly(shards, count, request.settings.seed), folder, executor)
     stored[0].skipped = [*skipped_in(shards), *stored[0].skipped]
     return stored, frames_in(stored) if count == size or not frames_in(stored) else frames
