@@ -8,6 +8,7 @@ from pathlib import Path
 from kmassets.api.codebook import Codebook
 from kmassets.api.options import InputOptions, PathName, front_end_of, input_of
 from kmassets.core.errors import InputError
+from kmassets.core.files import as_path
 from kmassets.execution.executor import Executor
 from kmassets.execution.progress import Reporter
 from kmassets.project import graph, project
@@ -117,5 +118,5 @@ def init(
 ) -> Path:
     """Write a new project's settings, and return their file."""
     train = input_of(source, given)
-    others = [changed(train, path=valid, split="valid", manifest=None, nshard=None)] if valid else []
+    others = [changed(train, path=as_path(valid), split="valid", manifest=None, nshard=None)] if valid else []
     return write_project(folder, [train, *others], front_end_of(given), k=k, speaker_k=speaker_k)

@@ -37,8 +37,8 @@ class Need(NamedTuple):
     """A result that a step is given. It is None in a project where the condition does not hold."""
 
     step: "Step[Result]"
-    of: Literal["own", "train", "every"] = "own"
-    """The split that it is of. That of ``every`` split comes as a mapping."""
+    of: Literal["own", "train", "fitted", "every"] = "own"
+    """The split that it is of. Those of the ``fitted`` splits, or of ``every`` one, come as a mapping."""
     when: Condition = _always
 
 
@@ -68,11 +68,17 @@ MANIFEST = Step("cmvn_stats", "split", steps.manifest, [Need(FEATURES)])
 STATISTICS = Step(
     "cmvn_stats", "split", steps.statistics, [Need(FEATURES)], settings=["cmvn"], revision=revisions.STATISTICS
 )
-_FITTED_TO = Need(FEATURES, "train"), Need(STATISTICS, "train", _normalises)
+_NORMALISED_BY = Need(STATISTICS, "train", _normalises)
 _FIT = [f"codebook.{key}" for key in ("effort", "seed", "engine", "percent", "restarts", "passes", "spherical")]
 _OWN_SPEAKERS = Need(STATISTICS, when=_by_speaker)
 
-CHOICE = Step("global_codebook", "project", steps.choice, _FITTED_TO, settings=[*_FIT, "codebook.k", "codebook.use"])
+CHOICE = Step(
+    "global_codebook",
+    "project",
+    steps.choice,
+    [Need(FEATURES, "fitted"), _NORMALISED_BY],
+    settings=[*_FIT, *(f"codebook.{key}" for key in ("k", "use", "splits", "balance"))],
+)
 CODEBOOK = Step("global_codebook", "project", steps.codebook, [Need(CHOICE)], published=published.codebook)
 LABELS = Step(
     "labels", "rank", steps.labels, [Need(FEATURES), Need(CODEBOOK), _OWN_SPEAKERS], revision=revisions.LABELS
@@ -87,7 +93,7 @@ SPEAKER_CODEBOOKS = Step(
     "speaker_codebooks",
     "project",
     steps.speaker_codebooks,
-    _FITTED_TO,
+    [Need(FEATURES, "train"), _NORMALISED_BY],
     _has_speakers,
     published.speaker_codebooks,
     [*_FIT, "speakers"],
@@ -131,11 +137,11 @@ def assets_of(project: Project) -> dict[str, list[Step[Result]]]:
 
 def splits_behind(asset: str, project: Project) -> dict[Step[Result], list[str]]:
     """The asset's steps and all that they follow from, in order, each with the splits that it is needed of."""
-    every, own = list(project.nshards), assets_of(project)[asset]
+    every, fitted, own = list(project.nshards), project.settings.codebook.splits, assets_of(project)[asset]
     needed = {step: {"train"} if step.scope == "project" else set(every) for step in own}
     for step in reversed(steps_of(project)):
         for need in (need for need in step.needs if step in needed and need.when(project)):
-            splits = {"own": needed[step], "train": {"train"}, "every": set(every)}[need.of]
+            splits = {"own": needed[step], "train": {"train"}, "fitted": fitted, "every": every}[need.of]
             needed.setdefault(need.step, set()).update({"train"} if need.step.scope == "project" else splits)
     return {step: [split for split in every if split in needed[step]] for step in steps_of(project) if step in needed}
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from kmassets.core.codebook import Codebook, FrameKind
 from kmassets.core.errors import InputError
+from kmassets.core.files import address_of, as_path
 from kmassets.execution.executor import Executor
 from kmassets.formats.codebooks import CODEBOOK_FORMATS
 from kmassets.frontends.kinds import IDENTITY, same_front_end
@@ -46,6 +47,8 @@ class History:
 
     def locate(self, name: str, start: Path) -> Path:
         """The file of an id, or else of a path from ``start``."""
+        if address_of(name):
+            return as_path(name)
         path = start / os.path.expanduser(name)  # noqa: PTH111  pathlib's raises for an unknown user.
         name = name.strip().lower()
         if re.fullmatch("[0-9a-f]{12}", name) and not path.exists():

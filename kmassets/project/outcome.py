@@ -75,4 +75,6 @@ def describe_project(run: Run) -> Iterator[str]:
     for findings in run.results(graph.FINDINGS).values():
         yield from findings.describe()
     yield f"Outputs are in {shown(run.project.out)}. Open report.html there to see and hear the units."
-    yield from run.result(graph.LABEL_SET).describe()
+    yield from (label_set := run.result(graph.LABEL_SET)).describe()
+    if address := run.project.settings.labels.publish:
+        yield f"It is also at {address}/{label_set.path.name}."

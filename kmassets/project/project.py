@@ -81,7 +81,8 @@ class Project:
         """The global fit's settings, with some of the loop's changed."""
         codebook = self.settings.codebook
         loop = codebook.changed(changes).model_dump(include={"k", "effort", "seed", "restarts", "passes", "spherical"})
-        return FitRequest(FitSettings(**loop), codebook.engine, percent=codebook.percent)
+        balance = codebook.balance if len(codebook.splits) > 1 else None
+        return FitRequest(FitSettings(**loop), codebook.engine, percent=codebook.percent, balance=balance)
 
     def input(self, split: str) -> Input:
         """The split as the user gave it."""

@@ -1,8 +1,9 @@
 """Fits that never give a trained model different units without a reason. docs/operations.md has the rules."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -10,10 +11,11 @@ import numpy as np
 from kmassets.core.codebook import Codebook, FrameKind, Normalisation
 from kmassets.core.errors import InputError
 from kmassets.core.exact import squared_distances
+from kmassets.corpus.balance import joined
 from kmassets.corpus.corpus import Corpus
 from kmassets.corpus.first_release import released_frames_id
 from kmassets.corpus.sampling import hold_out
-from kmassets.corpus.shards.base import Shard, frames_in
+from kmassets.corpus.shards.base import frames_in
 from kmassets.corpus.tasks import reading, same_frames
 from kmassets.execution.executor import Executor
 from kmassets.formats.codebooks import CODEBOOK_FORMATS
@@ -23,13 +25,13 @@ from kmassets.stages.codebooks import CodebookFacts
 from kmassets.stages.features import Features
 from kmassets.stages.fit.fitter import Fitter
 from kmassets.stages.fit.request import FitRequest
-from kmassets.stages.fit.sample import training_shards
+from kmassets.stages.fit.sample import Training, training_shards
 from kmassets.stages.fit.saved_progress import SavedProgress, resumable, using
 from kmassets.stages.normalise import Normaliser
 from kmassets.stages.work import Work, work_of
 from kmassets.store.receipt import VERSION, Receipt
 from kmassets.store.settings import Settings
-from kmassets.store.stamps import Digests
+from kmassets.store.stamps import Digests, digest_of
 from kmassets.store.task import Draft, Task
 
 CHOICE = "choice"
@@ -43,9 +45,7 @@ def suits(facts: CodebookFacts, request: FitRequest, apply: Normalisation, kind:
 
 
 @contextmanager
-def training_sample(
-    project: Project, train: Corpus, request: FitRequest, executor: Executor
-) -> Iterator[tuple[list[Shard], int]]:
+def training_sample(project: Project, train: Corpus, request: FitRequest, executor: Executor) -> Iterator[Training]:
     """``training_shards``. A sample of audio that is not stored is extracted once, for the statistics and the fit."""
     with using(project.sample_folder) if train.is_audio else nullcontext():
         yield training_shards(train, request, project.sample_folder, executor)
@@ -53,22 +53,30 @@ def training_sample(
 
 @dataclass(frozen=True)
 class Reclustering:
-    """The train split, and the project's codebooks so far."""
+    """The splits to fit, and the project's codebooks so far."""
 
     project: Project
-    train: Features
+    fitted: Mapping[str, Features]
     normaliser: Normaliser
+
+    @cached_property
+    def _corpus(self) -> Corpus:
+        return joined({split: features.corpus for split, features in self.fitted.items()})
+
+    def _frames_id(self) -> str:
+        first, *others = (features.frames_id() for features in self.fitted.values())
+        return digest_of([first, *others]) if others else first
 
     def choose(self, *, fresh: bool = False) -> Work[Choice]:
         """Decide on a codebook. The decision is one atomic write, so a kill cannot lose the current one."""
         history, request = self.project.history, self.project.request()
 
         def decide(draft: Draft, executor: Executor) -> ChoiceFacts:
-            before, corpus = task.last.facts if task.last else None, self.train.frames_id()
+            before, corpus = task.last.facts if task.last else None, self._frames_id()
             previous = before.codebook if before else None
             current, named_then = history.find(previous), corpus
             if task.last and task.last.record.version < VERSION:
-                named_then = released_frames_id(self.train.corpus.shards(), task.last.facts.kind, draft.digests)
+                named_then = released_frames_id(self._corpus.shards(), task.last.facts.kind, draft.digests)
             if fresh or current is None or not self._suits(current, request):
                 codebook, facts = self._fit(task, request, draft, executor)
                 facts = replace(facts, previous=current.id if current else previous)
@@ -92,7 +100,7 @@ class Reclustering:
 
         def restore(_draft: Draft, _executor: Executor) -> ChoiceFacts:
             history.keep(codebook)
-            return ChoiceFacts.of(codebook, decision="restored", corpus=self.train.frames_id())
+            return ChoiceFacts.of(codebook, decision="restored", corpus=self._frames_id())
 
         task = _forced(self._task(history.folder, CHOICE, request), "going back")
         return work_of(task, restore, Choice.of, on_device=False)
@@ -113,17 +121,17 @@ class Reclustering:
         def refresh(receipt: Receipt[ChoiceFacts], _digests: Digests) -> ChoiceFacts:
             """The first release named frames otherwise."""
             is_new = receipt.record.version == VERSION
-            return receipt.facts if is_new else replace(receipt.facts, corpus=self.train.frames_id())
+            return receipt.facts if is_new else replace(receipt.facts, corpus=self._frames_id())
 
         settings = request.as_settings() | Settings.of(apply=self.project.settings.cmvn.apply)
-        return reading(Task(folder, name, ChoiceFacts, "a codebook", settings, refresh=refresh), self.train.corpus)
+        return reading(Task(folder, name, ChoiceFacts, "a codebook", settings, refresh=refresh), self._corpus)
 
     def _work(self, task: Task[ChoiceFacts], make: Callable[[Draft, Executor], ChoiceFacts]) -> Work[Choice]:
         return resumable(work_of(task, make, Choice.of, on_device=True), self.project.sample_folder)
 
     def _suits(self, codebook: Codebook, request: FitRequest) -> bool:
-        facts, corpus = CodebookFacts.of(codebook), self.train.corpus
-        same_width = corpus.is_audio or self.train.dim == facts.dim
+        facts, corpus = CodebookFacts.of(codebook), self._corpus
+        same_width = corpus.is_audio or all(features.dim == facts.dim for features in self.fitted.values())
         return same_width and suits(facts, request, self.project.settings.cmvn.apply, corpus.kind)
 
     def _fit(
@@ -133,10 +141,11 @@ class Reclustering:
             Fitter(executor, draft.scratch, self.normaliser),
             SavedProgress(task, executor.checkpoint_seconds),
         )
-        with training_sample(self.project, self.train.corpus, request, executor) as (shards, frames):
+        with training_sample(self.project, self._corpus, request, executor) as training:
+            shards, frames, _ = training
             result = fitter.fit(shards, request, population=frames, saved=saved)
             inertia = fitter.inertia(fitter.sample(shards), result.centroids)
-        codebook = fitter.codebook(result, request, shards[0].kind, frames)
+        codebook = training.noted_in(fitter.codebook(result, request, shards[0].kind, frames))
         return codebook, ChoiceFacts.of(codebook, decision="fresh", inertia=inertia)
 
     def _challenge(
@@ -149,7 +158,8 @@ class Reclustering:
             SavedProgress(task, executor.checkpoint_seconds, current.id),
             self.project.settings.codebook.margin,
         )
-        with training_sample(self.project, self.train.corpus, request, executor) as (shards, frames):
+        with training_sample(self.project, self._corpus, request, executor) as training:
+            shards, frames, _ = training
             rest, held = hold_out(shards)
             if frames_in(rest) < request.settings.k or not frames_in(held):
                 rest = held = shards
@@ -157,7 +167,7 @@ class Reclustering:
             judged, everywhere = fitter.sample(held), fitter.sample(shards)
         old, new = (fitter.inertia(judged, centroids) for centroids in (current.centroids, result.centroids))
         better = new < old * (1 - margin)
-        codebook = fitter.codebook(result, request, shards[0].kind, frames) if better else current
+        codebook = training.noted_in(fitter.codebook(result, request, shards[0].kind, frames)) if better else current
         before, after = (executor.backend.labeller(each.centroids)(everywhere) for each in (current, codebook))
         inertia = fitter.inertia(everywhere, codebook.centroids)
         moved = float(squared_distances(codebook.centroids, current.centroids).mean())

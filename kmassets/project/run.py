@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar, cast
 
+from kmassets.core import objects
 from kmassets.core.errors import BadFilesError, KmassetsError, SeveralErrors
 from kmassets.core.wording import count, named
 from kmassets.execution.executor import Executor
@@ -42,6 +43,7 @@ class Run:
     """
 
     def __init__(self, project: Project, *, alone: bool = False, fresh: bool = False) -> None:
+        objects.forget()
         self.project, self._alone, self._fresh = project, alone, fresh
         self._works: dict[_Place, Work[Result] | None] = {}
         self._results: dict[_Place, Result | None] = {}
@@ -163,6 +165,8 @@ class Run:
             return found
         if need.of == "every":
             return self.results(need.step)
+        if need.of == "fitted":
+            return {split: self.result(need.step, split) for split in self.project.settings.codebook.splits}
         return self.find(need.step, at.split, at.ranks) if need.of == "own" else self.find(need.step)
 
     def _make(self, place: _Place, executor: Executor) -> None:

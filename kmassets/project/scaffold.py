@@ -8,6 +8,7 @@ from pathlib import Path
 
 from kmassets.core.codebook import FrameKind
 from kmassets.core.errors import InputError
+from kmassets.core.files import address_of
 from kmassets.corpus.input import FrontEndChoice, Input, open_corpus
 from kmassets.project.settings import FILE_NAME, read_settings
 from kmassets.store.atomic import replacing, writing_in
@@ -83,6 +84,8 @@ def _write_if_absent(template: str, path: Path) -> None:
 
 def _from(folder: Path, path: Path) -> str:
     """A path inside the project or beside it stays relative, so that the two can be moved together."""
+    if address := address_of(path):
+        return address
     folder, path = (Path(os.path.abspath(each)) for each in (folder, path))  # noqa: PTH100
     is_near = path.is_relative_to(folder.parent if folder.parent.name else folder)
     return Path(os.path.relpath(path, folder) if is_near else path).as_posix()

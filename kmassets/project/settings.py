@@ -21,6 +21,7 @@ from pydantic import (
 from kmassets.core.arrays import MAX_CLUSTERS
 from kmassets.core.corpus import MAX_SHARDS
 from kmassets.core.errors import InputError
+from kmassets.core.files import address_of, as_path
 
 FILE_NAME = "kmassets.toml"
 
@@ -28,7 +29,15 @@ FILE_NAME = "kmassets.toml"
 def _from_the_file(path: Path, info: ValidationInfo) -> Path:
     if any(character < " " for character in str(path)):  # As "C:\new\train" comes to.
         raise ValueError("Write a path with backslashes in 'single quotes'")
+    if address_of(path):
+        return as_path(path)
     return Path(os.path.abspath((info.context or {})["folder"] / os.path.expanduser(path)))  # noqa: PTH100, PTH111
+
+
+def _an_address(text: str) -> str:
+    if not (address := address_of(text.strip())):
+        raise ValueError("Give an address, such as s3://bucket/labels")
+    return address
 
 
 ProjectPath = Annotated[Path, AfterValidator(_from_the_file)]
@@ -85,6 +94,8 @@ class CodebookSettings(_Table):
     seed: int = Field(default=0, ge=0, lt=2**63)
     engine: Annotated[Literal["native", "sklearn", "faiss"], Word] = "native"
     percent: float | None = Field(default=None, gt=0, le=1)
+    splits: list[str] = Field(default=["train"], min_length=1)
+    balance: float | None = Field(default=None, ge=0, le=1)
     restarts: int = Field(default=1, ge=1)
     passes: int | None = Field(default=None, ge=1)
     spherical: bool = False
@@ -111,6 +122,7 @@ class LabelSettings(_Table):
     """``[labels]``."""
 
     forms: list[Annotated[Literal["espnet", "gslm", "units"], Word]] = []
+    publish: Annotated[str, AfterValidator(_an_address)] | None = None
 
 
 class ComputeSettings(_Table):
@@ -164,6 +176,11 @@ def read_settings(path: Path) -> Settings:
         raise InputError(path, f"is not valid TOML: {error}", remedy) from None
     if "train" not in settings.splits:
         raise InputError(path, "[splits] has no train", 'Add train = "PATH": statistics and codebooks come from it')
+    fitted = settings.codebook.splits
+    if wrong := [name for name in fitted if name not in settings.splits or fitted.count(name) > 1]:
+        raise InputError(path, f"codebook.splits has {wrong[0]!r}", f"Name each once, of {', '.join(settings.splits)}")
+    if fitted != ["train"] and settings.cmvn.apply == "speaker":
+        raise InputError(path, 'apply = "speaker" goes with a fit to train alone', "Remove it, or codebook.splits")
     return settings
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from kmassets.analysis.report.findings import Findings, measure_labels
@@ -17,6 +17,7 @@ from kmassets.frontends import is_encoder
 from kmassets.interop.convert import convert
 from kmassets.project.choice import Choice, take_given
 from kmassets.project.project import Project
+from kmassets.project.publication import with_publication
 from kmassets.project.recluster import Reclustering, training_sample
 from kmassets.project.watch import Watch
 from kmassets.stages import features as feature_stage
@@ -111,7 +112,7 @@ def manifest(_at: At, ranks: Features) -> Work[Features]:
 
 def statistics(at: At, ranks: Features) -> Work[Statistics] | None:
     """Train's statistics, and those of every split's speakers if the project has a use for them."""
-    project, corpus, request = at.project, ranks.corpus, at.project.request()
+    project, corpus, request = at.project, ranks.corpus, replace(at.project.request(), balance=None)
     formats, folder = project.settings.cmvn.formats, project.out / "cmvn"
     by_speaker = project.settings.speakers is not None or project.normalises_by_speaker
     # Running an encoder over everything, only for its statistics, would double the time of the whole run.
@@ -121,8 +122,8 @@ def statistics(at: At, ranks: Features) -> Work[Statistics] | None:
 
     @contextmanager
     def sampled(executor: Executor) -> Iterator[list[Shard]]:
-        with training_sample(project, corpus, request, executor) as (shards, _):
-            yield shards
+        with training_sample(project, corpus, request, executor) as training:
+            yield training.shards
 
     return compute_statistics(
         corpus,
@@ -135,19 +136,19 @@ def statistics(at: At, ranks: Features) -> Work[Statistics] | None:
     )
 
 
-def reclustering(at: At, train: Features, measured: Statistics | None) -> Reclustering:
+def reclustering(at: At, fitted: Mapping[str, Features], measured: Statistics | None) -> Reclustering:
     """The fits of the global codebook."""
-    return Reclustering(at.project, train, Normaliser.of(at.project.settings.cmvn.apply, measured))
+    return Reclustering(at.project, fitted, Normaliser.of(at.project.settings.cmvn.apply, measured))
 
 
-def choice(at: At, train: Features, measured: Statistics | None) -> Work[Choice]:
+def choice(at: At, fitted: Mapping[str, Features], measured: Statistics | None) -> Work[Choice]:
     """The codebook that the settings name, the current one, or a new fit."""
     project = at.project
     if project.given_codebook is None:
-        return reclustering(at, train, measured).choose(fresh=at.fresh)
+        return reclustering(at, fitted, measured).choose(fresh=at.fresh)
     if at.fresh:
         raise InputError(project.file, "[codebook] use names the codebook", "Remove it to fit one")
-    return take_given(project.history, project.given_codebook, train)
+    return take_given(project.history, project.given_codebook, next(iter(fitted.values())))
 
 
 def codebook(at: At, chosen: Choice) -> Work[Codebooks]:
@@ -159,7 +160,9 @@ def speaker_request(project: Project) -> FitRequest:
     """The settings of each speaker's fit."""
     speakers = project.settings.speakers
     assert speakers is not None  # noqa: S101
-    return project.request(k=speakers.k, effort=speakers.effort or project.settings.codebook.effort)
+    return replace(
+        project.request(k=speakers.k, effort=speakers.effort or project.settings.codebook.effort), balance=None
+    )
 
 
 def speaker_codebooks(at: At, train: Features, measured: Statistics | None) -> Work[Codebooks]:
@@ -194,7 +197,11 @@ def merged(at: At, ranks: Labels) -> Work[Labels]:
 
 def label_set(at: At, splits: Mapping[str, Labels]) -> Work[LabelSet]:
     """A path for them that never changes."""
-    return publish_labels(at.project.out / "label_sets", list(splits.values()))
+    project = at.project
+    work = publish_labels(project.out / "label_sets", list(splits.values()))
+    if address := project.settings.labels.publish:
+        return with_publication(work, address, project.history.path(splits["train"].codebook), project.out / PRIVATE)
+    return work
 
 
 def findings(at: At, own: Labels, chosen: Choice) -> Work[Findings]:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import msgspec
 
+from kmassets.core import files, objects
 from kmassets.core.errors import InputError
 from kmassets.corpus.corpus import Corpus
 from kmassets.project.project import Project
@@ -34,10 +35,10 @@ class Watch:
         ranks, paths, is_whole = corpus.ranks()[::step], [*_named(project, corpus.split), *read_from], step == 1
         for rank in ranks:
             with suppress(InputError):  # The rank's own work reports it.
-                files = corpus.shard(rank).files
-                paths += (sample := files[:: len(files) // max(3, _MOST_FILES // len(ranks)) + 1])
-                is_whole = is_whole and len(sample) == len(files)
-        return cls(_request(project, corpus.split), {path: look_at(path)[:2] for path in paths}, is_whole)
+                own = corpus.shard(rank).files
+                paths += (sample := own[:: len(own) // max(3, _MOST_FILES // len(ranks)) + 1])
+                is_whole = is_whole and len(sample) == len(own)
+        return cls(_request(project, corpus.split), {path: _look(path) for path in paths}, is_whole)
 
     @classmethod
     def load(cls, project: Project, split: str) -> "Watch":
@@ -61,12 +62,13 @@ class Watch:
 
     def look_now(self, project: Project) -> str:
         """The same, now. It goes on changing for as long as files are being copied in."""
-        now = {path: look_at(path)[:2] for path in self.stamps}
+        objects.forget()
+        now = {path: _look(path) for path in self.stamps}
         changed = [path for path, stamp in now.items() if stamp != self.stamps[path]]
         return digest_of([self.request, list(now.values()), sorted(self._arrivals(changed, str(project.out)))])
 
     def _arrivals(self, folders: list[str], out: str) -> Iterator[tuple[int, int]]:
-        files, budget = 0, iter(range(_MOST_ENTRIES))
+        seen, budget = 0, iter(range(_MOST_ENTRIES))
         while folders:
             with suppress(OSError, ValueError), os.scandir(folders.pop()) as entries:
                 for _, entry in zip(budget, entries, strict=False):
@@ -74,13 +76,21 @@ class Watch:
                         continue
                     if is_folder := entry.is_dir(follow_symlinks=False):
                         folders.append(entry.path)
-                    if is_folder or (files := files + 1) <= _MOST_NEW_FILES:
+                    if is_folder or (seen := seen + 1) <= _MOST_NEW_FILES:
                         yield look_at(entry.path)[:2]
+
+
+def _look(path: str) -> tuple[int, int]:
+    """A prefix has no time, so the objects below it are counted and their versions summed."""
+    if (address := files.address_of(path)) and files.is_folder(address):
+        versions = [objects.stat(f"{address}/{name}").version for name in objects.under(address)]
+        return len(versions), sum(versions) % 2**63
+    return look_at(path)[:2]
 
 
 def _named(project: Project, split: str) -> list[str]:
     given, use = project.settings.splits[split], project.settings.codebook.use
-    codebook = project.file.parent / use if use and split == "train" else None
+    codebook = (files.address_of(use) or project.file.parent / use) if use and split == "train" else None
     return [str(path) for path in (given.path, given.manifest, given.reference, codebook) if path]
 
 

@@ -45,10 +45,10 @@ def publishing(output: Name, overwrite: Overwrite, wanted: Wanted) -> Iterator[P
         yield Path(output)
         return
     mirror = _Mirror(address, wanted)
-    with _refusals():
+    with refusals():
         before = mirror.pull()
     yield mirror.folder
-    with _refusals():
+    with refusals():
         mirror.push(before, replace=overwrite == Overwrite.ANYTHING)
 
 
@@ -70,7 +70,7 @@ def fetched(name: Name, wanted: Wanted | None = None) -> Path:
     if not (address := address_of(name)):
         return Path(name)
     parent, _, own = address.rpartition("/")
-    with _refusals():
+    with refusals():
         if (status := objects.look(address)) is None or status == objects.FOLDER:
             raise InputError(address, "there is no such object", "Check the address")
         with suppress(PermissionError):  # One may be allowed to read an object and not to list its neighbours.
@@ -79,7 +79,8 @@ def fetched(name: Name, wanted: Wanted | None = None) -> Path:
 
 
 @contextmanager
-def _refusals() -> Iterator[None]:
+def refusals() -> Iterator[None]:
+    """Turn a store's refusal into a message."""
     try:
         yield
     except OSError as error:
@@ -127,7 +128,8 @@ class _Mirror:
                 _remove(path)
             for own in changed:
                 for path in own:
-                    _upload(path)
+                    upload(path, address := _address(path))
+                    copies.note(address, objects.look(address))
             objects.forget()
 
     def _receipts(self) -> Iterator[Receipt[NoFacts]]:
@@ -184,11 +186,8 @@ def _is_as_seen(path: Path, status: Status) -> bool:
 
 def _require_unchanged(path: Path) -> None:
     """The rule on overwriting has judged the objects as they were before the work."""
-    if (status := _status(path)) and not _is_as_seen(path, status):
-        with path.open("rb") as file:
-            parts = copies.parts_of(_address(path), status)
-            if status.st_size != path.stat().st_size or any(part != file.read(len(part)) for part in parts):
-                raise InputError(path, "was written by someone else during this run", _REMEDY)
+    if (status := _status(path)) and not _is_as_seen(path, status) and not has_content(_address(path), path):
+        raise InputError(path, "was written by someone else during this run", _REMEDY)
 
 
 def _remove(path: Path) -> None:
@@ -197,7 +196,14 @@ def _remove(path: Path) -> None:
     copies.note(_address(path), None)
 
 
-def _upload(path: Path) -> None:
+def has_content(address: str, path: Path) -> bool:
+    """Whether the object is there, with the bytes of that file."""
+    if not (status := objects.file_at(address)) or status.st_size != path.stat().st_size:
+        return False
+    with path.open("rb") as file:
+        return all(part == file.read(len(part)) for part in copies.parts_of(address, status))
+
+
+def upload(path: Path, address: str) -> None:
     """A store shows an object only once all of it has arrived."""
-    objects.request(address := _address(path), lambda system, key: system.put_file(str(path), key))
-    copies.note(address, objects.look(address))
+    objects.request(address, lambda system, key: system.put_file(str(path), key))
