@@ -46,7 +46,7 @@ from kmassets.stages.fit.overall import fit_codebook
 from kmassets.stages.fit.request import Engine, FitRequest
 from kmassets.stages.fit.speakers import fit_speaker_codebooks, speakers_format
 from kmassets.stages.label.folder import claim_folder
-from kmassets.stages.label.merge import check_forms, merge
+from kmassets.stages.label.merge import check_audio, check_forms, merge
 from kmassets.stages.label.ranks import label_ranks
 from kmassets.stages.label.result import Labels
 from kmassets.stages.normalise import Normaliser
@@ -247,12 +247,14 @@ def label(
     *,
     rank: int | None = None,
     forms: str | Sequence[str] = (),
+    write_audio: bool = False,
     **options: Unpack[Options],
 ) -> Labels:
     """Label every frame with its nearest centroid, and write fairseq's ``.km`` files to the folder ``output``.
 
     :param rank: only this shard. A later call without it finishes the rest, and merges them.
     :param forms: other forms to write the labels in: ``espnet``, ``gslm`` or ``units``.
+    :param write_audio: write the utterances that fairseq cannot load as whole 16 kHz files, and list those in the tsv.
     """
     codebooks, forms = codebooks_of(codebook), [forms] if isinstance(forms, str) else forms
     with (
@@ -262,11 +264,15 @@ def label(
         corpus = corpus_of(source, options, partial(front_end_of_codebook, codebooks, options), executor)
         if rank is None:
             check_forms(corpus, forms)
+        if write_audio:
+            check_audio(corpus, folder)
         normaliser, claim = label_normaliser(corpus, codebooks, folder, executor), claim_folder(folder, codebooks)
         labels = label_ranks(corpus, codebooks, normaliser, folder, claim, None if rank is None else [rank]).run(
             executor
         )
-        return announced(merge(labels, forms).run(executor) if rank is None else labels, options)
+        return announced(
+            merge(labels, forms, write_audio=write_audio).run(executor) if rank is None else labels, options
+        )
 
 
 def front_end_of_codebook(codebooks: Codebooks, given: InputOptions) -> FrameKind:

@@ -103,6 +103,11 @@ def fit(*, steps: bool, **given: Any) -> None:
     type=click.Choice(["espnet", "gslm", "units"], case_sensitive=False),
     help="Also write the labels in this form. May be repeated.",
 )
+@click.option(
+    "--write-audio",
+    is_flag=True,
+    help="Write the utterances that fairseq cannot load as whole 16 kHz files, and list those in the tsv.",
+)
 @replacing
 @a_machine
 def label(**given: Any) -> None:

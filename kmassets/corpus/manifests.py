@@ -2,12 +2,13 @@
 
 import filecmp
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from kmassets.core.corpus import Utterance
 from kmassets.core.errors import InputError
+from kmassets.core.files import as_path
 from kmassets.formats.inputs.fairseq_manifest import manifest_line, read_manifest
 from kmassets.store.task import Draft
 
@@ -15,17 +16,24 @@ _SAME_LENGTH_SECONDS = 0.01  # Lists round their durations.
 
 
 def write_manifest(
-    draft: Draft, folder: Path, split: str, utterances: Sequence[Utterance], root: str | None, source: Path
+    draft: Draft,
+    folder: Path,
+    split: str,
+    utterances: Sequence[Utterance],
+    root: str | None,
+    source: Path,
+    rows: Iterable[Utterance] | None = None,
 ) -> str:
     """Write fairseq's tsv or, where that cannot describe the utterances, their ids. Return the file's name.
 
     A user's own list of that name, which may be the ``source`` of the utterances, stays if it says the same.
+
+    :param rows: whole files to list in place of the utterances.
     """
     written, name = draft.scratch / "manifest", f"{split}.tsv"
-    if not (root and _write_table(written, utterances, Path(root))):
+    if not (root and _write_table(written, utterances if rows is None else rows, as_path(root))):
         name = f"{split}.ids"
-        with written.open("w", encoding="utf-8", newline="\n") as file:
-            file.writelines(f"{utterance.id}\n" for utterance in utterances)
+        write_ids(written, utterances)
     final, namesake = folder / name, folder / source.name
     if namesake.is_file() and namesake.samefile(source):
         draft.spared.append(source.name)
@@ -39,20 +47,26 @@ def write_manifest(
     return name
 
 
-def _write_table(path: Path, utterances: Sequence[Utterance], root: Path) -> bool:
+def write_ids(path: Path, utterances: Iterable[Utterance]) -> None:
+    """One to a line."""
+    with path.open("w", encoding="utf-8", newline="\n") as file:
+        file.writelines(f"{utterance.id}\n" for utterance in utterances)
+
+
+def _write_table(path: Path, utterances: Iterable[Utterance], root: Path) -> bool:
     """False if an utterance is only a part of its file."""
     with path.open("w", encoding="utf-8", newline="\n") as file:
         file.write(f"{root}\n")
         for utterance in utterances:
-            if (samples := _whole_file_samples(utterance)) is None:
+            if (samples := whole_file_samples(utterance)) is None:
                 return False
             file.write(manifest_line(root, utterance.path, samples, utterance.locator))
     return True
 
 
-def _whole_file_samples(utterance: Utterance) -> int | None:
-    """The length of the utterance's file, or None if the utterance is only a part of it."""
-    if utterance.start > _SAME_LENGTH_SECONDS:
+def whole_file_samples(utterance: Utterance) -> int | None:
+    """The length of the utterance's file, or None if the utterance is only a part of it. A zip's member is a file."""
+    if utterance.start > _SAME_LENGTH_SECONDS or (utterance.locator and not utterance.path.lower().endswith(".zip")):
         return None
     if utterance.end is None and utterance.samples is not None:
         return utterance.samples

@@ -50,6 +50,7 @@ class AudioInfo:
     """Whether the samples may differ from those that libsndfile alone and truncated times gave."""
     plain: bool
     """Whether ``soundfile.read``, with which fairseq loads audio, gives this file's samples (to within 1e-5)."""
+    channels: int
 
 
 def probe(utterance: Utterance) -> AudioInfo:
@@ -67,7 +68,7 @@ def probe(utterance: Utterance) -> AudioInfo:
         _check_span(file.source, utterance, length / rate)
     start, stop = _span(utterance, rate, length)
     moved = utterance.rounds and (start, stop) != _span(utterance._replace(rounds=False), rate, length)
-    return AudioInfo(stop - start, rate, facts.revised or moved, facts.plain)
+    return AudioInfo(stop - start, rate, facts.revised or moved, facts.plain, channels)
 
 
 @contextmanager

@@ -122,6 +122,7 @@ class LabelSettings(_Table):
     """``[labels]``."""
 
     forms: list[Annotated[Literal["espnet", "gslm", "units"], Word]] = []
+    write_audio: bool = False
     publish: Annotated[str, AfterValidator(_an_address)] | None = None
 
 

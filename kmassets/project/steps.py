@@ -192,7 +192,8 @@ def labels(at: At, ranks: Features, codebooks: Codebooks, measured: Statistics |
 
 def merged(at: At, ranks: Labels) -> Work[Labels]:
     """The files that training reads."""
-    return merge(ranks, at.project.settings.labels.forms)
+    settings = at.project.settings.labels
+    return merge(ranks, settings.forms, write_audio=settings.write_audio)
 
 
 def label_set(at: At, splits: Mapping[str, Labels]) -> Work[LabelSet]:

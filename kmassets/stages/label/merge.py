@@ -1,12 +1,17 @@
 """A split's ranks joined into the files that training reads."""
 
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import chain, islice
+from pathlib import Path
 
+from kmassets.core.addresses import address_behind
+from kmassets.core.corpus import Utterance
 from kmassets.core.errors import InputError
 from kmassets.corpus.corpus import Corpus
-from kmassets.corpus.manifests import write_manifest
+from kmassets.corpus.manifests import write_ids, write_manifest
+from kmassets.corpus.training_audio import AUDIO_FOLDER, TrainingAudio, lost_audio
 from kmassets.execution.executor import Executor
 from kmassets.formats.labels import LABEL_FORMS
 from kmassets.stages.label.folder import require_claim
@@ -28,8 +33,44 @@ def check_forms(corpus: Corpus, forms: Sequence[str]) -> None:
         LABEL_FORMS[name].check(corpus.utterances or ())
 
 
-def merge(labels: Labels, forms: Sequence[str] = ()) -> Work[Labels]:
-    """``{split}.km``, its manifest and any other forms, from the labels of all ranks."""
+def check_audio(corpus: Corpus, folder: Path) -> None:
+    """Refuse, before any labelling, to write audio that there is none of, or that fairseq could not reach."""
+    if corpus.utterances is None or corpus.shard(0).root is None:
+        raise InputError(corpus.source, "names no audio to write", "Give a manifest, or leave out --write-audio")
+    if address := address_behind(folder):
+        raise InputError(address, "is an address, and fairseq loads audio from a disk", "Label into a folder")
+
+
+def _write_audio(
+    draft: Draft, executor: Executor, labels: Labels, utterances: Sequence[Utterance], source: Path
+) -> tuple[str, tuple[int, int]]:
+    """The name of a manifest that fairseq can train on, and the counts of ``LabelFacts.audio``."""
+    folder, first = labels.ranks[0].folder, labels.ranks[0].facts
+    audio = TrainingAudio(folder / AUDIO_FOLDER, first.kind.options.get("channels", "mean"), draft.digests)
+    rows = audio.loadable(utterances, executor)
+    opening = list(islice(rows, 1))
+    root = str(audio.folder) if audio.listed else first.root  # Any file outside it keeps its whole path.
+    manifest = write_manifest(draft, folder, first.split, utterances, root, source, chain(opening, rows))
+    if audio.listed:
+        write_ids(draft.path(f"{first.split}.ids"), utterances)
+    return manifest, (audio.listed, audio.written)
+
+
+def _lost(receipt: Receipt[LabelFacts]) -> str | None:
+    """What is gone of the files that are no outputs: a manifest that may be the user's, and the audio."""
+    folder, manifest = receipt.folder, receipt.facts.manifest
+    if manifest and not (folder / manifest).exists():
+        return f"{manifest} was deleted"
+    if manifest and receipt.facts.audio and manifest in receipt.record.outputs:
+        return lost_audio(folder / manifest, folder / AUDIO_FOLDER)
+    return None
+
+
+def merge(labels: Labels, forms: Sequence[str] = (), *, write_audio: bool = False) -> Work[Labels]:
+    """``{split}.km``, its manifest and any other forms, from the labels of all ranks.
+
+    :param write_audio: also write the utterances that fairseq cannot load as they lie, and list those files instead.
+    """
     corpus, ranks, first = labels.source, labels.ranks, labels.ranks[0].facts
     assert corpus is not None  # noqa: S101
     folder, split = ranks[0].folder, corpus.split
@@ -37,19 +78,24 @@ def merge(labels: Labels, forms: Sequence[str] = ()) -> Work[Labels]:
     # Forms that an earlier call asked for are kept up to date too, rather than deleted or left to mismatch.
     earlier = last.facts.forms if (last := read_receipt(folder, name, LabelFacts)) else []
     present = (form for form in earlier if (folder / LABEL_FORMS[form].file_names(split, labels.k)[0]).exists())
-    forms = sorted({*forms, *present})
+    forms, audio_folder = sorted({*forms, *present}), folder / AUDIO_FOLDER
+    write_audio = write_audio or bool(last and last.facts.audio and first.root and audio_folder.exists())
 
     def write(draft: Draft, executor: Executor) -> LabelFacts:
         check_forms(corpus, forms)
+        if write_audio:
+            check_audio(corpus, folder)
         if not labels.frames and not labels.without_codebook:
             raise replace(corpus, unlisted=()).no_frames(labels.skipped)
-        merged, utterances, manifest = draft.path(name), utterances_of(ranks), None
+        merged, utterances, manifest, audio = draft.path(name), utterances_of(ranks), None, None
         with merged.open("wb") as file:
             for receipt in ranks:
                 with receipt.paths[0].open("rb") as part:
                     shutil.copyfileobj(part, file, 2**20)
                 receipt.require_intact()
-        if utterances is not None:
+        if utterances is not None and write_audio:
+            manifest, audio = _write_audio(draft, executor, labels, utterances, corpus.source)
+        elif utterances is not None:
             manifest = write_manifest(draft, folder, split, utterances, first.root, corpus.source)
         for form in map(LABEL_FORMS.__getitem__, forms):
             form.write(merged, utterances, [draft.path(file) for file in form.file_names(split, labels.k)])
@@ -65,14 +111,20 @@ def merge(labels: Labels, forms: Sequence[str] = ()) -> Work[Labels]:
             ranks=[(file, stamp.digest) for receipt in ranks for file, stamp in receipt.record.outputs.items()],
             forms=list(forms),
             manifest=manifest,
+            audio=audio,
         )
 
+    def inputs() -> Iterator[str]:
+        return chain(known, (utterance.path for utterance in (write_audio and utterances_of(ranks)) or ()))
+
     def recheck(receipt: Receipt[LabelFacts]) -> str | None:
-        is_gone = receipt.facts.manifest and not (folder / receipt.facts.manifest).exists()  # It may be the user's.
-        return f"{receipt.facts.manifest} was deleted" if is_gone else files.leftovers()
+        return _lost(receipt) or files.leftovers()
 
     settings = Settings.of_kind(codebook=labels.codebook, split=split)
-    settings |= Settings.of(forms=forms, ranks=labels.id, root=first.root)
+    settings |= Settings.of(
+        forms=forms, ranks=labels.id, root=first.root, audio=str(audio_folder) if write_audio else None
+    )
     known = {path: stamp for receipt in ranks for path, stamp in receipt.stamps.items()}
-    task = Task(folder, name, LabelFacts, "labels", settings, known.keys, outputs=[name], known=known, recheck=recheck)
+    task = Task(folder, name, LabelFacts, "labels", settings, inputs, outputs=[name], known=known, recheck=recheck)
+    task.hash_limit = 0 if write_audio else None  # Only the recordings that get copies are read.
     return work_of(task, write, lambda own: replace(labels, receipts=[own, *ranks], merged=own), on_device=False)

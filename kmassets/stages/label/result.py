@@ -9,13 +9,15 @@ from pathlib import Path
 import numpy as np
 
 from kmassets.core import arrays
+from kmassets.core.addresses import address_of
 from kmassets.core.codebook import FrameKind
 from kmassets.core.corpus import Utterance
-from kmassets.core.wording import count, named
+from kmassets.core.wording import count, named, shown
 from kmassets.corpus.columns import utterances_in
 from kmassets.corpus.durations import FAIRSEQ_SAMPLE_RATE
 from kmassets.corpus.sequences import Joined
 from kmassets.corpus.shards.base import Recordings
+from kmassets.corpus.training_audio import AUDIO_FOLDER
 from kmassets.formats.labels.km import read_km
 from kmassets.stages.work import Result, empty_note, reuse_note
 from kmassets.store.receipt import Receipt
@@ -42,6 +44,8 @@ class LabelFacts:
     forms: list[str] = field(default_factory=list)
     manifest: str | None = None
     """Of a split's: the file beside it that names its lines."""
+    audio: tuple[int, int] | None = None
+    """Of a split's, if audio was asked for: how many lines name a file of ours, and how many of those were new."""
 
 
 def utterances_of(ranks: Sequence[Receipt[LabelFacts]]) -> Sequence[Utterance] | None:
@@ -112,6 +116,8 @@ class Labels(Result):
 
     def obstacles(self) -> list[str]:
         """What fairseq, which loads the audio itself, needs before it can train on these labels."""
+        if self.merged and self.merged.facts.audio:
+            return []
         recordings = [receipt.facts.recordings for receipt in self.ranks if receipt.facts.recordings]
         rates, needs = sorted({rate for own in recordings for rate in own.sample_rates} - {FAIRSEQ_SAMPLE_RATE}), []
         if rates:
@@ -120,6 +126,8 @@ class Labels(Result):
             needs.append("files that soundfile reads as FFmpeg does, such as wav or flac")
         if recordings and self.merged and self.merged.facts.manifest == f"{self.merged.facts.split}.ids":
             needs.append("a file for each utterance, not parts of recordings")
+        if any(address_of(receipt.facts.root or "") for receipt in self.ranks):
+            needs.append("audio on a disk")
         return needs
 
     def describe(self) -> Iterator[str]:
@@ -128,6 +136,7 @@ class Labels(Result):
             advice = "The label rate is unknown: it is the features' frame rate."
         elif needs := self.obstacles():
             advice = f"There are {self.rate:g} a second. To train on them, fairseq needs {'; and '.join(needs)}."
+            advice += " --write-audio (write_audio = true under [labels] in a project) writes such files."
         else:
             advice = f"Train with label_rate={self.rate:g}."
         reused = sum(receipt.facts.reused_frames for receipt in self.ranks if receipt.redone)
@@ -136,6 +145,10 @@ class Labels(Result):
             f"Labels of {split}: {count(self.frames, 'label')}{reuse_note(reused)} on {count(len(self), 'line')}, "
             f"from codebook {self.codebook}.{empty_note(blank)} {advice}"
         )
+        if self.merged and (audio := self.merged.facts.audio) and audio[0]:
+            now = f" ({audio[1]:,} written now)" if self.merged.redone else ""
+            where = shown(self.merged.folder / AUDIO_FOLDER)
+            yield f"The manifest names {count(audio[0], 'file')} of 16 kHz audio{now} in {where}."
         yield from self.describe_uncovered()
 
     def describe_uncovered(self) -> Iterator[str]:
