@@ -33,7 +33,8 @@ def write_manifest(
     written, name = draft.scratch / "manifest", f"{split}.tsv"
     if not (root and _write_table(written, utterances if rows is None else rows, as_path(root))):
         name = f"{split}.ids"
-        write_ids(written, utterances)
+        with written.open("w", encoding="utf-8", newline="\n") as file:
+            file.writelines(f"{utterance.id}\n" for utterance in utterances)
     final, namesake = folder / name, folder / source.name
     if namesake.is_file() and namesake.samefile(source):
         draft.spared.append(source.name)
@@ -45,12 +46,6 @@ def write_manifest(
         raise InputError(final, cause, "Choose another folder: the finished ranks are kept")
     written.replace(draft.path(name))
     return name
-
-
-def write_ids(path: Path, utterances: Iterable[Utterance]) -> None:
-    """One to a line."""
-    with path.open("w", encoding="utf-8", newline="\n") as file:
-        file.writelines(f"{utterance.id}\n" for utterance in utterances)
 
 
 def _write_table(path: Path, utterances: Iterable[Utterance], root: Path) -> bool:

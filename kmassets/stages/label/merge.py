@@ -10,7 +10,7 @@ from kmassets.core.addresses import address_behind
 from kmassets.core.corpus import Utterance
 from kmassets.core.errors import InputError
 from kmassets.corpus.corpus import Corpus
-from kmassets.corpus.manifests import write_ids, write_manifest
+from kmassets.corpus.manifests import write_manifest
 from kmassets.corpus.training_audio import AUDIO_FOLDER, TrainingAudio, lost_audio
 from kmassets.execution.executor import Executor
 from kmassets.formats.labels import LABEL_FORMS
@@ -52,7 +52,7 @@ def _write_audio(
     root = str(audio.folder) if audio.listed else first.root  # Any file outside it keeps its whole path.
     manifest = write_manifest(draft, folder, first.split, utterances, root, source, chain(opening, rows))
     if audio.listed:
-        write_ids(draft.path(f"{first.split}.ids"), utterances)
+        write_manifest(draft, folder, first.split, utterances, None, source)  # Without a root, it lists the ids.
     return manifest, (audio.listed, audio.written)
 
 
