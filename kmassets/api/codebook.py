@@ -1,28 +1,38 @@
 """Labelling from Python."""
 
-import weakref
-from collections.abc import Mapping
-from contextlib import ExitStack
+import threading
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import IO, TYPE_CHECKING, Any, NoReturn, Self, cast, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from kmassets.backends.compute import Compute
 from kmassets.core import codebook as values
-from kmassets.core.arrays import MAX_CLUSTERS, MAX_WIDTH, Labels, Matrix, working_type
+from kmassets.core.arrays import MAX_CLUSTERS, MAX_WIDTH, Labels, Matrix, from_torch, working_type
 from kmassets.core.backend import Labeller
+from kmassets.core.codebook import UNTRIED, FrameKind
+from kmassets.core.corpus import Utterance
 from kmassets.core.errors import InputError, numbered
-from kmassets.core.wording import named
+from kmassets.core.moments import Moments
+from kmassets.core.wording import count, named
 
 if TYPE_CHECKING:
+    from kmassets.api.encoding import Probation
+    from kmassets.frontends import FrontEnd
     from kmassets.stages.codebooks import Codebooks
+    from kmassets.stages.statistics import Statistics
 
 CodebookSource = str | PathLike[str] | values.Codebook | Matrix | Mapping[str, values.Codebook | Matrix]
 """A codebook file of ours or of another tool, a ``Codebook`` or bare centroids, or one for each speaker by name."""
+Audio = ArrayLike | str | PathLike[str] | bytes | IO[bytes]
+"""A waveform, an audio file, or the content of one."""
 _NORMALISED_AT_ONCE = 2**22
+_READY_SPEAKERS = 64
 
 
 def assign(frames: ArrayLike, centroids: ArrayLike, *, threads: int | None = None, device: str = "cpu") -> Labels:
@@ -34,11 +44,22 @@ def assign(frames: ArrayLike, centroids: ArrayLike, *, threads: int | None = Non
     return Codebook(centroids, threads=threads, device=device).label(frames)
 
 
+@dataclass
+class _Ready:
+    """What a codebook prepares when it is first needed. None of it is pickled."""
+
+    lock: threading.RLock = field(default_factory=threading.RLock)
+    devices: list[str] | None = None
+    labeller: Labeller | None = None
+    front_end: "FrontEnd | None" = None
+    probation: "Probation | None" = None
+
+
 class Codebook(values.Codebook):
-    """Centroids (k, d), and any normalisation that goes with them.
+    """Centroids (k, d), with any front end and normalisation that go with them. Safe to use from several threads.
 
     :param threads: by default, every core that this process may use.
-    :param device: ``cpu``, ``cuda``, ``cuda:N`` or ``auto``. Labels are the same on each.
+    :param device: ``cpu``, ``cuda``, ``cuda:N`` or ``auto``. The labels of given frames are the same on each.
     """
 
     def __init__(self, centroids: ArrayLike, *, threads: int | None = None, device: str = "cpu") -> None:
@@ -50,8 +71,7 @@ class Codebook(values.Codebook):
         super().__init__(own)
         self.path: Path | None = None
         """The file that it was loaded from or fitted to."""
-        self._compute = Compute.choose(threads=threads, device=device)
-        self._labeller: Labeller | None = None
+        self._compute, self._ready = Compute.choose(threads=threads, device=device), _Ready()
 
     @classmethod
     def of(cls, value: values.Codebook, path: Path | None, *, threads: int | None = None, device: str = "cpu") -> Self:
@@ -63,18 +83,54 @@ class Codebook(values.Codebook):
 
     @classmethod
     def load(
-        cls, path: str | PathLike[str], *, speaker: str | None = None, threads: int | None = None, device: str = "cpu"
-    ) -> Self:
-        """Read any codebook file, without running code from it. ``speaker`` chooses among several."""
-        content = codebooks_of(path).content
+        cls,
+        path: str | PathLike[str],
+        *,
+        speaker: str | None = None,
+        front_end: str | None = None,
+        options: Mapping[str, object] | None = None,
+        trust: bool = False,
+        threads: int | None = None,
+        device: str = "cpu",
+    ) -> "Codebook":
+        """Read any codebook file, without running code from it. ``with_front_end`` explains three of the keywords.
+
+        :param speaker: takes one codebook from a file that has one for each speaker.
+        """
+        found = codebooks_of(path)
+        content, place = found.content, Path(path)
         if not isinstance(content, values.Codebook):
-            if speaker is None or speaker not in content:
-                cause = f"holds a codebook for each speaker ({named(list(content))})"
-                raise InputError(path, cause, "Name one with speaker=")
-            content = content[speaker]
-        elif speaker is not None:
+            codebook: Codebook = _OfSpeakers(found, place, Compute.choose(threads=threads, device=device))
+            codebook = codebook if speaker is None else codebook._of_speaker(speaker)
+        elif speaker is None:
+            codebook = cls.of(content, place, threads=threads, device=device)
+        else:
             raise InputError(path, "holds one codebook for all speakers", "Leave out speaker=")
-        return cls.of(content, Path(path), threads=threads, device=device)
+        return codebook.with_front_end(front_end, options, trust=trust) if front_end or options or trust else codebook
+
+    def with_front_end(
+        self, front_end: str | None, options: Mapping[str, object] | None = None, *, trust: bool = False
+    ) -> Self:
+        """A copy with a front end, for another tool's codebook; or with the new place of its encoder, for ours.
+
+        A front end that the codebook did not name is tried on the first audio, and ``hf:MODEL`` then finds its layer.
+
+        :param trust: use it untried.
+        """
+        from kmassets.frontends.kinds import difference
+        from kmassets.stages.label.trial import Trial, front_end_for_codebook, lacks_layer
+
+        kind = front_end_for_codebook(self, front_end, options or {})
+        if kind is None:
+            raise self._no_front_end()
+        if self.knows_its_frames and (differs := difference(self.kind, kind)):
+            cause = f"was fitted to frames of {differs[0]}, not of {differs[1]}"
+            raise InputError(self._where, cause, "Name the encoder and the options that it was fitted with")
+        _ = Trial.of_audio(kind).deepest if lacks_layer(kind.front_end) else None  # A wrong name is refused now.
+        copy = type(self).__new__(type(self))
+        copy.__setstate__(self.__getstate__())
+        copy._take(kind, is_tried=self.knows_its_frames or (trust and not lacks_layer(kind.front_end)))  # noqa: SLF001
+        return copy
 
     @property
     def front_end(self) -> str | None:
@@ -82,48 +138,267 @@ class Codebook(values.Codebook):
         return self.kind.front_end
 
     @property
+    def options(self) -> dict[str, Any]:
+        """Every option of the front end."""
+        return dict(self.kind.options)
+
+    @property
     def rate(self) -> float | None:
         """Labels per second, if that is known."""
         return self.kind.rate
 
-    def label(self, frames: ArrayLike) -> Labels:
+    @property
+    def speakers(self) -> list[str]:
+        """Those that have centroids of their own in it. Empty if it has one set of centroids."""
+        return []
+
+    def label(self, frames: ArrayLike, *, speaker: str | None = None) -> Labels:
         """Exact labels of (n, d) raw frames. A codebook fitted to globally normalised frames normalises them."""
-        rows, moments = as_matrix(frames, "frames"), self.moments
-        if rows.shape[1] != self.centroids.shape[1]:
-            cause = f"their shape is {rows.shape}, and the centroids' is {self.centroids.shape}"
-            raise InputError("frames", cause, "Give one frame to a row, of the kind that the codebook was fitted to")
         if self.apply == "speaker":
             cause = "it fits frames that are normalised by speaker"
-            raise InputError("codebook", cause, "Use `kmassets label`, or normalise them and call `assign`")
-        if self._labeller is None:
-            held = ExitStack()
-            weakref.finalize(self, held.close)
-            self._labeller = held.enter_context(self._compute.backend()).labeller(self.centroids)
-        if moments is None:
-            return self._labeller(rows)
-        labels, step = np.empty(len(rows), np.int32), max(1, _NORMALISED_AT_ONCE // rows.shape[1])
-        for start in range(0, len(rows), step):
-            with numbered(range(start, start + step)):
-                labels[start : start + step] = self._labeller(moments.normalise(rows[start : start + step]))
-        return labels
+            raise InputError(
+                "codebook", cause, "Use `encode` or `kmassets label`, or normalise them and call `assign`"
+            )
+        own = self._of_speaker(speaker)
+        return own._label(as_matrix(frames, "frames"), own.moments)  # noqa: SLF001
+
+    @overload
+    def encode(  # type: ignore[overload-overlap]
+        self,
+        audio: list[Any] | tuple[Audio, ...],
+        sample_rate: float | Sequence[float | None] | None = None,
+        *,
+        speaker: str | Sequence[str] | None = None,
+        name: Sequence[str] | None = None,
+        statistics: "Statistics | None" = None,
+    ) -> list[Labels]: ...
+    @overload
+    def encode(
+        self,
+        audio: Audio,
+        sample_rate: float | None = None,
+        *,
+        speaker: str | None = None,
+        name: str | None = None,
+        statistics: "Statistics | None" = None,
+    ) -> Labels: ...
+    def encode(
+        self,
+        audio: object,
+        sample_rate: float | Sequence[float | None] | None = None,
+        *,
+        speaker: str | Sequence[str] | None = None,
+        name: str | Sequence[str] | None = None,
+        statistics: "Statistics | None" = None,
+    ) -> Labels | list[Labels]:
+        """The units that ``kmassets label`` gives a waveform, an audio file or its bytes. A list gives a list.
+
+        :param audio: a waveform is (samples,), or has up to 8 channels along its shorter axis.
+        :param sample_rate: of waveforms, in Hz. Like the next two, it may be a list with a value for each recording.
+        :param speaker: for a codebook that has each speaker's centroids, or that normalises by speaker.
+        :param name: the utterance's id, which seeds any dither. By default, a file's name less its suffix.
+        :param statistics: each speaker's, to normalise by. By default, those of the recordings in this call.
+        """
+        from kmassets.api.recordings import as_utterance, for_each, is_several
+
+        if self.front_end is None:
+            raise self._no_front_end()
+        items = cast("Sequence[object]", audio) if is_several(audio) else [audio]
+        rates: list[float | None] = for_each(sample_rate, len(items), "sample_rate")
+        names: list[str | None] = for_each(name, len(items), "name")
+        speakers: list[str | None] = for_each(speaker, len(items), "speaker")
+        speakers = [None if own is None else str(own) for own in speakers]
+
+        def utterance(index: int) -> Utterance:
+            where = f"audio[{index}]" if items is audio else "audio"
+            return as_utterance(items[index], where, rates[index], names[index], speakers[index])
+
+        units = self._encode(utterance, speakers, statistics) if items else []
+        return units if items is audio else units[0]
 
     def save(self, path: str | PathLike[str], *, to: str | None = None) -> None:
         """Write the format that the suffix, or ``to``, names. The file appears whole or not at all."""
         from kmassets.formats.codebooks import choose_format
+        from kmassets.stages.label.trial import lacks_layer
         from kmassets.store.atomic import replacing
 
-        form = choose_format(Path(path), to)
-        form.check(
-            Path(path), per_speaker=False, normalised=self.apply != "none", k=len(self.centroids), kind=self.kind
-        )
+        if lacks_layer(self.front_end):
+            raise InputError(self._where, "its layer has not been found yet", "Encode some speech first, or name it")
+        form, found = choose_format(Path(path), to), codebooks_of(self)
+        normalised = self.apply != "none"
+        form.check(Path(path), per_speaker=found.per_speaker, normalised=normalised, k=found.k, kind=self.kind)
         with replacing(Path(path)) as temporary:
-            form.write(temporary, self)
+            form.write(temporary, found.content)
 
     def __repr__(self) -> str:
-        return f"<Codebook {self.id}: {len(self.centroids):,} centroids of {self.centroids.shape[1]:,} columns>"
+        made_by = f", of {self.front_end}" if self.front_end else ""
+        return f"<Codebook {self.id}: {self._size}{made_by}>"
 
     def __getstate__(self) -> dict[str, object]:
-        return vars(self) | {"_labeller": None}
+        return {key: value for key, value in vars(self).items() if key != "_ready"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _ready=_Ready())
+
+    @property
+    def _size(self) -> str:
+        return f"{len(self.centroids):,} centroids of {self.centroids.shape[1]:,} columns"
+
+    @property
+    def _where(self) -> Path | str:
+        return self.path or "codebook"
+
+    def _no_front_end(self) -> InputError:
+        remedy = 'Give it one, as in Codebook.load(path, front_end="hf:MODEL:LAYER")'
+        return InputError(self._where, "names no front end to turn audio into frames", remedy)
+
+    def _take(self, kind: FrameKind, *, is_tried: bool) -> None:
+        fit = {key: value for key, value in self.fit.items() if key != UNTRIED}
+        vars(self).update(kind=kind, fit=fit if is_tried else fit | {UNTRIED: True})
+
+    def _of_speaker(self, _speaker: str | None) -> "Codebook":
+        return self
+
+    def _devices(self) -> list[str]:
+        """A GPU is chosen as a job's is, and then shared: its lock would shut others out while this object lives."""
+        with self._ready.lock:
+            if self._ready.devices is None:
+                with self._compute.devices() as self._ready.devices:
+                    pass
+            return self._ready.devices
+
+    def _labeller(self) -> Labeller:
+        with self._ready.lock:
+            if self._ready.labeller is None:
+                labeller = self._compute.backend_on(self._devices()).labeller(self.centroids)
+                self._ready.labeller = labeller if self._devices() == ["cpu"] else _one_at_a_time(labeller)
+            return self._ready.labeller
+
+    def _label(self, rows: Matrix, moments: Moments | None) -> Labels:
+        if rows.shape[1] != self.centroids.shape[1]:
+            cause = f"their shape is {rows.shape}, and the centroids' is {self.centroids.shape}"
+            raise InputError("frames", cause, "Give one frame to a row, of the kind that the codebook was fitted to")
+        labeller = self._ready.labeller or self._labeller()
+        if moments is None:
+            return labeller(rows)
+        labels, step = np.empty(len(rows), np.int32), max(1, _NORMALISED_AT_ONCE // rows.shape[1])
+        for start in range(0, len(rows), step):
+            with numbered(range(start, start + step)):
+                labels[start : start + step] = labeller(moments.normalise(rows[start : start + step]))
+        return labels
+
+    def _encode(
+        self, utterance: Callable[[int], Utterance], speakers: list[str | None], statistics: "Statistics | None"
+    ) -> list[Labels]:
+        from kmassets.api.encoding import moments_of, on_all_cores
+
+        if self.apply == "speaker" and None in speakers:
+            raise InputError(self._where, "normalises frames by speaker", "Say who speaks, with speaker=")
+        front_end, indices = self._front_end(utterance, speakers), range(len(speakers))
+        blocks: Callable[[int], Iterable[Matrix]] = lambda index: front_end.extract(utterance(index))  # noqa: E731
+        moments: Mapping[Any, Moments] | None = None
+        if self.apply == "speaker" and statistics:
+            moments = statistics.speakers()
+            if lacking := sorted(map(str, set(speakers) - set(moments))):
+                raise InputError("statistics", f"they lack {named(lacking)}", "Measure them with per_speaker=True")
+        elif self.apply == "speaker":
+            held = on_all_cores(lambda index: list(blocks(index)), indices, front_end, self._compute)
+            blocks, moments = held.__getitem__, moments_of(held, speakers, front_end.dim)
+
+        def units(index: int) -> Labels:
+            own = self._of_speaker(speakers[index])
+            normaliser = own.moments if moments is None else moments[speakers[index]]
+            return np.concatenate([np.empty(0, np.int32), *(own._label(block, normaliser) for block in blocks(index))])  # noqa: SLF001
+
+        return on_all_cores(units, indices, front_end, self._compute)
+
+    def _front_end(self, utterance: Callable[[int], Utterance], speakers: list[str | None]) -> "FrontEnd":
+        """After any trial that these recordings can further."""
+        from kmassets.api.encoding import Probation, open_shared
+        from kmassets.stages.label.evidence import Gauge
+        from kmassets.stages.label.trial import require_width
+
+        ready, first = self._ready, self._of_speaker(speakers[0])
+
+        def opened(kind: FrameKind) -> "FrontEnd":
+            front_end = open_shared(kind, self._devices()[0], self._compute.threads)
+            require_width(kind, front_end, first.centroids.shape[1])
+            return front_end
+
+        with ready.lock:
+            if ready.front_end is None and ready.probation is None and self.needs_trial:
+                gauge, speaker = Gauge(first, first._labeller()), None if first is self else speakers[0]  # noqa: SLF001
+                ready.probation = Probation(self.kind, gauge, speaker, self._where)
+            if probation := ready.probation:
+                if right := probation.hear(utterance, speakers, opened):
+                    self._take(right, is_tried=True)
+                ready.front_end = ready.front_end or opened(self.kind)
+                ready.probation = None if probation.is_over else probation
+            ready.front_end = ready.front_end or opened(self.kind)
+            return ready.front_end
+
+
+class _OfSpeakers(Codebook):
+    """A file with a codebook for each speaker. Each is read when it is first used."""
+
+    def __init__(self, found: "Codebooks", path: Path, compute: Compute) -> None:
+        own = found.example
+        state = {"kind": own.kind, "apply": own.apply, "moments": own.moments, "id": found.id, "path": path}
+        fit = {UNTRIED: True} if UNTRIED in own.fit else {}
+        self._each = cast("values.SpeakerCodebooks", found.content)
+        self.__setstate__(state | {"fit": fit, "_compute": compute})
+
+    @property
+    def centroids(self) -> NoReturn:  # type: ignore[override]
+        raise self._which_speaker()
+
+    @property
+    def speakers(self) -> list[str]:
+        return list(self._each)
+
+    def content(self) -> values.SpeakerCodebooks:
+        """With the front end that it has now."""
+        from kmassets.stages.fit.speakers import Loading
+
+        return Loading(self.speakers, self._value)
+
+    def __getstate__(self) -> dict[str, object]:
+        return super().__getstate__() | {"_each": dict(self._each), "_prepared": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._prepared = lru_cache(_READY_SPEAKERS)(self._prepare)
+
+    @property
+    def _size(self) -> str:
+        return f"centroids for each of {count(len(self._each), 'speaker')}"
+
+    def _which_speaker(self, asked: str | None = None) -> InputError:
+        cause = f"holds a codebook for each speaker ({named(self.speakers)})"
+        return InputError(self._where, f"{cause}, but not for {asked}" if asked else cause, "Name one with speaker=")
+
+    def _value(self, speaker: str) -> values.Codebook:
+        own = self._each[speaker]
+        return replace(own, kind=self.kind, fit={k: v for k, v in own.fit.items() if k != UNTRIED} | dict(self.fit))
+
+    def _prepare(self, speaker: str) -> Codebook:
+        return Codebook.of(self._value(speaker), self.path, threads=self._compute.threads, device=self._compute.device)
+
+    def _of_speaker(self, speaker: str | None) -> Codebook:
+        if speaker is None or speaker not in self._each:
+            raise self._which_speaker(speaker)
+        return self._prepared(speaker)
+
+
+def _one_at_a_time(labeller: Labeller) -> Labeller:
+    """A GPU's labeller has one set of buffers."""
+    lock = threading.Lock()
+
+    def label(rows: Matrix) -> Labels:
+        with lock:
+            return labeller(rows)
+
+    return label
 
 
 def codebooks_of(given: CodebookSource) -> "Codebooks":
@@ -132,7 +407,11 @@ def codebooks_of(given: CodebookSource) -> "Codebooks":
 
     if isinstance(given, str | PathLike):
         return Codebooks.load(Path(given))
-    content = {name: _whole(own) for name, own in given.items()} if isinstance(given, Mapping) else _whole(given)
+    content: values.Codebook | values.SpeakerCodebooks
+    if isinstance(given, Mapping):
+        content = {name: _whole(own) for name, own in given.items()}
+    else:
+        content = given.content() if isinstance(given, _OfSpeakers) else _whole(given)
     return Codebooks((), None, getattr(given, "path", None) or Path("codebook"), lambda: content, None)
 
 
@@ -142,7 +421,7 @@ def _whole(given: values.Codebook | Matrix) -> values.Codebook:
 
 def as_matrix(rows: ArrayLike, name: str) -> Matrix:
     """Refuse anything but real numbers in rows."""
-    array = np.asarray(rows)
+    array = np.asarray(from_torch(rows))
     if array.ndim != 2 or array.dtype.kind not in "biuf" or not 0 < array.shape[1] <= MAX_WIDTH:
         cause = f"they are {array.dtype} of shape {array.shape}"
         raise InputError(name, cause, f"Give real numbers in rows of 1 to {MAX_WIDTH:,} columns")

@@ -9,6 +9,7 @@ from kmassets.api.steps import fit_speakers, label_normaliser
 from kmassets.stages.codebooks import Codebooks
 from kmassets.stages.fit.overall import fit_codebook
 from kmassets.stages.fit.request import FitRequest
+from kmassets.stages.label.check import LayerCheck
 from kmassets.stages.label.folder import claim_folder
 from kmassets.stages.label.ranks import label_ranks
 from kmassets.stages.label.result import LabelFacts, Labels
@@ -35,6 +36,8 @@ def dump_km_label(features: Path, model: Path, rank: int, output: Path, **option
         claim = claim_folder(output, codebooks, dictionary=False) if options.get("replace") else None
         normaliser = label_normaliser(corpus, codebooks, output, executor)
         labels = label_ranks(corpus, codebooks, normaliser, output, claim, [rank]).run(executor)
+        if labels.redone:
+            LayerCheck(codebooks, output).only_warn(corpus, executor)
         files = RankFiles(output, corpus.split, corpus.nshard, ".km")
         following = read_receipt(output, files.name((rank + 1) % corpus.nshard), LabelFacts)
         if following and following.facts.codebook != codebooks.id and following.paths[0].exists():

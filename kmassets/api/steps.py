@@ -37,7 +37,6 @@ from kmassets.corpus.balance import joined
 from kmassets.corpus.corpus import Corpus
 from kmassets.corpus.shards.stacked import StackedShard
 from kmassets.execution.executor import Executor
-from kmassets.frontends.kinds import as_codebook
 from kmassets.frontends.toolkits import front_end_for
 from kmassets.stages import features as feature_stage
 from kmassets.stages.codebooks import Codebooks
@@ -45,10 +44,12 @@ from kmassets.stages.features import Features
 from kmassets.stages.fit.overall import fit_codebook
 from kmassets.stages.fit.request import Engine, FitRequest
 from kmassets.stages.fit.speakers import fit_speaker_codebooks, speakers_format
+from kmassets.stages.label.check import LayerCheck
 from kmassets.stages.label.folder import claim_folder
 from kmassets.stages.label.merge import check_audio, check_forms, merge
 from kmassets.stages.label.ranks import label_ranks
 from kmassets.stages.label.result import Labels
+from kmassets.stages.label.trial import front_end_for_codebook, lacks_layer
 from kmassets.stages.normalise import Normaliser
 from kmassets.stages.recorded import kind_of_features, kind_of_output
 from kmassets.stages.statistics import Statistics, compute_statistics, statistics_files
@@ -248,6 +249,7 @@ def label(
     rank: int | None = None,
     forms: str | Sequence[str] = (),
     write_audio: bool = False,
+    trust: bool = False,
     **options: Unpack[Options],
 ) -> Labels:
     """Label every frame with its nearest centroid, and write fairseq's ``.km`` files to the folder ``output``.
@@ -255,6 +257,7 @@ def label(
     :param rank: only this shard. A later call without it finishes the rest, and merges them.
     :param forms: other forms to write the labels in: ``espnet``, ``gslm`` or ``units``.
     :param write_audio: write the utterances that fairseq cannot load as whole 16 kHz files, and list those in the tsv.
+    :param trust: label with a codebook that names no front end, without first trying it on some of the input.
     """
     codebooks, forms = codebooks_of(codebook), [forms] if isinstance(forms, str) else forms
     with (
@@ -262,14 +265,16 @@ def label(
         publishing(output, executor.overwrite, of_ranks(".km", rank)) as folder,
     ):
         corpus = corpus_of(source, options, partial(front_end_of_codebook, codebooks, options), executor)
+        check = LayerCheck(codebooks, folder)
+        if corpus.is_audio and lacks_layer(corpus.kind.front_end):
+            corpus = check.at_its_layer(corpus, executor)
         if rank is None:
             check_forms(corpus, forms)
         if write_audio:
             check_audio(corpus, folder)
         normaliser, claim = label_normaliser(corpus, codebooks, folder, executor), claim_folder(folder, codebooks)
-        labels = label_ranks(corpus, codebooks, normaliser, folder, claim, None if rank is None else [rank]).run(
-            executor
-        )
+        work = label_ranks(corpus, codebooks, normaliser, folder, claim, None if rank is None else [rank])
+        labels = (work if trust else check.before(work, corpus)).run(executor)
         return announced(
             merge(labels, forms, write_audio=write_audio).run(executor) if rank is None else labels, options
         )
@@ -277,7 +282,7 @@ def label(
 
 def front_end_of_codebook(codebooks: Codebooks, given: InputOptions) -> FrameKind:
     """What turns audio into a codebook's frames. Any options that the user gives are options of that."""
-    kind = as_codebook(given.get("front_end"), given.get("options") or {}, codebooks.example.kind)
+    kind = front_end_for_codebook(codebooks.example, given.get("front_end"), given.get("options") or {})
     if kind is None:
         raise InputError(codebooks.path, "names no front end to turn this audio into frames", "Pass --front-end")
     return kind

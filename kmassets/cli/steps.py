@@ -108,6 +108,7 @@ def fit(*, steps: bool, **given: Any) -> None:
     is_flag=True,
     help="Write the utterances that fairseq cannot load as whole 16 kHz files, and list those in the tsv.",
 )
+@click.option("--trust", is_flag=True, help="Do not first try a codebook that names no front end on the input.")
 @replacing
 @a_machine
 def label(**given: Any) -> None:

@@ -4,7 +4,7 @@ import os
 import tempfile
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from kmassets.backends.compute import Compute
@@ -12,7 +12,7 @@ from kmassets.core.codebook import FrameKind
 from kmassets.core.corpus import shard_name
 from kmassets.core.errors import InputError
 from kmassets.core.kmeans.plan import FitSettings
-from kmassets.corpus.input import Input, check_split_name
+from kmassets.corpus.input import Input, check_split_name, open_corpus
 from kmassets.execution.choice import open_executor
 from kmassets.execution.executor import Executor
 from kmassets.execution.progress import Reporter
@@ -23,6 +23,8 @@ from kmassets.project.history import History
 from kmassets.project.settings import find_settings, read_settings
 from kmassets.stages.codebooks import Codebooks
 from kmassets.stages.fit.request import FitRequest
+from kmassets.stages.label.check import LayerCheck
+from kmassets.stages.label.trial import front_end_for_codebook, lacks_layer
 from kmassets.stages.recorded import kind_of_features, kind_of_output
 from kmassets.store.atomic import PRIVATE, writing_in
 from kmassets.store.ownership import Overwrite
@@ -122,7 +124,27 @@ class Project:
                 raise InputError(path, "names no front end", f"Set front_end under [features] in {self.file.name}")
             return kind
         name = self._with_model_folder(features.front_end) if features.front_end else self._implied()
+        if lacks_layer(name) and (path := self.given_codebook):
+            return self._at_layer_of(Codebooks.load(path), name)
         return as_recorded(name, {**self._of_given_codebook(name), **features.options}, self._recorded)
+
+    @cached_property
+    def layer_check(self) -> LayerCheck | None:
+        """Of the codebook that the settings name, unless they trust it."""
+        with suppress(InputError):  # Taking the codebook reports it.
+            if not self.settings.codebook.trust and (path := self.given_codebook):
+                return LayerCheck(Codebooks.load(path), self.history.folder)
+        return None
+
+    def _at_layer_of(self, codebooks: Codebooks, name: str) -> FrameKind:
+        """No step can be planned without the layer, so it is found here, on this machine, if no run has noted it."""
+        kind = front_end_for_codebook(codebooks.example, name, self.settings.features.options) or FrameKind()
+        if not lacks_layer(kind.front_end):
+            return kind
+        compute = Compute.choose(**self.settings.compute.model_dump(exclude={"ray_address"}))
+        with self.executor(compute=compute, ranks=True) as executor:
+            train = partial(open_corpus, self.input("train"), lambda: kind)
+            return LayerCheck(codebooks, self.history.folder).find(kind, train, executor)
 
     def _of_given_codebook(self, name: str) -> Mapping[str, object]:
         """Its options, if the settings only say where its encoder is."""
@@ -148,6 +170,8 @@ class Project:
     def _with_model_folder(self, front_end: str) -> str:
         """An encoder's path starts at the settings file, as every path does."""
         scheme, _, rest = front_end.strip().partition(":")
+        if rest and os.path.exists(folder := self.file.parent / rest):  # noqa: PTH110
+            return f"{scheme}:{folder}"
         model, _, layer = rest.rpartition(":")
         folder = self.file.parent / model
         return f"{scheme}:{folder}:{layer}" if model and os.path.exists(folder) else front_end  # noqa: PTH110

@@ -100,6 +100,7 @@ class CodebookSettings(_Table):
     passes: int | None = Field(default=None, ge=1)
     spherical: bool = False
     use: str | None = None
+    trust: bool = False
     margin: float = Field(default=0.01, ge=0, lt=1)
 
     def changed(self, changes: dict[str, Any]) -> "CodebookSettings":

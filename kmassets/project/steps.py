@@ -102,7 +102,9 @@ def features(at: At, utterances: Listed) -> Work[Features]:
     """Audio is extracted. What is stored already, or never to be, is only checked."""
     extracts = at.project.settings.features.store and utterances.corpus.is_audio
     stage = feature_stage.extract if extracts else feature_stage.check
-    return stage(utterances.corpus, at.project.out / "features", at.ranks)
+    work, check = stage(utterances.corpus, at.project.out / "features", at.ranks), at.project.layer_check
+    # Extracting a wrong layer would waste hours. Any warning comes once, with the labels.
+    return check.before(work, utterances.corpus, warns=False) if check and extracts else work
 
 
 def manifest(_at: At, ranks: Features) -> Work[Features]:
@@ -148,7 +150,9 @@ def choice(at: At, fitted: Mapping[str, Features], measured: Statistics | None) 
         return reclustering(at, fitted, measured).choose(fresh=at.fresh)
     if at.fresh:
         raise InputError(project.file, "[codebook] use names the codebook", "Remove it to fit one")
-    return take_given(project.history, project.given_codebook, next(iter(fitted.values())))
+    train, check = next(iter(fitted.values())), project.layer_check
+    work = take_given(project.history, project.given_codebook, train)
+    return check.before(work, train.source, warns=False) if check else work
 
 
 def codebook(at: At, chosen: Choice) -> Work[Codebooks]:
@@ -187,7 +191,9 @@ def labels(at: At, ranks: Features, codebooks: Codebooks, measured: Statistics |
     """Labels of an earlier codebook leave the folder, since their set is kept elsewhere."""
     folder = at.project.out / ("speaker_labels" if codebooks.per_speaker else "labels")
     normaliser = Normaliser.for_codebook(codebooks.example, measured)
-    return label_ranks(ranks.corpus, codebooks, normaliser, folder, claim_folder(folder, codebooks), at.ranks)
+    work = label_ranks(ranks.corpus, codebooks, normaliser, folder, claim_folder(folder, codebooks), at.ranks)
+    check = None if codebooks.per_speaker else at.project.layer_check
+    return check.before(work, ranks.source) if check else work
 
 
 def merged(at: At, ranks: Labels) -> Work[Labels]:

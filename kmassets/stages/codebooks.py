@@ -230,7 +230,7 @@ def require_match(codebook: Codebook, path: Path | str, shards: Sequence[Shard],
     """Refuse frames of another width or front end than the codebook's. ``dim`` gives the width of audio's frames."""
     for shard in shards:
         ours, theirs = codebook.kind, shard.kind
-        if ours.front_end and theirs.front_end and (differs := difference(ours, theirs)):
+        if codebook.knows_its_frames and theirs.front_end and (differs := difference(ours, theirs)):
             cause = f"was fitted to frames of {differs[0]}, and {shard.name} has frames of {differs[1]}"
             raise InputError(path, cause, "Use the codebook's front end, or fit one to these frames")
         shape = shard.shape[0], shard.shape[1] or dim
