@@ -220,14 +220,14 @@ class Codebook(values.Codebook):
         """Write the format that the suffix, or ``to``, names. The file appears whole or not at all."""
         from kmassets.formats.codebooks import choose_format
         from kmassets.stages.label.trial import lacks_layer
-        from kmassets.store.atomic import replacing
+        from kmassets.store.remote import saving
 
         if lacks_layer(self.front_end):
             raise InputError(self._where, "its layer has not been found yet", "Encode some speech first, or name it")
         form, found = choose_format(Path(path), to), codebooks_of(self)
         normalised = self.apply != "none"
         form.check(Path(path), per_speaker=found.per_speaker, normalised=normalised, k=found.k, kind=self.kind)
-        with replacing(Path(path)) as temporary:
+        with saving(path) as temporary:
             form.write(temporary, found.content)
 
     def __repr__(self) -> str:

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 from kmassets.core.addresses import SCHEMES
 from kmassets.core.errors import KmassetsError, import_extra
@@ -57,6 +57,7 @@ class _Folder:
 _folders: dict[str, _Folder] = {}
 _asked: Counter[str] = Counter()
 _blocks: OrderedDict[tuple[str, int, int], bytes] = OrderedDict()
+_last = threading.local()  # Many threads in as many places of an archive would push out each other's blocks.
 _guard = threading.Lock()
 _turns = [threading.RLock() for _ in range(256)]  # Threads that want the same thing wait for one request.
 
@@ -69,6 +70,7 @@ def forget(*folders: str) -> None:
             del _asked[folder]
         for known in () if folders else (_folders, _asked, _blocks):
             known.clear()
+    vars(_last).clear()
 
 
 def request(address: str, call: Callable[[Any, str], T]) -> T:
@@ -106,7 +108,7 @@ def _file_system(scheme: str) -> Any:  # noqa: ANN401
     if scheme not in fsspec.registry:
         library, extra = SCHEMES[scheme]
         import_extra(library, extra=extra)
-    return fsspec.filesystem(scheme, use_listings_cache=False)
+    return fsspec.filesystem(scheme)
 
 
 def _status(info: Mapping[str, Any]) -> Status:
@@ -117,10 +119,16 @@ def _status(info: Mapping[str, Any]) -> Status:
     return Status(modes.S_IFREG, info["size"], int.from_bytes(digest) >> 1 or 1)
 
 
+def _info(system: Any, path: str) -> Mapping[str, Any]:  # noqa: ANN401
+    system.invalidate_cache(path)  # The libraries remember listings for as long as the process lives.
+    info: Mapping[str, Any] = system.info(path)
+    return info
+
+
 def look(address: str) -> Status | None:
     """What the store says now, or None if there is no such object."""
     try:
-        return _status(request(address, lambda system, path: system.info(path)))
+        return _status(request(address, _info))
     except FileNotFoundError:
         return None
 
@@ -188,7 +196,7 @@ def _listed(address: str, *, deep: bool) -> Iterator[tuple[str, Status]]:
 
 def _whole_listing(address: str, *, deep: bool) -> Iterator[tuple[str, Mapping[str, Any]]]:
     def ask(system: Any, path: str) -> list[tuple[str, Mapping[str, Any]]]:  # noqa: ANN401
-        own = system.info(path)["name"].rstrip("/") + "/"
+        own = _info(system, path)["name"].rstrip("/") + "/"
         found = system.find(path, detail=True).values() if deep else system.ls(path, detail=True)
         return [(info["name"].removeprefix(own), info) for info in found if info["name"].startswith(own)]
 
@@ -235,6 +243,8 @@ def fetch(address: str, status: Status, start: int, stop: int) -> bytes:
 
 def _block(address: str, status: Status, start: int) -> bytes:
     key = address, status.version, start
+    if getattr(_last, "key", None) == key:
+        return cast("bytes", _last.data)
     with _turns[hash(key) % len(_turns)]:
         data = _blocks.get(key) or fetch(address, status, start, min(start + BLOCK_BYTES, status.st_size))
         with _guard:
@@ -242,6 +252,7 @@ def _block(address: str, status: Status, start: int) -> bytes:
             _blocks.move_to_end(key)
             while len(_blocks) > 256 or sum(map(len, _blocks.values())) > _KEPT_BYTES:
                 _blocks.popitem(last=False)
+    _last.key, _last.data = key, data
     return data
 
 

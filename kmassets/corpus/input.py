@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
+from kmassets.core.addresses import address_of
 from kmassets.core.codebook import FrameKind
 from kmassets.core.corpus import MAX_SHARDS, STORED_FIELDS, Stacks, shard_name
 from kmassets.core.errors import InputError
@@ -26,9 +27,11 @@ from kmassets.store.remote import fetched
 from kmassets.store.stamps import digest_of
 
 _SPLIT_NAME = re.compile(r"\w+([.-]\w+)*")
+_OTHER_ADDRESS = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+):[/\\]")
 FrontEndChoice = Callable[[], FrameKind]
 """Is asked for the front end only if the input proves to be audio."""
-MFCC: FrontEndChoice = partial(describe, "mfcc")
+MFCC: _OTHER_ADDRESS = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+):[/\\]")
+FrontEndChoice = partial(describe, "mfcc")
 
 
 @dataclass(frozen=True)
@@ -58,6 +61,9 @@ def check_split_name(name: str) -> str:
 def open_corpus(given: Input, front_end: FrontEndChoice = MFCC, lists: Lists | None = None) -> Corpus:
     """List an input and cut it into ranks, without opening its audio or features."""
     check_split_name(given.split)
+    if (scheme := _OTHER_ADDRESS.match(str(given.path))) and not (address_of(given.path) or given.path.exists()):
+        remedy = "Give a path, or an address that starts with s3://, gs:// or hf://"  # The rest may hold a key.
+        raise InputError(f"{scheme[1]}://...", "this kind of address is not read", remedy)
     if given.nshard is not None and not 1 <= given.nshard <= MAX_SHARDS:
         raise InputError("shards", f"{given.nshard:,} is out of range", f"Choose from 1 to {MAX_SHARDS:,}")
     lists, request = lists or Lists(), digest_of([repr(given), STORED_FIELDS])

@@ -6,9 +6,10 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from kmassets.core.addresses import address_behind
 from kmassets.core.corpus import Utterance
 from kmassets.core.errors import InputError
-from kmassets.core.files import as_path
+from kmassets.core.files import address_of, as_path
 from kmassets.formats.inputs.fairseq_manifest import manifest_line, read_manifest
 from kmassets.store.task import Draft
 
@@ -36,16 +37,20 @@ def write_manifest(
         with written.open("w", encoding="utf-8", newline="\n") as file:
             file.writelines(f"{utterance.id}\n" for utterance in utterances)
     final, namesake = folder / name, folder / source.name
-    if namesake.is_file() and namesake.samefile(source):
+    if _is_same(namesake, source):
         draft.spared.append(source.name)
-    is_source = final.is_file() and final.samefile(source)
-    if (is_source or draft.is_foreign(name)) and _says_the_same(final, written):
+    is_source = _is_same(final, source)
+    if (is_source or draft.is_foreign(name)) and _says_the_same(final, written, root):
         return name
     if is_source:
         cause = "is the input, and differs from the list that matches these outputs"
         raise InputError(final, cause, "Choose another folder: the finished ranks are kept")
     written.replace(draft.path(name))
     return name
+
+
+def _is_same(output: Path, source: Path) -> bool:
+    return address_behind(output) == str(source) or (output.is_file() and source.samefile(output))
 
 
 def _write_table(path: Path, utterances: Iterable[Utterance], root: Path) -> bool:
@@ -72,12 +77,13 @@ def whole_file_samples(utterance: Utterance) -> int | None:
     return whole.samples if is_whole else None
 
 
-def _says_the_same(theirs: Path, ours: Path) -> bool:
+def _says_the_same(theirs: Path, ours: Path, root: str | None) -> bool:
     """The same files of the same lengths, however the root and the line ends are written."""
     if theirs.is_file() and filecmp.cmp(theirs, ours, shallow=False):
         return True
     with suppress(InputError):
-        listings = [read_manifest(path, None) for path in (theirs, ours)]
+        fetched = as_path(root) if root and address_of(root) else None
+        listings = [read_manifest(as_path(address_behind(theirs) or theirs), None), read_manifest(ours, fetched)]
         rows = [[(os.path.normpath(u.path), u.locator, u.samples) for u in each.utterances] for each in listings]
         return rows[0] == rows[1] and not listings[0].problems
     return False

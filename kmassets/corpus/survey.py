@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from kmassets.core.addresses import address_of
 from kmassets.core.corpus import Utterance
 from kmassets.core.errors import InputError, Problem
 from kmassets.corpus.corpus import Corpus
@@ -19,6 +20,7 @@ from kmassets.execution.parallel import in_order
 from kmassets.execution.progress import Advance
 
 _AT_ONCE = 32
+_REQUESTS_AT_ONCE = 16  # A store takes far longer to answer than a file takes to check.
 
 
 def surveyed(corpus: Corpus, executor: Executor, ranks: Sequence[int] | None = None) -> list[Shard]:
@@ -69,6 +71,8 @@ def _measure(shards: list[ListedShard], executor: Executor, _scratch: Path, adva
     starts = range(0, shard.size, _AT_ONCE)
     # Only audio is checked outside the interpreter, where threads help.
     threads = max(1, min(executor.compute.threads, len(starts))) if isinstance(shard, AudioShard) else 1
+    if shard.size and address_of(shard.utterances[0].path):
+        threads = max(threads, min(_REQUESTS_AT_ONCE, len(starts)))
     measures, problems = np.empty((shard.size, len(Measure._fields)), np.int32), []
     batches = in_order(lambda start: list(map(measure, shard.utterances[start : start + _AT_ONCE])), starts, threads)
     for start, found in zip(starts, batches, strict=True):

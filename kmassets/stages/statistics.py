@@ -26,8 +26,9 @@ from kmassets.formats.statistics.speaker_table import read_speaker_table, write_
 from kmassets.frontends import is_encoder
 from kmassets.stages import revisions
 from kmassets.stages.work import Result, Work, reuse_note, work_of
-from kmassets.store.atomic import PRIVATE, replacing
+from kmassets.store.atomic import PRIVATE
 from kmassets.store.receipt import Receipt, read_receipt
+from kmassets.store.remote import saving
 from kmassets.store.settings import Settings
 from kmassets.store.task import Draft, Task
 
@@ -88,7 +89,7 @@ class Statistics(Result):
         """Write the format that the file's name, or ``to``, stands for. The file appears whole or not at all."""
         form = choose_format(Path(path), to)
         form.check(Path(path), self.moments)
-        with replacing(Path(path)) as temporary:
+        with saving(path) as temporary:
             form.write(temporary, self.moments)
 
     def describe(self) -> Iterator[str]:

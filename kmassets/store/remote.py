@@ -6,6 +6,7 @@ on overwriting, and the check for what is out of date, are the ones that every o
 
 import os
 import re
+import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -16,7 +17,7 @@ from kmassets.core.addresses import address_behind, address_of, working_path
 from kmassets.core.errors import InputError
 from kmassets.core.files import Name
 from kmassets.core.objects import Status
-from kmassets.store.atomic import PRIVATE
+from kmassets.store.atomic import PRIVATE, replacing
 from kmassets.store.locks import locked
 from kmassets.store.ownership import Overwrite
 from kmassets.store.receipt import NoFacts, Receipt, read_receipt, receipt_path, receipts_in
@@ -63,6 +64,24 @@ def publishing_file(output: Name, overwrite: Overwrite) -> Iterator[Path]:
         raise InputError(address, "names a bucket and no object", "Add the file's name")
     with publishing(parent, overwrite, name.__eq__) as folder:
         yield folder / name
+
+
+@contextmanager
+def saving(name: Name) -> Iterator[Path]:
+    """Yield a temporary path, which replaces the file or the object of that name if the block succeeds."""
+    if not (address := address_of(name)):
+        with replacing(Path(name)) as temporary:
+            yield temporary
+        return
+    with tempfile.TemporaryDirectory() as folder, refusals():
+        yield Path(folder, "saved")
+        upload(Path(folder, "saved"), address)
+
+
+def paths_in(folder: Path) -> set[Path]:
+    """What an output folder holds, with what is so far only at its address."""
+    address = address_behind(folder)
+    return {*folder.glob("*"), *(folder / name for name in (objects.names_in(address) if address else ()))}
 
 
 def fetched(name: Name, wanted: Wanted | None = None) -> Path:

@@ -28,6 +28,10 @@ def expected(kmassets):
     return Path("local/train.km").read_bytes()
 
 
+def has_clips(page):
+    return len(json.loads(re.search(b'id="data">(.*?)</script>', page)[1])["sound"]["clips"]) == 6
+
+
 def refusing(status, code):
     def answer(_moto, _environ, start_response):
         start_response(status, [("Content-Type", "application/xml")])
@@ -69,7 +73,7 @@ def test_from_a_prefix_to_a_prefix_with_few_requests(kmassets, bucket, expected)
     assert bucket.visible("out").keys() == visible_files("local").keys()  # The ranks of two have gone.
 
     kmassets("report", bucket / "out/train.km", "--model", bucket / "km.npy", "-o", bucket / "page.html")
-    assert b"data:audio" in bucket.get("page.html")
+    assert has_clips(bucket.get("page.html"))
     secrets = [os.environ[name].encode() for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")]
     assert [key for key in bucket.keys("out/") if any(secret in bucket.get(key) for secret in secrets)] == []
 
@@ -155,7 +159,6 @@ def test_an_object_that_appears_during_the_work_stays(kmassets, bucket, expected
         if path.endswith("cy/2.wav"):
             bucket.put("out/train.km", b"theirs")
 
-    bucket.fault = None
     audio, bucket.fault = bucket.put_folder("c"), meanwhile
     assert "--replace" in kmassets("label", audio, "--model", "km.npz", "-o", bucket / "out", fails=True)
     assert bucket.visible("out") == {"train.km": b"theirs"} != expected
@@ -201,6 +204,7 @@ def test_what_is_missing_is_named(kmassets, bucket, monkeypatch):
     assert f"{bucket / 'nothing'}: cannot be read (No such object)" in said(bucket / "nothing")
     assert "no such bucket" in said("s3://no-such-bucket/audio")
     assert "no such object" in kmassets("label", "c", "--model", bucket / "km.npz", "-o", "l", fails=True)
+    assert "hidden" not in said("https://host/audio.tsv?signature=hidden")
     assert "hidden" not in said(f"s3://id:hidden@{bucket.name}/audio")
     bucket.fault = lambda *_: refusing("403 Forbidden", "InvalidAccessKeyId")
     assert "credentials are wrong" in said(bucket / "audio")
@@ -238,7 +242,7 @@ def test_pages_and_blocks(bucket, monkeypatch):
 def test_a_project(kmassets, bucket, expected):
     from kmassets.project.watch import Watch
 
-    bucket.put("km.npz", Path("km.npz").read_bytes())
+    km.Codebook.load("km.npz").save(bucket / "km.npz")
     kmassets("init", bucket.put_folder("c"), "--dir", "p", "--shards", 2)
     with Path("p/kmassets.toml").open("a") as file:
         file.write(f'use = "{bucket / "km.npz"}"\n[labels]\npublish = "{bucket / "units"}"\n')
@@ -249,10 +253,10 @@ def test_a_project(kmassets, bucket, expected):
     name = re.search(rf"also at {bucket / 'units'}/([\w-]+)", kmassets("run", "p"))[1]
     assert bucket.visible(f"units/{name}") == visible_files(f"p/out/label_sets/{name}")
     assert bucket.get(f"units/{name}/train.km") == expected
-    assert "data:audio" in Path("p/out/report.html").read_text("utf-8")
+    assert has_clips(Path("p/out/report.html").read_bytes())
     assert project.pending() == []
     kmassets("report", f"p/out/label_sets/{name}/train.km", "--model", bucket / f"units/{name[:12]}.npz")
-    assert "data:audio" in Path("report.html").read_text("utf-8")
+    assert has_clips(Path("report.html").read_bytes())
 
     bucket.put(f"units/{name}/train.km", b"theirs")
     with pytest.raises(km.KmassetsError, match="is there already"):
@@ -274,7 +278,7 @@ def test_ray(kmassets, bucket, expected):
 @pytest.mark.usefixtures("new_machine")
 def test_other_stores_with_a_file_system_in_memory(kmassets, expected, monkeypatch, start):
     class InMemory(MemoryFileSystem):
-        store, pseudo_dirs, cachable = {}, [""], False  # noqa: RUF012
+        store, pseudo_dirs, cachable = {}, [""], False
 
     monkeypatch.setitem(sys.modules["fsspec.registry"]._registry, start[:2], InMemory)  # noqa: SLF001
     system = fsspec.filesystem(start[:2])

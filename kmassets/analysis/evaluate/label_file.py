@@ -10,7 +10,9 @@ from typing import TypeVar
 
 from kmassets.core.corpus import Utterance
 from kmassets.core.errors import InputError
+from kmassets.core.files import address_of, as_path
 from kmassets.formats.inputs.fairseq_manifest import read_manifest
+from kmassets.formats.inputs.text_file import read_lines
 from kmassets.stages.label.result import LabelFacts, Labels, utterances_of
 from kmassets.stages.label.sets import SetFacts
 from kmassets.store.ownership import SEAL
@@ -95,7 +97,9 @@ class LabelFile:
         """One for each line."""
         if self.manifest is None:
             return utterances_of(self.ranks) if self.ranks else None
-        listing = read_manifest(self.manifest.absolute(), None)
+        # The manifest of a set of ours names an address only if the user did.
+        _, root = next(read_lines(self.manifest), (0, "")) if self._set and not self.given_manifest else (0, "")
+        listing = read_manifest(self.manifest.absolute(), as_path(root) if address_of(root) else None)
         if listing.problems:  # Without its row, every later line would get the wrong name.
             raise listing.problems[0]
         return listing.utterances

@@ -12,6 +12,7 @@ from kmassets.stages.rank_files import RankFiles
 from kmassets.stages.work import Result, Work, plain, work_of
 from kmassets.store.ownership import Claim, is_unreadable, require_replaceable
 from kmassets.store.receipt import NoFacts, read_receipt, receipts_in
+from kmassets.store.remote import paths_in
 from kmassets.store.settings import Settings
 from kmassets.store.task import Draft, Task
 
@@ -25,7 +26,7 @@ def claim_folder(folder: Path, codebooks: Codebooks, *, dictionary: bool = True)
         others = [receipt for receipt in receipts if receipt.facts.codebook != codebooks.id]
         ours = {name for receipt in receipts for name in receipt.record.outputs}
         # They would be left beside a dictionary that may not be of their codebook.
-        strays = [path.name for path in sorted(task.folder.glob("[!.]*.km")) if path.name not in ours]
+        strays = sorted({path.name for path in paths_in(task.folder) if path.match("[!.]*.km")} - ours)
         files = dict.fromkeys(name for name in strays if not is_unreadable(task.folder, name))
         claim = Claim(task.folder, "labels", Settings.of_kind(codebook=codebooks.id))
         require_replaceable(claim, executor.overwrite, others, files)
