@@ -1,12 +1,13 @@
 """What every stage returns: work that may be done already, and the result that it leaves."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NoReturn, TypeVar
 
 from kmassets.core.corpus import LeftOut
-from kmassets.core.errors import Problem, describe_problems
+from kmassets.core.errors import InputError, Problem, describe_problems
 from kmassets.core.wording import count, named, shown
 from kmassets.corpus.corpus import Corpus
 from kmassets.execution.executor import Executor
@@ -59,6 +60,15 @@ class Result:
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {next(self.describe(), self.id)}>"
+
+    def __getstate__(self) -> dict[str, object]:
+        """A pickle points to the result's own files, and leaves out the input's shards."""
+        source = self.source and replace(self.source, open=partial(_not_pickled, self.source.source))
+        return {name: value for name, value in vars(self).items() if name != "corpus"} | {"source": source}
+
+
+def _not_pickled(source: Path, _rank: int) -> NoReturn:
+    raise InputError(source, "is not part of a result that was pickled", "Give its path instead")
 
 
 R_co = TypeVar("R_co", bound=Result, covariant=True)
