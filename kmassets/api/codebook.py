@@ -321,7 +321,7 @@ class Codebook(values.Codebook):
         ready, first = self._ready, self._of_speaker(speakers[0])
 
         def opened(kind: FrameKind) -> "FrontEnd":
-            front_end = open_shared(kind, self._devices()[0], self._compute.threads)
+            front_end = open_shared(kind, self._devices()[0], self._compute)
             require_width(kind, front_end, first.centroids.shape[1])
             return front_end
 

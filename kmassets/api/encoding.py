@@ -25,11 +25,13 @@ _open: WeakValueDictionary[str, FrontEnd] = WeakValueDictionary()
 _opening = threading.Lock()
 
 
-def open_shared(kind: FrameKind, device: str, threads: int) -> FrontEnd:
+def open_shared(kind: FrameKind, device: str, compute: Compute) -> FrontEnd:
     """The one that is open already, if there is one."""
-    key = repr([kind, is_encoder(kind) and device, threads])
+    key = repr([kind, is_encoder(kind) and device, compute.threads])
     with _opening:
-        front_end = _open[key] = _open.get(key) or open_front_end(kind, device=device, threads=threads)
+        front_end = _open[key] = _open.get(key) or open_front_end(
+            kind, device=device, threads=compute.threads, memory=compute.memory
+        )
         return front_end
 
 

@@ -34,6 +34,8 @@ class FeatureFacts:
     recordings: Recordings | None = None
     released: tuple[str, str | None] | None = None
     """Its identity and root in the first release, by which that release's later work names it."""
+    precision: str | None = None
+    """What the front end computed in."""
 
 
 def extracted_shard(

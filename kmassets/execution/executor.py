@@ -21,6 +21,9 @@ from kmassets.store.receipt import Receipt
 from kmassets.store.stamps import hash_files
 from kmassets.store.task import Draft, Task
 
+LONG_RUN_SECONDS = 900
+_GAINS = {"16bit": "about 1 label in 1,000 changes", "8bit": "about 2 in 100 change"}
+
 
 class Portable(Protocol):
     """What an executor needs of a shard to send work to where its frames are. ``corpus.shards`` has the meanings."""
@@ -76,7 +79,7 @@ class Executor(AbstractContextManager["Executor"]):
     """The front end that was last asked for."""
 
     def __post_init__(self) -> None:
-        self._held = ExitStack()
+        self._held, self._encoded_seconds = ExitStack(), 0.0
 
     def __exit__(self, *_: object) -> None:
         if audio := sys.modules.get("kmassets.frontends.audio"):  # Importing it only for this would cost time.
@@ -103,8 +106,18 @@ class Executor(AbstractContextManager["Executor"]):
             if is_encoder(kind):
                 device = self.devices[0]
                 self.reporter.note(f"Loading {kind.front_end}.")
-            self.opened = kind, open_front_end(kind, device=device, threads=self.compute.threads)
+            compute = self.compute
+            self.opened = kind, open_front_end(kind, device=device, threads=compute.threads, memory=compute.memory)
+            if (asked := kind.options.get("precision", "float32")) != (used := self.opened[1].precision):
+                self.reporter.note(f"The encoder computes in {used}, since {asked} would be no quicker on {device}.")
         return self.opened[1]
+
+    def count_encoded(self, front_end: FrontEnd, seconds: float) -> None:
+        """Once there has been much audio, mention any quicker precision."""
+        before, self._encoded_seconds = self._encoded_seconds, self._encoded_seconds + seconds
+        if front_end.quicker and before < LONG_RUN_SECONDS <= self._encoded_seconds:
+            choices = ", or ".join(f"precision={each} ({_GAINS[each]})" for each in front_end.quicker)
+            self.reporter.note(f"The encoder is quicker with the option {choices}.")
 
     def block_rows(self, dim: int) -> int:
         """How many rows to handle at once: many, but few enough that float64 copies of them fit the budget."""

@@ -1,6 +1,7 @@
 """Waveform to frames. Naming a front end is cheap; only opening one loads numba or torch."""
 
-from collections.abc import Generator, Mapping
+import sys
+from collections.abc import Generator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
 from kmassets.core.arrays import Float32s
@@ -22,6 +23,10 @@ class FrontEnd(Protocol):
 
     dim: int
     sample_rate: int
+    precision: str
+    """What it computes in, which is the nearest to the option that the device gains from."""
+    quicker: Sequence[str]
+    """Precisions that a long run should mention."""
     workers: int
     """How many utterances to run at once, each on its own Python thread."""
     working_bytes: int
@@ -54,8 +59,8 @@ def is_encoder(kind: FrameKind) -> bool:
     return kind.front_end is not None and kind.front_end not in FILTER_BANKS
 
 
-def open_front_end(kind: FrameKind, *, device: str = "cpu", threads: int = 1) -> FrontEnd:
-    """Build the front end that makes frames of this kind. Only encoders use ``device``."""
+def open_front_end(kind: FrameKind, *, device: str = "cpu", threads: int = 1, memory: int = sys.maxsize) -> FrontEnd:
+    """Build the front end that makes frames of this kind. Only encoders use ``device`` and ``memory``."""
     if kind.front_end is None:
         raise InputError("front end", "nothing says which one made these frames", "Name one with --front-end")
     kind = describe(kind.front_end, kind.options)  # It may come from a file.
@@ -65,7 +70,7 @@ def open_front_end(kind: FrameKind, *, device: str = "cpu", threads: int = 1) ->
         return FilterBank(design_of(kind), threads=threads)
     from kmassets.frontends.encoder.front_end import EncoderFrontEnd
 
-    return EncoderFrontEnd(kind, device=device, threads=threads)
+    return EncoderFrontEnd(kind, device=device, threads=threads, memory=memory)
 
 
 def design_of(kind: FrameKind) -> "Design":

@@ -68,6 +68,11 @@ class Features(Result):
         return self._first.facts.kind.rate
 
     @property
+    def precisions(self) -> set[str]:
+        """What the ranks were computed in. A device may use another precision than the one asked for."""
+        return {own for receipt in self.ranks.values() if (own := receipt.facts.precision)}
+
+    @property
     def dim(self) -> int:
         """The columns of a frame."""
         return max(receipt.facts.dim for receipt in self.ranks.values())
@@ -228,6 +233,7 @@ class _Written(NamedTuple):
     dim: int
     reused_frames: int
     skipped: list[Problem]
+    precision: str
 
 
 def _write_rank(corpus: Corpus, executor: Executor, rank: Rank) -> FeatureFacts:
@@ -254,9 +260,8 @@ def _write_rank(corpus: Corpus, executor: Executor, rank: Rank) -> FeatureFacts:
         },
     )
     seams = list(corpus.seams[rank.number : rank.number + 2])
-    return FeatureFacts(
-        shard.kind, sum(made.lengths), made.dim, made.reused_frames, str(shard.root), seams, shard.recordings
-    )
+    facts = shard.kind, sum(made.lengths), made.dim, made.reused_frames, str(shard.root), seams, shard.recordings
+    return FeatureFacts(*facts, precision=made.precision)
 
 
 def _write_shard(
@@ -268,7 +273,8 @@ def _write_shard(
     advance: Advance,
 ) -> _Written:
     (shard,) = shards
-    dim, copied = executor.front_end(shard.kind).dim, []
+    front_end = executor.front_end(shard.kind)
+    dim, copied = front_end.dim, []
 
     def copy(utterance: Utterance) -> Extracted | None:
         found = carried.get(utterance.id)
@@ -285,4 +291,4 @@ def _write_shard(
             utterances.append(utterance)
             lengths.append(len(frames))
             advance(len(frames))
-    return _Written(utterances, lengths, dim, sum(copied), shard.skipped)
+    return _Written(utterances, lengths, dim, sum(copied), shard.skipped, front_end.precision)

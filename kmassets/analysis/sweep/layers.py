@@ -33,6 +33,7 @@ class _SideBySide:
     def __init__(self, encoder: "EncoderFrontEnd", layers: Sequence[int]) -> None:
         self._encoder, self._layers, self.dim = encoder, layers, encoder.dim * len(layers)
         self.sample_rate, self.workers, self.shared_bytes = encoder.sample_rate, encoder.workers, encoder.shared_bytes
+        self.precision, self.quicker = encoder.precision, encoder.quicker
         # A chunk's layers are held twice, and one layer is at most a twentieth of what the encoder reckons with.
         self.working_bytes = encoder.working_bytes * (10 + len(layers)) // 10
 

@@ -91,6 +91,7 @@ class AudioShard(ListedShard):
                 executor.tolerate([result])
                 self.skipped.append(result)
             else:
+                executor.count_encoded(front_end, len(result[1]) / (self.kind.rate or 1))
                 yield result
 
 

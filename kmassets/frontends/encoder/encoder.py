@@ -133,6 +133,15 @@ def layers_on(device: torch.device, precision: str, cores: Cores) -> Layers:
     return Layers(device, precision, cores)
 
 
+def quicker_than(precision: str, device: torch.device, *, packs: bool) -> list[str]:
+    """The precisions that would save time on this device, if the default is in use. ``packs`` is ``Encoder``'s."""
+    if precision != "float32" or device.type != "cpu":
+        return ["16bit"] * (precision == "float32" and packs)
+    from kmassets.frontends.encoder.products.layers import nearest_precision
+
+    return [each for each in ("16bit", "8bit") if nearest_precision(each) == each]
+
+
 def find_device(name: str) -> torch.device:
     """The device called ``cpu``, ``cuda`` or ``cuda:N``."""
     number = re.fullmatch(r"cuda(?::(0|[1-9][0-9]?))?", name)

@@ -1,9 +1,10 @@
 """Runs an encoder over an utterance that is normalised as a whole, and then cut into chunks of whole frames."""
 
+import sys
 import threading
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
-from functools import reduce
+from functools import partial, reduce
 from itertools import chain
 
 import numpy as np
@@ -20,9 +21,18 @@ from kmassets.frontends.audio import DECODING_BYTES, Audio, open_audio
 from kmassets.frontends.encoder.adapter import Adapter
 from kmassets.frontends.encoder.architecture import Architecture
 from kmassets.frontends.encoder.checkpoint import Checkpoint
-from kmassets.frontends.encoder.encoder import BATCH_FRAMES, GPU_CALLERS, LANES, Encoder, Model, find_device
+from kmassets.frontends.encoder.encoder import (
+    BATCH_FRAMES,
+    GPU_CALLERS,
+    LANES,
+    Encoder,
+    Model,
+    find_device,
+    quicker_than,
+)
 from kmassets.frontends.encoder.layers import BIASED_QUERIES
 from kmassets.frontends.encoder.options import EncoderOptions, split_name
+from kmassets.frontends.encoder.slots import Slots
 from kmassets.frontends.encoder.tensor_files import Arrays
 
 _TILE_BYTES = 96 * 2**20  # A tile's intermediate values, and the code that oneDNN compiles for each length of tile.
@@ -32,7 +42,7 @@ _BYTES_PER_SAMPLE = 32  # A chunk is copied, and passes through float64 for its 
 class EncoderFrontEnd:
     """The output of one transformer block. ``kind`` comes from ``describe``."""
 
-    def __init__(self, kind: FrameKind, *, device: str = "cpu", threads: int = 1) -> None:
+    def __init__(self, kind: FrameKind, *, device: str = "cpu", threads: int = 1, memory: int = sys.maxsize) -> None:
         name, self._layer = split_name(kind.front_end or "")
         self._options = options = EncoderOptions(**kind.options)
         place, checkpoint = find_device(device), Checkpoint(name, options.revision)
@@ -46,6 +56,9 @@ class EncoderFrontEnd:
         else:
             self._encode = Encoder(model, place, options.precision, threads=threads)
         self.dim, self.sample_rate = self._encode.dim, options.sample_rate
+        self.precision = self._encode.precision
+        packs = isinstance(self._encode, Encoder) and self._encode.packs
+        self.quicker = quicker_than(options.precision, place, packs=packs)
 
         self._cores = threading.Semaphore(threads)  # A GPU has more workers, since half of them wait for it.
         frames, frame_bytes = self._step // shape.hop, 4 * shape.width
@@ -65,6 +78,7 @@ class EncoderFrontEnd:
             # Frames come back in pinned buffers, which torch keeps in sizes that are powers of two.
             self.shared_bytes = 4 * (LANES + 1) * max(frames, BATCH_FRAMES) * frame_bytes
             self.working_bytes += frames * frame_bytes
+        self._slots = Slots(max(1, min(self.workers, (memory * 3 // 4 - self.shared_bytes) // self.working_bytes)))
 
     def extract(self, utterance: Utterance) -> Generator[Float32s, None, int]:
         """Yield a (frames, dim) block for each chunk; return the samples decoded."""
@@ -79,12 +93,15 @@ class EncoderFrontEnd:
         """As ``extract``, with a block for each of several layers, none above the front end's own, from one pass."""
         if not layers or not all(1 <= layer <= self._layer for layer in layers):
             raise ValueError(f"Layers {list(layers)} are not all from 1 to {self._layer}, where this encoder stops.")
-        with open_audio(utterance) as audio:
-            for chunk in self._chunks(utterance, audio):
-                blocks = self._encode(chunk, layers)
+        encode = partial(self._encode, layers=layers)
+        with (
+            open_audio(utterance) as audio,
+            closing(self._slots.in_order(encode, self._chunks(utterance, audio))) as chunks,
+        ):
+            for blocks in chunks:
                 if not all(np.isfinite(block).all() for block in blocks):
                     cause, remedy = f"the encoder gives NaN or infinity for {utterance.id}", "Check the weights of"
-                    if self._options.precision == "16bit":
+                    if self.precision != "float32":
                         remedy = "Try precision float32, whose range is wider, or check the weights of"
                     raise InputError(utterance.path, cause, f"{remedy} {self._name}")
                 yield blocks

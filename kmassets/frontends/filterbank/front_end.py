@@ -1,7 +1,7 @@
 """Runs the kernels over a stream of samples, so that any blocks give the frames of the whole recording."""
 
 import hashlib
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -18,6 +18,9 @@ _PCM_STEPS = 2**15
 
 class FilterBank:
     """Log mel energies or cepstra. A *frame* is one window's values; a *row* of the output may stack several."""
+
+    precision = "float32"
+    quicker: Sequence[str] = ()
 
     def __init__(self, design: Design, *, threads: int = 1, block_samples: int = BLOCK_SAMPLES) -> None:
         self.dim = len(design.transform) * (1 + design.deltas) * design.stack

@@ -12,6 +12,7 @@ import numpy as np
 from kmassets.core.codebook import Codebook, SpeakerCodebooks
 from kmassets.core.corpus import Utterance
 from kmassets.core.errors import Problem
+from kmassets.corpus.shards.audio import AudioShard
 from kmassets.corpus.shards.base import Shard
 from kmassets.execution.executor import Executor
 from kmassets.execution.progress import Advance
@@ -32,6 +33,8 @@ class Lines:
     blank: int = 0
     frames: int = 0
     skipped: list[Problem] = field(default_factory=list)
+    precisions: list[str] = field(default_factory=list)
+    """What each part of the audio was encoded in."""
 
     def extend(self, later: "Lines") -> None:
         """Add the lines that follow."""
@@ -83,4 +86,5 @@ def _label(
         if piece.lengths is not None:
             lengths = [] if piece.utterances is None else piece.lengths.tolist()
             yield b"", Lines(list(piece.utterances or ()), lengths, blank=int(np.count_nonzero(piece.lengths == 0)))
-    yield b"", Lines(skipped=shard.skipped[known_bad:])
+    precisions = [executor.front_end(shard.kind).precision] if isinstance(shard, AudioShard) and shard.size else []
+    yield b"", Lines(skipped=shard.skipped[known_bad:], precisions=precisions)

@@ -116,7 +116,7 @@ class _Labelling:
             fresh = shard.select(np.flatnonzero([u.id not in carried for u in shard.utterances or ()]))
         with (draft.scratch / "new.km" if carried else path).open("wb") as file:
             lines = write_lines(fresh, self.codebooks, self.normaliser, file, executor, draft.scratch, rank.advance)
-        labelled = lines.frames
+        labelled, precisions = lines.frames, sorted(set(lines.precisions))
         if carried:
             lines = _splice(shard, carried, lines, draft.scratch, path)
         if self.claimed:
@@ -137,6 +137,7 @@ class _Labelling:
             lines.frames - labelled,
             str(shard.root) if shard.root else None,
             shard.recordings or (recordings_of(self._timed(shard)) if shard.root else None),
+            precisions=precisions,
         )
 
     def _kind(self, shard: Shard) -> FrameKind:

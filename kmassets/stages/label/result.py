@@ -46,6 +46,8 @@ class LabelFacts:
     """Of a split's: the file beside it that names its lines."""
     audio: tuple[int, int] | None = None
     """Of a split's, if audio was asked for: how many lines name a file of ours, and how many of those were new."""
+    precisions: list[str] = field(default_factory=list)
+    """Of a rank's, from audio: what the front end computed in."""
 
 
 def utterances_of(ranks: Sequence[Receipt[LabelFacts]]) -> Sequence[Utterance] | None:
@@ -75,6 +77,11 @@ class Labels(Result):
     def path(self) -> Path:
         """The split's ``.km``, or that of the only rank."""
         return (self.merged or self.ranks[0]).paths[0]
+
+    @property
+    def precisions(self) -> set[str]:
+        """What the audio was encoded in. A device may use another precision than the one asked for."""
+        return {own for receipt in self.ranks for own in receipt.facts.precisions}
 
     @property
     def rate(self) -> float | None:
