@@ -79,7 +79,7 @@ def open_file(name: Name) -> io.BufferedReader:
     """Open for reading and seeking. An object has no ``fileno``, and is fetched in large blocks that readers share."""
     if address := address_of(name):
         return io.BufferedReader(objects.Reader(address))
-    return open(os.fspath(name), "rb", buffering=io.DEFAULT_BUFFER_SIZE)
+    return cast("io.BufferedReader", open(os.fspath(name), "rb", buffering=io.DEFAULT_BUFFER_SIZE))
 
 
 def names_in(folder: Name) -> list[str]:

@@ -42,7 +42,15 @@ class Status(NamedTuple):
         """The version."""
         return self.version
 
-    st_mtime_ns = st_ctime_ns = st_ino
+    @property
+    def st_mtime_ns(self) -> int:
+        """The version."""
+        return self.version
+
+    @property
+    def st_ctime_ns(self) -> int:
+        """The version."""
+        return self.version
 
 
 FOLDER = Status(modes.S_IFDIR)

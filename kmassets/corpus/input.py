@@ -30,8 +30,7 @@ _SPLIT_NAME = re.compile(r"\w+([.-]\w+)*")
 _OTHER_ADDRESS = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+):[/\\]")
 FrontEndChoice = Callable[[], FrameKind]
 """Is asked for the front end only if the input proves to be audio."""
-MFCC: _OTHER_ADDRESS = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+):[/\\]")
-FrontEndChoice = partial(describe, "mfcc")
+MFCC: FrontEndChoice = partial(describe, "mfcc")
 
 
 @dataclass(frozen=True)
