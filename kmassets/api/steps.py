@@ -216,7 +216,7 @@ def fit_file(
 
 def _named(source: object) -> dict[str, Source]:
     """The inputs, by the names that the summary gives them. Frames in memory are none."""
-    given = source if isinstance(source, list | tuple) else [source]
+    given = cast("Sequence[Source]", source if isinstance(source, list | tuple) else [source])
     sources: dict[Path, tuple[str, Source]] = {}
     for own in given if given and isinstance(given[0], str | PathLike | Features) else ():
         listed = input_of(own, {})
