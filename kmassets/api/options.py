@@ -58,6 +58,7 @@ class InputOptions(TypedDict, total=False):
     rate: float | None
     rows: tuple[int, int | None] | None
     speaker_pattern: str | None
+    audio_column: str | None
 
 
 class Options(InputOptions, MachineOptions, total=False):
@@ -128,6 +129,7 @@ def input_of(source: Source, given: InputOptions) -> Input:
         optional_path(given.get("manifest")),
         given.get("rate"),
         given.get("speaker_pattern"),
+        given.get("audio_column"),
     )
 
 

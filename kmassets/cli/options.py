@@ -77,6 +77,7 @@ _of_a_split = _all_of(
     ),
     click.option("--shards", type=int, metavar="N", help="How many ranks to cut the input into."),
     click.option("--root", type=PATH, help="Where a list's relative paths start. Addresses below it are fetched."),
+    click.option("--audio-column", metavar="NAME", help="The column of a table that holds or names the audio."),
     click.option("--manifest", type=PATH, help="The audio list that stored shards were made from."),
     click.option(
         "--rate", type=click.FloatRange(0, min_open=True), metavar="HZ", help="Frame rate of stored features."

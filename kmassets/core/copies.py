@@ -41,7 +41,7 @@ def note(address: str, status: Status | None) -> None:
     if status is None:
         working_path(address, "notes").unlink(missing_ok=True)
         return
-    with _writing(working_path(address, "notes")) as temporary:
+    with writing(working_path(address, "notes")) as temporary:
         temporary.write_text(json.dumps(Note.of(status, working_path(address))), encoding="ascii")
 
 
@@ -59,7 +59,7 @@ def parts_of(address: str, status: Status) -> Iterator[bytes]:
 
 def download(address: str, status: Status) -> Path:
     """Replace the copy, whole or not at all."""
-    with _writing(working_path(address)) as temporary, temporary.open("wb") as file:
+    with writing(working_path(address)) as temporary, temporary.open("wb") as file:
         file.writelines(parts_of(address, status))
     note(address, status)
     return working_path(address)
@@ -94,7 +94,8 @@ def brought(path: Path) -> Path:
 
 
 @contextmanager
-def _writing(path: Path) -> Iterator[Path]:
+def writing(path: Path) -> Iterator[Path]:
+    """A temporary file in the working folder, which becomes ``path`` once it is whole."""
     temporary = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 
 from kmassets.core.arrays import Int64s, Matrix
 from kmassets.core.errors import InputError
+from kmassets.core.locators import member_of
 
 MAX_SHARDS = 100_000
 
@@ -25,7 +26,7 @@ class Utterance(NamedTuple):
     samples: int | None = None
     """The length that the list states, if it does."""
     locator: str = ""
-    """Where in ``path`` the stored features lie, in the words of the corpus's reader."""
+    """Where in ``path`` the stored features lie, in the words of the corpus's reader. For audio, see ``locators``."""
     rounds: bool = False
     """Whether a time means the nearest sample, as in Kaldi's segments, or the one before it."""
     clips: bool = False
@@ -36,7 +37,7 @@ class Utterance(NamedTuple):
     @property
     def part(self) -> str:
         """Which part of its file it is. Empty for the whole file."""
-        return f"{self.start or ''}{self.locator}"
+        return f"{self.start or ''}{member_of(self.locator) or self.locator}"
 
 
 STORED_FIELDS = Utterance._fields[:-1]

@@ -48,6 +48,7 @@ class Input:
     """Names the utterances of stored shards."""
     rate: float | None = None
     speaker_pattern: str | None = None
+    audio_column: str | None = None
 
 
 def check_split_name(name: str) -> str:
@@ -71,7 +72,13 @@ def open_corpus(given: Input, front_end: FrontEndChoice = MFCC, lists: Lists | N
         return _listed(given, recalled, front_end)
     root = None if given.manifest else given.root
     found = read_corpus(
-        given.path, split=given.split, audio=given.audio, root=root, rows=given.rows, nshard=given.nshard
+        given.path,
+        split=given.split,
+        audio=given.audio,
+        root=root,
+        rows=given.rows,
+        nshard=given.nshard,
+        audio_column=given.audio_column,
     )
     if not isinstance(found, Stacks):
         if given.manifest:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from kmassets.core.corpus import Listing, Stack, Stacks, Utterance
 from kmassets.core.errors import InputError
+from kmassets.core.locators import member_of
 from kmassets.corpus.cut_list import CutList, Lists
 from kmassets.corpus.sequences import Mapped
 from kmassets.formats.inputs import read_corpus
@@ -59,7 +60,10 @@ def of_speakers(listing: Listing, pattern: str | None) -> Listing:
 
 
 def with_speakers(utterances: Sequence[Utterance], root: Path, pattern: str | None) -> Sequence[Utterance]:
-    """Speakers from a regular expression on the path from the root: its first group, or else all that it matches."""
+    """Speakers from a regular expression on the path from the root: its first group, or else all that it matches.
+
+    Of a member of an archive, its own name is searched first, and then the archive's path.
+    """
     if pattern is None:
         return utterances
     try:
@@ -69,7 +73,10 @@ def with_speakers(utterances: Sequence[Utterance], root: Path, pattern: str | No
     prefix = folder_prefix(root)
 
     def with_speaker(utterance: Utterance) -> Utterance:
-        match = search(utterance.path.removeprefix(prefix).replace(os.sep, "/"))
+        member = member_of(utterance.locator)
+        match = (search(member) if member else None) or search(
+            utterance.path.removeprefix(prefix).replace(os.sep, "/")
+        )
         return utterance._replace(speaker=match and (match[min(1, match.re.groups)] or None))
 
     return Mapped(utterances, with_speaker)

@@ -15,7 +15,9 @@ import soundfile
 from kmassets.core.arrays import Float32s
 from kmassets.core.corpus import Utterance
 from kmassets.core.errors import InputError
-from kmassets.frontends.decoding import replay
+from kmassets.core.locators import samples_of
+from kmassets.frontends.decoding import replay, rows
+from kmassets.frontends.decoding.converted import ConvertedRecording
 from kmassets.frontends.decoding.parts import Part, parts_of
 from kmassets.frontends.decoding.recording import Blocks, Facts, Recording
 from kmassets.frontends.decoding.sndfile import SndfileRecording
@@ -59,7 +61,7 @@ def probe(utterance: Utterance) -> AudioInfo:
     The length is exact for wav, flac and the other files that libsndfile decodes. For the others it is an estimate
     from the packets, which may be off by a packet or two, or by a pause in their times. ``Audio.decoded`` is exact.
     """
-    file = _file(utterance)
+    file = _file(utterance := _in_seconds(utterance))
     facts, rate, channels = file.checked()
     _check_format(file.source, utterance, rate, channels)
     length = facts.samples
@@ -74,6 +76,7 @@ def probe(utterance: Utterance) -> AudioInfo:
 @contextmanager
 def open_audio(utterance: Utterance) -> Iterator["Audio"]:
     """Open an utterance for one pass."""
+    utterance = _in_seconds(utterance)
     with closing(Audio(_file(utterance), utterance)) as audio:
         yield audio
 
@@ -81,6 +84,7 @@ def open_audio(utterance: Utterance) -> Iterator["Audio"]:
 def release_recordings() -> None:
     """Close the decoders and delete the temporary files that segments have shared. Safe at any time."""
     replay.release()
+    rows.release()
 
 
 class _File:
@@ -98,7 +102,7 @@ class _File:
         if (mark := hash(self.source)) in _whole_flacs:
             _whole_flacs.discard(mark)
             self._parts = [Part(0, self.source.size, "flac")]
-            return self._decoder(self._parts)
+            return self._taken(_decoder(self.source, self._parts))
         return self._recording(*self._opened())
 
     def _opened(self) -> tuple[ByteRange, list[Part]]:
@@ -115,19 +119,20 @@ class _File:
         """The file is kept for a wav, and closed for a decoder, which opens its own."""
         first = parts[0]
         if len(parts) == 1 and first.format == "wav" and first.header:
-            return WavRecording(self.source, file, first.header, first.samples_at, first.stop)
+            return self._taken(WavRecording(self.source, file, first.header, first.samples_at, first.stop))
         file.close()
-        return self._decoder(parts)
+        return self._taken(_decoder(self.source, parts))
 
-    def _decoder(self, parts: list[Part]) -> Recording:
-        recording = _decoder(self.source, parts)
+    def _taken(self, recording: Recording) -> Recording:
+        if self.source.conversion:
+            recording = ConvertedRecording(recording, self.source.conversion)
         if not recording.can_seek:
             self.sequential_format = recording.sample_rate, recording.channels
         return recording
 
     def _check(self) -> tuple[Facts, int, int]:
         file, parts = self._opened()
-        if parts[0][:3] == (0, file.size, "flac") and (header := parts[0].header):
+        if parts[0][:3] == (0, file.size, "flac") and (header := parts[0].header) and not self.source.conversion:
             file.close()
             if len(_whole_flacs) < _REMEMBERED_FLACS:
                 _whole_flacs.add(hash(self.source))
@@ -168,6 +173,16 @@ _shared_file = lru_cache(maxsize=_REMEMBERED_FILES)(_File)
 def _file(utterance: Utterance) -> _File:
     source = Source(utterance)
     return (_shared_file if utterance.start and not source.in_memory else _File)(source)
+
+
+def _in_seconds(utterance: Utterance) -> Utterance:
+    """A segment that its list gave in samples, as one with times. Times that it has already count from its start."""
+    if not (utterance.locator and (samples := samples_of(utterance.locator))):
+        return utterance
+    whole = utterance._replace(locator="", rounds=True)
+    rate = max(1, _shared_file(Source(whole)).checked()[1])
+    first, stop = samples.first / rate, None if samples.stop is None else samples.stop / rate
+    return whole._replace(start=first + whole.start, end=stop if whole.end is None else first + whole.end)
 
 
 def _decoder(source: Source, parts: list[Part]) -> Recording:

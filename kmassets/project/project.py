@@ -95,6 +95,7 @@ class Project:
             audio=bool(self.settings.features.front_end) and not given.stored,
             nshard=self.nshards[split],
             root=given.root,
+            audio_column=given.audio_column,
             manifest=given.manifest,
             rate=given.rate,
             speaker_pattern=speakers.pattern if speakers else None,

@@ -38,6 +38,7 @@ def write_project(
         entries = {key: _text(_from(folder, path)) for key, path in paths.items() if path}
         entries |= {"manifest": _text(_from(folder, source.manifest))} if source.manifest else {}
         entries |= {"rate": str(source.rate)} if source.rate else {}
+        entries |= {"audio_column": _text(source.audio_column)} if source.audio_column else {}
         table = "{ " + ", ".join(f"{key} = {value}" for key, value in entries.items()) + " }"
         lines.append(f"{source.split} = {entries['path'] if list(entries) == ['path'] else table}")
     lines += ["", "[features]"]

@@ -59,6 +59,7 @@ class SplitSettings(_Table):
     manifest: ProjectPath | None = None
     rate: float | None = Field(default=None, gt=0)
     root: ProjectPath | None = None
+    audio_column: str | None = None
     shards: Shards | None = None
     reference: ProjectPath | None = None
 

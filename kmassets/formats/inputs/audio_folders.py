@@ -13,20 +13,22 @@ from kmassets.formats.inputs.notes import Notes
 from kmassets.formats.inputs.packed import Packed, merged
 from kmassets.formats.inputs.suffixes import MEDIA_SUFFIXES, SOUND_SUFFIXES
 
+CONVERTED = "in favour of a converted copy of the same name"
+
 
 def read_audio_files(tree: Tree, notes: Notes) -> Listing:
     """The audio under a folder. Files that differ only in their suffix keep it in their ids."""
     files, originals = tree.ending_in(*SOUND_SUFFIXES), list[str]()
     if media := tree.ending_in(*MEDIA_SUFFIXES):
-        originals = _originals(media, files) if files else []
+        originals = originals_among(media, files) if files else []
         converted = set(originals)
         files = merged([files, Packed(file for file in media if file not in converted)])
-        notes.leave_out(originals, "file", "in favour of a converted copy of the same name")
+        notes.leave_out(originals, "file", CONVERTED)
     note_leftovers(tree, files, notes, settled=originals)
     return collect(tree.root, tree.entries(_with_ids(files)), root=tree.root)
 
 
-def _originals(media: Sequence[str], sounds: Sequence[str]) -> list[str]:
+def originals_among(media: Sequence[str], sounds: Sequence[str]) -> list[str]:
     """``x.wav`` was made from ``x.mp4``, or from it as ``x.mp4.wav``: both would count its speech twice."""
     shared = Hashes(chain(media, map(without_suffix, chain(media, sounds)))).repeated()
     copies = {name for name in map(without_suffix, sounds) if hash(name) in shared}

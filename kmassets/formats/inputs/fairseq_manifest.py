@@ -77,7 +77,7 @@ def _begins_with_a_row(opening: list[tuple[int, str]], list_file: ListFile) -> b
 
 
 def _root_line(source: Path, number: int, line: str) -> str:
-    folder = _unquoted(line.rstrip(",;"))
+    folder = unquoted(line.rstrip(",;"))
     if "\t" in folder:
         cause = f"the first line, {quoted(line)}, is neither a folder nor an audio file"
         raise InputError(source, cause, "Begin a fairseq manifest with the folder that holds the audio", number)
@@ -95,7 +95,7 @@ def _find_root(list_file: ListFile, stated: str, number: int, first_row: str) ->
     return as_path(located)
 
 
-def _unquoted(field: str) -> str:
+def unquoted(field: str) -> str:
     """Spreadsheets put quotes around a field that has a comma or a quote."""
     return field[1:-1].replace('""', '"') if len(field) > 1 and field[0] == field[-1] == '"' else field
 
@@ -104,10 +104,10 @@ def _split_row(line: str) -> tuple[str, str]:
     path, tab, samples = line.partition("\t")
     if not tab and line[-1] in '0123456789"' and not line.lower().endswith(AUDIO_SUFFIXES):
         cut = max(line.rfind(separator) for separator in _OTHER_SEPARATORS)
-        if cut > 0 and _unquoted(line[cut + 1 :]).isdecimal():
+        if cut > 0 and unquoted(line[cut + 1 :]).isdecimal():
             path, samples = line[:cut].rstrip(_OTHER_SEPARATORS), line[cut + 1 :]
     if '"' in line:
-        return _unquoted(path.rstrip()), _unquoted(samples.lstrip())
+        return unquoted(path.rstrip()), unquoted(samples.lstrip())
     return path.rstrip(), samples.lstrip()
 
 

@@ -12,6 +12,7 @@ from kmassets.formats.inputs.leftovers import note_unlisted
 from kmassets.formats.inputs.list_file import ListFile
 from kmassets.formats.inputs.listing import Entry, checked_span, collect
 from kmassets.formats.inputs.notes import Notes
+from kmassets.formats.inputs.pipes import pipe_entry
 from kmassets.formats.inputs.text_file import first_character, is_count, quoted, read_lines
 
 _WENET_SPAN = re.compile(r"(.+), ?([0-9.]{1,30}), ?([0-9.]{1,30})")
@@ -51,7 +52,8 @@ def _mentioned_files(source: Path) -> Iterator[str]:
     """Every value and each of its words, so that the file in a pipe or before WeNet's times is among them."""
     for _, _, value in read_table(source):
         yield value
-        yield from re.split(r"[\s\\|]", value)
+        yield from re.split(r"""[\s\\|'"]""", value)
+        yield from re.split("['\"]", value)
         yield value.rpartition("\\")[2].rsplit(",", 2)[0]
 
 
@@ -62,6 +64,8 @@ def _recordings(scp: ListFile, speakers: Speakers, keys: Hashes) -> Iterator[Ent
 
 
 def _recording(scp: ListFile, number: int, key: str, value: str, speaker: str | None) -> Entry:
+    if value[-1] == "|":
+        return pipe_entry(scp, value, number, key, speaker)
     if ".ark:" in value and _IN_ARCHIVE.search(value):
         return scp.error("audio inside an ark cannot be read", "Extract it to a file, and list that", number)
     span = _WENET_SPAN.fullmatch(value) if "," in value else None
@@ -79,7 +83,7 @@ def _segments(scp: ListFile, segments: ListFile, speakers: Speakers, keys: Hashe
     for number, key, value in unique_rows(scp.path):
         entry = _recording(scp, number, key, value, None)
         # There may be millions, so of a whole file only the path is kept.
-        recordings[key] = entry.path if isinstance(entry, Utterance) and entry.end is None else entry
+        recordings[key] = entry.path if isinstance(entry, Utterance) and entry == Utterance(key, entry.path) else entry
     if not recordings:
         raise InputError(scp.path, "is empty", "List the recordings that segments names")
     if not first_character(segments.path):
@@ -98,10 +102,16 @@ def _segments(scp: ListFile, segments: ListFile, speakers: Speakers, keys: Hashe
             yield segments.error(f"wav.scp has no recording {quoted(fields[1])}", "Add it there", number)
         elif isinstance(recording, InputError):
             yield InputError(recording.place, f"for the segment {quoted(key)}, {recording.cause}", recording.remedy)
-        elif isinstance(recording, Utterance):
+        elif isinstance(recording, Utterance) and recording.end is not None:
             yield segments.error(f"wav.scp already cuts {quoted(fields[1])}", "Give the times in one place", number)
         else:
             until, channel = None if end == -1 else end, int(fields[4]) if len(fields) == 5 else None
-            segment = Utterance(key, recording, speakers.of(key), start, until, channel, None, "", rounds=True)
-            yield checked_span(segment, segments.path, number)
+            path, piped = (recording, None) if isinstance(recording, str) else (recording.path, recording)
+            segment = Utterance(key, path, speakers.of(key), start, until, channel, None, "", rounds=True)
+            yield checked_span(_of_pipe(segment, piped) if piped else segment, segments.path, number)
     scp.notes.leave_out(cut.lacking(recordings), "recording", "in wav.scp with no segment")
+
+
+def _of_pipe(segment: Utterance, piped: Utterance) -> Utterance:
+    """The channel that a pipe picks is the only one that it gives, whatever the segment calls it."""
+    return segment._replace(locator=piped.locator, channel=segment.channel if piped.channel is None else piped.channel)

@@ -16,6 +16,7 @@ from kmassets.formats.inputs.suffixes import (
     AUDIO_SUFFIXES,
     HEADERLESS_SUFFIXES,
     NOT_SPEECH_SUFFIXES,
+    TABLE_SUFFIXES,
     suffix_of,
 )
 
@@ -26,7 +27,8 @@ _WHY = {
     **dict.fromkeys(AUDIO_SUFFIXES, "of audio with no stored features"),
     **dict.fromkeys(_FEATURES, "named after no utterance"),
     **dict.fromkeys(HEADERLESS_SUFFIXES, "with no header to give the sample rate"),
-    **dict.fromkeys(ARCHIVE_SUFFIXES, "left unopened, since archives are not searched"),
+    **dict.fromkeys(ARCHIVE_SUFFIXES, "left unopened, since the only archives read are tar, Parquet and Arrow files"),
+    **dict.fromkeys((".tar", *TABLE_SUFFIXES), "left unopened, since archives are not read beside loose files"),
 }
 _UNKNOWN = "of a kind that is not known as audio"
 _SUFFIXES_NAMED = 5
@@ -68,13 +70,13 @@ def note_leftovers(tree: Tree, taken: Sequence[str], notes: Notes, settled: Coll
     )
     notes.leave_out([file for file in tree.special if suffix_of(file) in wanted], "pipe", "or the like")
     notes.leave_out(tree.repeats, "link", "to a folder that is read under another name, or that holds the input")
-    notes.leave_out([link for link in tree.broken if _may_hold_speech(link)], "link", "leading nowhere")
+    notes.leave_out([link for link in tree.broken if may_hold_speech(link)], "link", "leading nowhere")
     groups = [files for suffix, files in tree.by_suffix.items() if suffix not in NOT_SPEECH_SUFFIXES]
     if sum(map(len, groups)) == len(taken) + len(settled):
         return
     rest = _without(heapq.merge(*groups), heapq.merge(taken, sorted(settled)))
     stacks = set(map(without_suffix, tree.ending_in(".len")))
-    files = _unmatched(list(filter(_may_hold_speech, rest)), taken)
+    files = _unmatched(list(filter(may_hold_speech, rest)), taken)
     models = models_among(tree, [file for file in files if suffix_of(file) not in _RECORDINGS], notes)
     by_reason = defaultdict(list)
     for file in files:
@@ -117,7 +119,8 @@ def below_top(stem: str) -> str:
     return stem.partition("/")[2] or stem
 
 
-def _may_hold_speech(file: str) -> bool:
+def may_hold_speech(file: str) -> bool:
+    """False for what is plainly a transcript, a document or the like."""
     suffix = suffix_of(file)
     if suffix == ".gz":
         suffix = suffix_of(without_suffix(file))

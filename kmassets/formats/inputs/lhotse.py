@@ -6,6 +6,7 @@ from kmassets.core.corpus import Utterance
 from kmassets.core.errors import InputError
 from kmassets.formats.inputs.json_record import Record
 from kmassets.formats.inputs.listing import Entry, checked_span
+from kmassets.formats.inputs.pipes import pipe_entry
 from kmassets.formats.inputs.text_file import quoted
 
 
@@ -14,10 +15,10 @@ def recording_entry(recording: Record) -> Entry:
     sources = recording.items("sources")
     if len(sources) != 1:
         return recording.error(f"the recording is spread over {len(sources)} files", "List a cut for each channel")
-    path = _audio_path(recording, recording.inner(sources[0]))
-    if isinstance(path, InputError):
-        return path
-    return Utterance(recording.name("id") or recording.text("id"), path, samples=recording.count("num_samples"))
+    whole = _whole(recording, recording.inner(sources[0]))
+    if isinstance(whole, InputError):
+        return whole
+    return whole._replace(id=recording.name("id") or recording.text("id"), samples=recording.count("num_samples"))
 
 
 def cut_entry(cut: Record) -> Entry:
@@ -31,17 +32,18 @@ def cut_entry(cut: Record) -> Entry:
     source = next((source for source in sources if channel in _channels(source)), None)
     if source is None:
         return cut.error(f"the recording has no channel {channel}", "Correct the cut")
-    path = _audio_path(recording, source)
-    if isinstance(path, InputError):
-        return path
+    whole = _whole(recording, source)
+    if isinstance(whole, InputError):
+        return whole
     speakers = speakers_of(cut)
     channels = _channels(source)
     utterance = Utterance(
         cut.name("id") or cut.text("id"),
-        path,
+        whole.path,
         speakers.pop() if len(speakers) == 1 else None,
         *_span(cut, recording),
-        channel=channels.index(channel) if len(channels) > 1 else None,
+        channel=channels.index(channel) if len(channels) > 1 else whole.channel,
+        locator=whole.locator,
     )
     return checked_span(utterance, cut.list_file.path, cut.line)
 
@@ -55,14 +57,16 @@ def _channels(source: Record) -> list[int]:
     return [source.inner({"channels": channel}).count("channels") for channel in source.items("channels")]
 
 
-def _audio_path(recording: Record, source: Record) -> str | InputError:
+def _whole(recording: Record, source: Record) -> Entry:
+    """All of a source's audio, as yet without an id."""
     if recording.fields.get("transforms"):
         return recording.error("the recording has transforms, which are not applied", "Store the altered audio")
     match source.text("type"):
         case "file" | "url":
-            return source.path("source")
+            path = source.path("source")
+            return path if isinstance(path, InputError) else Utterance("", path)
         case "command":
-            return source.list_file.refuse_command(source.text("source"), source.line)
+            return pipe_entry(source.list_file, source.text("source"), source.line, "", None)
         case kind:
             return source.error(f"a source of type {quoted(kind)} cannot be read", "Store the audio in files")
 

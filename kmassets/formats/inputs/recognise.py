@@ -1,5 +1,6 @@
 """Decides what an input is, and hands it to that format's reader."""
 
+import stat
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -10,16 +11,21 @@ from kmassets.core.errors import InputError
 from kmassets.formats.binary_file import unreadable
 from kmassets.formats.inputs import rvc, sovits
 from kmassets.formats.inputs.audio_folders import read_audio_files
+from kmassets.formats.inputs.column_names import AudioColumn
+from kmassets.formats.inputs.containers import is_container, read_container_folder, read_containers
 from kmassets.formats.inputs.fairseq_manifest import names_audio, read_manifest
 from kmassets.formats.inputs.fairseq_shards import holds_shards, note_other_arrays, read_shards
 from kmassets.formats.inputs.folders import Tree, walk
-from kmassets.formats.inputs.json_lists import JSON_SUFFIXES, read_json_list, read_list_of_lists
+from kmassets.formats.inputs.header_tables import header_of, read_header_table
+from kmassets.formats.inputs.json_lists import JSON_SUFFIXES, read_json_lists
 from kmassets.formats.inputs.kaldi_audio import read_data_folder, read_wav_scp
 from kmassets.formats.inputs.kaldi_features import points_at_features, read_ark, read_feats_scp
 from kmassets.formats.inputs.kaldi_tables import read_table
-from kmassets.formats.inputs.leftovers import note_audio_beside, note_leftovers, note_unlisted
+from kmassets.formats.inputs.leftovers import models_among, note_audio_beside, note_leftovers, note_unlisted
+from kmassets.formats.inputs.list_file import ListFile
 from kmassets.formats.inputs.notes import Notes
-from kmassets.formats.inputs.suffixes import AUDIO_SUFFIXES, HEADERLESS_SUFFIXES
+from kmassets.formats.inputs.patterns import expanded, is_pattern, listed_files
+from kmassets.formats.inputs.suffixes import AUDIO_SUFFIXES, CONTAINER_SUFFIXES, HEADERLESS_SUFFIXES
 from kmassets.formats.inputs.text_file import first_character, read_lines
 from kmassets.formats.inputs.vectors import VECTOR_SUFFIXES, Rows, read_vectors
 
@@ -34,28 +40,33 @@ def read_corpus(
     root: Path | None = None,
     rows: Rows | None = None,
     nshard: int | None = None,
+    audio_column: str | None = None,
 ) -> Corpus:
     """List what a folder or file holds, without opening its audio or features.
 
-    :param split: Which shards to take from a folder of fairseq shards.
+    :param split: Which shards to take from a folder of fairseq shards, or of a Hugging Face data set.
     :param audio: Take the audio where there are stored features too, and refuse an input that has none.
     :param root: Where the relative paths of a list start. It replaces a manifest's root line.
     :param rows: The first row and the end (excluded, or None) to take from a file of vectors.
     :param nshard: Which set to take from a folder of fairseq shards. Other inputs ignore it.
+    :param audio_column: The column of a table that holds or names the audio.
     """
     source, root = files.absolute(source), root and files.absolute(root)
-    notes = Notes()
+    notes, choice = Notes(), AudioColumn(audio_column)
     notes.depend_on([source, root] if root else [source])
     try:
         if root and not root.is_dir():
             raise InputError(root, "the root is not a folder", "Give the folder where the list's paths start")
-        source.stat()
-        if source.is_dir():
-            corpus = _read_folder(source, split, root, nshard, notes, audio=audio)
+        if is_pattern(source):
+            corpus: Corpus = _read_several(source, list(expanded(str(source), notes)), root, choice, notes)
+        elif stat.S_ISDIR(files.stat(source).st_mode):
+            corpus = _read_folder(source, split, root, nshard, choice, notes, audio=audio)
         else:
-            corpus = _read_file(source, root, rows, notes)
+            corpus = _read_file(source, root, rows, choice, notes)
     except OSError as error:
         raise unreadable(source, error) from error
+    if audio_column is not None and not choice.was_asked:
+        raise InputError(source, "is not a table with a header, so it has no columns", "Leave out the audio column")
     if audio and (isinstance(corpus, Stacks) or corpus.reader):
         raise InputError(source, "holds stored features and no audio", "Leave out the front end, or give the audio")
     if rows is not None and (source.suffix.lower() not in VECTOR_SUFFIXES or isinstance(corpus, Listing)):
@@ -79,7 +90,7 @@ def count_stored_shards(source: Path, split: str, preferred: int | None) -> int 
 
 
 def _read_folder(
-    folder: Path, split: str, root: Path | None, nshard: int | None, notes: Notes, *, audio: bool
+    folder: Path, split: str, root: Path | None, nshard: int | None, choice: AudioColumn, notes: Notes, *, audio: bool
 ) -> Corpus:
     names = files.names_in(folder)
     if "feats.scp" in names and not (audio and "wav.scp" in names):
@@ -94,6 +105,8 @@ def _read_folder(
         if not sharded:
             names.clear()  # The tree holds them in far less memory.
         tree = walk(part, notes)
+        if not sharded and _holds_only_containers(tree, notes, audio=audio):
+            return read_container_folder(tree, split, root, choice, notes)
         if not sharded or tree.ending_in(*AUDIO_SUFFIXES):
             listing = _read_tree(tree, notes, audio=audio)
             if tree.root != folder:
@@ -103,6 +116,14 @@ def _read_folder(
     note_other_arrays(stacks, names, split, notes)
     note_audio_beside(folder, notes, "the shards")
     return stacks
+
+
+def _holds_only_containers(tree: Tree, notes: Notes, *, audio: bool) -> bool:
+    """Loose files come first, since the archives beside them are as a rule what they were unpacked from."""
+    if not tree.by_suffix.keys().isdisjoint(AUDIO_SUFFIXES) or not tree.ending_in(*CONTAINER_SUFFIXES):
+        return False
+    arrays = tree.ending_in(".npy")
+    return audio or not (tree.ending_in(sovits.SUFFIX) or len(arrays) > len(models_among(tree, arrays, notes)))
 
 
 def _read_tree(tree: Tree, notes: Notes, *, audio: bool) -> Listing:
@@ -121,13 +142,15 @@ def _no_utterances(tree: Tree) -> InputError:
     """Says what the folder holds instead."""
     note_leftovers(tree, [], notes := Notes())
     found = "; ".join(f"{what}, such as {examples[0]}" for what, examples in notes.left_out)
-    lists = tree.ending_in(".tsv", ".scp", ".ark", ".list", *JSON_SUFFIXES, *VECTOR_SUFFIXES[1:])
+    lists = tree.ending_in(".tsv", ".csv", ".scp", ".ark", ".list", *JSON_SUFFIXES, *VECTOR_SUFFIXES[1:])
     remedy = f"Name the file that you mean, such as {lists[0]}" if lists else _SEE_DOCS
     return InputError(tree.root, f"holds no audio and no features of utterances{found and f', only {found}'}", remedy)
 
 
-def _read_file(source: Path, root: Path | None, rows: Rows | None, notes: Notes) -> Corpus:
+def _read_file(source: Path, root: Path | None, rows: Rows | None, choice: AudioColumn, notes: Notes) -> Corpus:
     name = source.name.lower()
+    if is_container(name):
+        return read_containers(source, [str(source)], root, choice, notes)
     if name.endswith(HEADERLESS_SUFFIXES):
         raise InputError(source, "has no header to give its sample rate", "Convert it to WAV or FLAC")
     if name.endswith((*AUDIO_SUFFIXES, sovits.SUFFIX)):
@@ -140,7 +163,7 @@ def _read_file(source: Path, root: Path | None, rows: Rows | None, notes: Notes)
         return read_ark(source, notes)
     if ".scp" in name:
         return _read_scp(source, root, notes)
-    return _read_list(source, root, notes)
+    return _read_list(source, root, choice, notes)
 
 
 def _read_scp(source: Path, root: Path | None, notes: Notes) -> Listing:
@@ -151,13 +174,28 @@ def _read_scp(source: Path, root: Path | None, notes: Notes) -> Listing:
     return read_wav_scp(source, root, notes)
 
 
-def _read_list(source: Path, root: Path | None, notes: Notes) -> Listing:
+def _read_list(source: Path, root: Path | None, choice: AudioColumn, notes: Notes) -> Listing:
     is_tsv = ".tsv" in source.name.lower()
+    opening = [] if source.name.lower().endswith(JSON_SUFFIXES) else [own for _, own in islice(read_lines(source), 2)]
+    if opening and opening[0].lower().endswith(CONTAINER_SUFFIXES + JSON_SUFFIXES) and not names_audio(opening[-1]):
+        return _read_several(source, list(listed_files(ListFile(source, root, notes))), root, choice, notes)
     if source.name.lower().endswith(JSON_SUFFIXES) or (not is_tsv and first_character(source) == "{"):
-        return read_json_list(source, root, notes)
-    opening = [line for _, line in islice(read_lines(source), 2)]
-    if opening and opening[0].lower().endswith(JSON_SUFFIXES):
-        return read_list_of_lists(source, root, notes)
+        return read_json_lists(source, [str(source)], root, choice, notes)
+    if header := header_of(source, root, choice, notes):
+        return read_header_table(source, header, root, choice, notes)
     if is_tsv or not opening or any(map(names_audio, opening)):
         return read_manifest(source, root, notes)
     raise InputError(source, "is not a kind of input that kmassets knows", _SEE_DOCS)
+
+
+def _read_several(
+    source: Path, paths: list[str | InputError], root: Path | None, choice: AudioColumn, notes: Notes
+) -> Listing:
+    """The files that a pattern or a list stands for. The first says what they are."""
+    first = next((path for path in paths if isinstance(path, str)), ".tar")
+    if first.lower().endswith(JSON_SUFFIXES):
+        return read_json_lists(source, paths, root, choice, notes)
+    if not is_container(first):
+        remedy = "Check the path. A pattern can stand only for tar, Parquet, Arrow or JSON files"
+        raise InputError(source, "cannot be read (No such file or directory)", remedy)
+    return read_containers(source, paths, root, choice, notes)

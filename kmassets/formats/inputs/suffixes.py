@@ -22,6 +22,11 @@ AUDIO_SUFFIXES = SOUND_SUFFIXES + MEDIA_SUFFIXES
 
 HEADERLESS_SUFFIXES = _suffixes("pcm raw ul al ulaw alaw mulaw g711 sw uw sb ub s16 s16le f32 f32le l16 sln vox")
 
+TABLE_SUFFIXES = _suffixes("parquet arrow")
+COMPRESSED_TAR_SUFFIXES = _suffixes("tar.gz tgz tar.bz2 tar.xz tar.zst")
+CONTAINER_SUFFIXES = (".tar", *TABLE_SUFFIXES, *COMPRESSED_TAR_SUFFIXES)
+"""Files that hold many recordings. The compressed ones are known only so that they are refused by name."""
+
 ARCHIVE_SUFFIXES = _suffixes("zip tar tgz gz bz2 xz zst 7z rar parquet arrow h5 hdf5 tfrecord mdb ark lca")
 
 NOT_SPEECH_SUFFIXES = frozenset(

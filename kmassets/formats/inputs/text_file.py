@@ -3,7 +3,7 @@
 import gzip
 import io
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from operator import itemgetter
 from pathlib import Path
@@ -15,20 +15,22 @@ from kmassets.formats.binary_file import open_binary
 
 _BLOCK_CHARACTERS = 2**16
 _HEAD_BYTES = 512
-_UNPACK = "Unpack it, and give the folder or a list of its files"
+_GZIP = b"\x1f\x8b"
+COMPRESSED = _GZIP, b"BZh", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"7z\xbc\xaf", b"Rar!"
+"""What compressed files begin with."""
 _EXPORT = "Write what it holds to files, and give their folder or a list of them"
 # Where a kind's signature lies, the signature, the kind, and what to do.
 _NOT_TEXT = (
     (0, (b"\xff\xfe", b"\xfe\xff"), "UTF-16 text", "Save it as UTF-8"),
-    (0, (b"PAR1",), "a Parquet file, not text", _EXPORT),
-    (0, (b"ARROW1", b"\xff\xff\xff\xff"), "an Arrow file, not text", _EXPORT),
+    (0, (b"PAR1",), "a Parquet file, not text", "End its name in .parquet"),
+    (0, (b"ARROW1", b"\xff\xff\xff\xff"), "an Arrow file, not text", "End its name in .arrow"),
     (0, (b"\x89HDF",), "an HDF5 file, not text", _EXPORT),
     (0, (b"SQLite format",), "an SQLite database, not text", _EXPORT),
     (0, (b"\x93NUMPY",), "a NumPy array, not text", "If it holds features, end its name in .npy"),
     (0, (b"PK\3\4", b"PK\5\6"), "a zip archive (as .npz, .pt and .xlsx files are), not text", _EXPORT),
-    (257, (b"ustar",), "a tar archive, not text", _UNPACK),
-    (0, (b"\x1f\x8b",), "compressed with gzip", "Unpack it, or end its name in .gz"),
-    (0, (b"BZh", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"7z\xbc\xaf", b"Rar!"), "compressed", "Unpack it"),
+    (257, (b"ustar",), "a tar archive, not text", "End its name in .tar"),
+    (0, (_GZIP,), "compressed with gzip", "Unpack it, or end its name in .gz"),
+    (0, COMPRESSED, "compressed", "Unpack it"),
     (0, (b"RIFF", b"fLaC", b"OggS", b"ID3", b"NIST_1A"), "audio, not text", "Give it its usual suffix, such as .wav"),
 )
 
@@ -60,8 +62,8 @@ def _not_text(path: Path, head: bytes) -> InputError:
     return InputError(path, "is not UTF-8 text", "If it is a list, save it as UTF-8")
 
 
-def read_lines(path: Path) -> Iterator[tuple[int, str]]:
-    """Each line that is not blank, stripped, with its number from 1."""
+def read_lines(path: Path, trim: Callable[[str], str] = str.strip) -> Iterator[tuple[int, str]]:
+    """Each line of which ``trim`` leaves something, with its number from 1."""
     with open_text(path) as text:
         number = 1
         while block := text.read(_BLOCK_CHARACTERS):
@@ -69,7 +71,7 @@ def read_lines(path: Path) -> Iterator[tuple[int, str]]:
             if len(lines[-1]) > MAX_LINE_BYTES:
                 cause = f"the line is longer than the limit of {MAX_LINE_BYTES:,} characters"
                 raise InputError(path, cause, "Put one entry on each line", number + len(lines) - 1)
-            yield from filter(itemgetter(1), enumerate(map(str.strip, lines), number))
+            yield from filter(itemgetter(1), enumerate(map(trim, lines), number))
             number += len(lines)
 
 

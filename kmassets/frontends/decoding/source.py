@@ -1,16 +1,16 @@
-"""The bytes of a recording: a whole file, a range of an archive, or bytes in memory."""
+"""The bytes of a recording: a whole file, a range of an archive, a row of a table, or bytes in memory."""
 
 import io
 import os
-import re
 import stat
 from typing import Any, BinaryIO
 
 import xxhash
 
-from kmassets.core import files
+from kmassets.core import files, locators
 from kmassets.core.corpus import Utterance
 from kmassets.core.errors import InputError
+from kmassets.frontends.decoding import rows
 
 _COPY_AGAIN = "Copy it again or remove it"
 
@@ -65,23 +65,28 @@ class Source:
     """Where an utterance's recording lies. It holds nothing open, and equals another of the same unchanged bytes."""
 
     def __init__(self, utterance: Utterance) -> None:
-        self._path, locator = utterance.path, utterance.locator
-        self.where = f"{self._path}:{locator}" if locator else self._path
-        self._content = utterance.content
+        self._path, locator, self._content = utterance.path, utterance.locator, utterance.content
+        self.conversion = locators.conversion_of(locator) if locator else None
+        place = "" if self.conversion else locator
+        self.where = f"{self._path}:{locators.member_of(place) or place}" if place else self._path
+        self.path = None if place or self._content is not None or files.address_of(self._path) else self._path
+        """The file, if the recording is all of it and it is on a disk."""
+        if self._content is not None:
+            version: tuple[int, ...] = (xxhash.xxh3_128_intdigest(self._content),)
+        else:
+            version = self._version()
+            if place and (row := locators.row_of(place)):
+                self._content = self._row(version, row)
         self.in_memory = self._content is not None
         """Whether it holds the bytes themselves, so that nothing may remember it."""
-        self.path = None if locator or self.in_memory or files.address_of(self._path) else self._path
-        """The file, if the recording is all of it and it is on a disk."""
-        if self._content is None:
-            self._offset, self.size, version = self._in_file(locator)
-        elif self._content:
-            self._offset, self.size, version = 0, len(self._content), (xxhash.xxh3_128_intdigest(self._content),)
-        else:
-            raise InputError(self.where, "it has no bytes", "Give the content of an audio file")
-        self._identity = (self.where, *version)
+        self._offset, self.size = self._range(place, version[0]) if self._content is None else (0, len(self._content))
+        if not self.size:
+            remedy = "Give the content of an audio file" if utterance.content is not None else _COPY_AGAIN
+            raise InputError(self.where, "it has no bytes", remedy)
+        self._identity = (self._path, locator, *version)
 
-    def _in_file(self, locator: str) -> tuple[int, int, tuple[int, ...]]:
-        """The offset, the size, and numbers that change when the file does."""
+    def _version(self) -> tuple[int, ...]:
+        """The file's size, and other numbers that change when it does."""
         try:
             status = files.stat(self._path)
         except (OSError, ValueError) as error:
@@ -90,8 +95,15 @@ class Source:
             raise InputError(self.where, "this is not a regular file", "Name an audio file")
         if status.st_size == 0:
             raise InputError(self.where, "the file is empty", _COPY_AGAIN)
-        offset, size = self._range(locator, status.st_size) if locator else (0, status.st_size)
-        return offset, size, (status.st_size, status.st_ino, status.st_mtime_ns, status.st_ctime_ns)
+        return status.st_size, status.st_ino, status.st_mtime_ns, status.st_ctime_ns
+
+    def _row(self, version: tuple[int, ...], row: locators.Row) -> bytes:
+        try:
+            return rows.read_row(self._path, version, row)
+        except OSError as error:
+            raise self._unreadable(error) from error
+        except ValueError as error:
+            raise self.damaged(str(error)) from error
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Source) and self._identity == other._identity
@@ -100,11 +112,13 @@ class Source:
         return hash(self._identity)
 
     def _range(self, locator: str, size: int) -> tuple[int, int]:
-        numbers = re.fullmatch(r"([0-9]{1,19}):([0-9]{1,19})", locator)
-        if numbers is None or int(numbers[1]) + int(numbers[2]) > size:
+        found = locators.bytes_of(locator) if locator else (0, size)
+        if found is None or sum(found) > size:
+            if locators.member_of(locator):  # We found the range, so the archive has been cut since.
+                raise self.truncated()
             cause = f"this is not a range within the archive's {size} bytes"
             raise InputError(self.where, cause, "Write archive.zip:offset:length, in bytes")
-        return int(numbers[1]), int(numbers[2])
+        return found
 
     def open(self, start: int = 0, stop: int | None = None) -> ByteRange:
         """The recording's bytes from ``start`` to ``stop``."""

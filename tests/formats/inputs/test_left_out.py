@@ -53,7 +53,11 @@ FOLDERS = {
     "converted": ("a.mp4 a.wav b.m4a b.m4a.wav c.mp4", "a b.m4a c", {"converted copy": ["a.mp4", "b.m4a"]}),
     "headerless": ("s/a.wav s/a.pcm t/a.PCM t/b.raw", "s/a", {".pcm and .raw files with no": ["t/a.PCM", "t/b.raw"]}),
     "unknown": ("a.wav b.xyz c d.wav.part e.mat", "a", {"not known as audio": ["b.xyz", "c", "d.wav.part", "e.mat"]}),
-    "archives": ("a.wav b.zip c.tar.gz d.parquet", "a", {"archives": ["b.zip", "c.tar.gz", "d.parquet"]}),
+    "archives": (
+        "a.wav b.zip c.tar.gz d.parquet",
+        "a",
+        {"only archives read": ["b.zip", "c.tar.gz"], "beside loose": ["d.parquet"]},
+    ),
     "hidden": ("a.wav .b.wav .s/c.mp4 .s/.t/d.wav .s/x.txt", "a", {"hidden": [".b.wav", ".s/.t/d.wav", ".s/c.mp4"]}),
     "no speech": (f"a.wav {NO_SPEECH}", "a", {}),
     "arrays among audio": ("a.wav x.npy y.npy", "a", {"named after no utterance": ["x.npy", "y.npy"]}),
@@ -249,11 +253,11 @@ def packed(kind):
 @pytest.mark.parametrize(
     ("files", "message"),
     [
-        ({"a.parquet": b"PAR1\x15\x04\x15\x80\x00"}, "is a Parquet file"),
+        ({"a.pq": b"PAR1\x15\x04\x15\x80\x00"}, "is a Parquet file"),
         ({"a.zip": packed("zip")}, "is a zip archive"),
-        ({"a.tar": packed("w")}, "is a tar archive"),
-        ({"a.tar.gz": packed("w")}, "is a tar archive"),
-        ({"a.tgz": packed("w:gz")}, "is compressed with gzip"),
+        ({"shard": packed("w")}, "is a tar archive"),
+        ({"a.gz": packed("w")}, "is a tar archive"),
+        ({"a.list": packed("w:gz")}, "is compressed with gzip"),
         ({"a.tsv.xz": packed("w:xz")}, "is compressed"),
         ({"recording": b"RIFF\x80\0\0\0WAVE"}, "is audio"),
         ({"a.bin": bytes(range(256))}, "binary data"),

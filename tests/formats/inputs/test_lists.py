@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from kmassets.core.arrays import MAX_LINE_BYTES
 from kmassets.core.corpus import Utterance
 from kmassets.core.errors import InputError
-from kmassets.formats.inputs import json_lists, read_corpus
+from kmassets.formats.inputs import json_items, read_corpus
 from kmassets.formats.inputs.fairseq_manifest import manifest_line
 
 FIRST, SECOND = "派蒙/a b.wav", "José/2.flac"
@@ -118,7 +118,7 @@ def test_finding_files_does_not_stat_each_one(write, monkeypatch, pattern):
 
 
 def test_segments_and_speakers(tmp_path, write):
-    write("wav.scp", "r r.wav\npiped flac -d -c r.flac |\n")
+    write("wav.scp", "r r.wav\npiped sox r.flac -t wav - speed 0.9 |\n")
     write("segments", "a r 0.5 1\r\nb\tr  1 -1 1\r\nlost x 0 1\r\nback r 2 1\r\np piped 0 1\r\n")
     write("utt2spk", "\ufeffa  Ana María \n")
     listing, path = read_corpus(tmp_path), str(tmp_path / "r.wav")
@@ -208,7 +208,7 @@ def test_entries_that_cannot_be_used(write, record, cause):
     ("files", "message"),
     [
         ({"a.tsv": "/r\na.wav\t3.2s"}, r"a.tsv:2: the sample count '3.2s'"),
-        ({"a.tsv": "id\taudio\nx\ta.wav"}, "a.tsv:1: the first line"),
+        ({"a.tsv": "id\taudio\nx\ty"}, "a.tsv:1: the first line"),
         ({"a.tsv": "My title\n/r\na.wav\t1"}, "a.tsv:2: '/r' has no suffix"),
         ({"a.tsv": "/r\na.wav\t1\nTotal\t1"}, "a.tsv:3: 'Total' has no suffix"),
         ({"a.tsv": "/r\n"}, "no utterances"),
@@ -236,7 +236,7 @@ def test_malformed_lists(write, files, message):
 def test_limits(write, monkeypatch):
     with pytest.raises(InputError, match=r"scp:1: .* limit"):
         read_corpus(write("wav.scp", "a" * (MAX_LINE_BYTES + 1)))
-    monkeypatch.setattr(json_lists, "MAX_ARRAY_CHARACTERS", 100)
+    monkeypatch.setattr(json_items, "MAX_ARRAY_CHARACTERS", 100)
     with pytest.raises(InputError, match="limit of 100"):
         read_corpus(write("cuts.json", LISTS["cuts.json"]))
 

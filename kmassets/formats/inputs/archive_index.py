@@ -1,0 +1,88 @@
+"""What an archive holds. That of a large archive is kept in the user's cache, so that it is searched only once."""
+
+import os
+import stat
+import zlib
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import msgspec
+import xxhash
+
+from kmassets.core import files
+from kmassets.core.addresses import work_folder
+from kmassets.core.copies import writing
+from kmassets.core.errors import InputError, KmassetsError
+from kmassets.formats.binary_file import read_head, unreadable
+from kmassets.formats.inputs.notes import Notes
+
+KEPT_FROM_BYTES = 2**24
+_REVISION = 1  # Raise it when the same archive would get another index.
+COPY_AGAIN = "Copy or download it again"
+
+
+class Member(NamedTuple):
+    """One recording in an archive."""
+
+    name: str
+    id: str
+    speaker: str | None
+    place: str
+    """Its bytes or its row, as a locator spells them. Empty if ``name`` is the path of a file outside."""
+
+
+@dataclass
+class Index:
+    """The members in the archive's order."""
+
+    members: list[Member] = field(default_factory=list)
+    strays: list[str] = field(default_factory=list)
+    """Members that are no audio and belong to none, and could have been speech."""
+    originals: list[str] = field(default_factory=list)
+    """Videos and the like whose sound another member holds."""
+    faults: list[tuple[str, str, str]] = field(default_factory=list)
+    """The member, if only one is concerned, the cause and the remedy."""
+
+    def errors(self, path: str) -> list[InputError]:
+        """The faults, each with its place."""
+        return [InputError(f"{path}:{name}" if name else path, cause, remedy) for name, cause, remedy in self.faults]
+
+
+def indexed(path: str, search: Callable[[], Index], notes: Notes, option: str | None = None) -> Index:
+    """What ``search`` finds with this option, or found when the archive was last as it is.
+
+    An archive that cannot be opened is one bad input among the others.
+    """
+    notes.depend_on([path])
+    try:
+        return _recalled(path, search, option)
+    except OSError as error:
+        notes.repeatable, refusal = False, unreadable(path, error)
+        return Index(faults=[("", refusal.cause, refusal.remedy)])
+
+
+def head_of(path: str) -> bytes:
+    """The first bytes. Unlike ``read_head``, it leaves the system's refusal to ``indexed``."""
+    with files.open_file(path):
+        return read_head(path, 512)
+
+
+def _recalled(path: str, search: Callable[[], Index], option: str | None) -> Index:
+    status = files.stat(path)
+    if not (status.st_size and stat.S_ISREG(status.st_mode)):
+        return Index(faults=[("", "is empty, or is not a file", COPY_AGAIN)])
+    if status.st_size < KEPT_FROM_BYTES and not files.address_of(path):
+        return search()
+    state = repr([_REVISION, option, status.st_size, status.st_ino, status.st_mtime_ns, status.st_ctime_ns])
+    kept = work_folder() / "indexes" / xxhash.xxh3_128_hexdigest(os.fsencode(path))
+    with suppress(OSError, zlib.error, msgspec.DecodeError):
+        made_at, index = msgspec.msgpack.decode(zlib.decompress(kept.read_bytes()), type=tuple[str, Index])
+        if made_at == state:
+            return index
+    index = search()
+    # It only saves time, so a cache that cannot be written, or a name that is not text, stops nothing.
+    with suppress(OSError, KmassetsError, UnicodeEncodeError), writing(kept) as temporary:
+        temporary.write_bytes(zlib.compress(msgspec.msgpack.encode((state, index)), 1))
+    return index
