@@ -51,6 +51,7 @@ SECTIONS = {
     "commands": Section("Commands", "commands"),
     "scale": Section("Scale", "scale"),
     "formats": Section("Reading and writing", "formats"),
+    "containers": Section("Archives and tables", "containers"),
     "quality": Section("Evaluating and sweeping", "quality"),
     "interfaces": Section("Every feature", "interfaces"),
     "projects": Section("Projects", "projects"),
