@@ -90,6 +90,6 @@ def test_the_audio_column_is_named_in_a_command_in_python_and_in_a_project(kmass
     kmassets("label", "a.csv", "--model", loose[0], "-o", "command", "--audio-column", "clean")
     library.label("a.csv", loose[0], output="python", audio_column="clean")
     kmassets("init", "a.csv", "--audio-column", "clean", "-k", 8, "--dir", ".")
-    kmassets("run", "--rank", "train_0_1")
+    kmassets("run", "--rank", 0)
     assert read_lines("command/train.km") == read_lines("python/train.km") == loose[1]
     assert read_lines("out/features/train_0_1.len") == [[len(line)] for line in loose[1]]
