@@ -3,6 +3,7 @@
 import io
 import os
 import shutil
+import tarfile
 import zipfile
 from pathlib import Path
 
@@ -78,6 +79,17 @@ def test_a_chosen_channel_is_what_fairseq_hears(kmassets):
     kmassets("label", "audio", *LABEL, "--option", "channels=first", "--write-audio")
     np.testing.assert_array_equal(loaded()[1], soundfile.read("audio/stereo.wav")[0][:, 0])
     assert len(copies()) == 1
+
+
+def test_a_tars_members_become_files_inside_the_folder(kmassets, tmp_path):
+    with tarfile.open("a.tar", "w") as archive:
+        for seed, name in enumerate(["../../up.flac", "x/one.flac", "y/one.flac"]):
+            write_audio(Path(f"{seed}.flac"), seed=seed)
+            archive.add(f"{seed}.flac", name)
+    assert "fairseq needs" in kmassets("label", "a.tar", *LABEL, "--split", "train")
+    kmassets("label", "a.tar", *LABEL, "--split", "train", "--write-audio")
+    np.testing.assert_array_equal(loaded(), [soundfile.read(f"{seed}.flac")[0] for seed in range(3)])
+    assert {path.resolve().parents[1] for path, _ in listed()} == {tmp_path / "labels/.kmassets/audio"}
 
 
 def test_a_zip_member_stays_where_fairseq_reads_it(kmassets):
