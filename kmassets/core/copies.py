@@ -13,6 +13,8 @@ from kmassets.core.addresses import address_behind, address_of, work_folder, wor
 from kmassets.core.objects import Status, StorageError
 
 _FETCHED_AT_ONCE = 2**25
+in_use: set[Path] = set()
+"""The copies that work under way started from. If one is missing, that work has deleted it."""
 
 
 class Note(NamedTuple):
@@ -85,7 +87,7 @@ def brought(path: Path) -> Path:
     status, known = objects.file_at(address), note_of(address)
     if known and known.version != (status and status.version):  # Another process may just have published it.
         status = objects.look(address)
-    if status and not (known and known.version == status.version and path.exists()):
+    if status and not (known and known.version == status.version and (path in in_use or path.exists())):
         download(address, status)
     elif known and not status:
         path.unlink(missing_ok=True)

@@ -24,7 +24,7 @@ class InputError(KmassetsError, ValueError):
 
     def __init__(self, where: str | PathLike[str], cause: str, remedy: str, line: int | None = None) -> None:
         super().__init__(where, cause, remedy, line)
-        place = address_of(str(where)) or address_behind(str(where)) or str(where)
+        place = (isinstance(where, PathLike) and address_of(where)) or address_behind(str(where)) or str(where)
         self.place = place if line is None else f"{place}:{line}"
         self.cause = cause
         self.remedy = remedy

@@ -19,7 +19,7 @@ from kmassets.core.errors import KmassetsError, import_extra
 
 T = TypeVar("T")
 BLOCK_BYTES = 2**22
-_KEPT_BYTES = 2**26
+_KEPT_BYTES, _KEPT_BLOCKS = 2**26, 1024
 _ASKED_SINGLY = 2  # Of a folder's objects, before the folder is listed, which tells of a thousand in a request.
 _PAUSES = 0.2, 2.0  # Seconds between our attempts. Within each, the libraries retry what they know to be passing.
 _VERSION_KEYS = "ETag", "md5Hash", "etag", "blob_id", "xet_hash", "mtime", "created"
@@ -258,7 +258,7 @@ def _block(address: str, status: Status, start: int) -> bytes:
         with _guard:
             _blocks[key] = data
             _blocks.move_to_end(key)
-            while len(_blocks) > 256 or sum(map(len, _blocks.values())) > _KEPT_BYTES:
+            while len(_blocks) > _KEPT_BLOCKS or sum(map(len, _blocks.values())) > _KEPT_BYTES:
                 _blocks.popitem(last=False)
     _last.key, _last.data = key, data
     return data

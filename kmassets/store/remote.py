@@ -48,7 +48,11 @@ def publishing(output: Name, overwrite: Overwrite, wanted: Wanted) -> Iterator[P
     mirror = _Mirror(address, wanted)
     with refusals():
         before = mirror.pull()
-    yield mirror.folder
+    copies.in_use.update(before)
+    try:
+        yield mirror.folder
+    finally:
+        copies.in_use.difference_update(before)
     with refusals():
         mirror.push(before, replace=overwrite == Overwrite.ANYTHING)
 
@@ -135,20 +139,19 @@ class _Mirror:
         """Old outputs go before new ones come, so a kill leaves a gap and never a mismatched pair."""
         with locked(self.folder, "published"):
             finished = [receipt for receipt in self._receipts() if not receipt.damage()]
-            changed = [own for receipt in finished if (own := list(filter(_is_new, _files_of(receipt))))]
-            gone = sorted((path for path in before if not path.exists()), key=lambda path: PRIVATE in path.parts)
+            changed = list(filter(_is_new, dict.fromkeys(path for own in finished for path in _files_of(own))))
+            gone = sorted((path for path in before if not path.exists()), key=self._is_private)
             if not changed and not gone:
                 return
             objects.forget()
-            outputs = [[path for path in own if PRIVATE not in path.relative_to(self.folder).parts] for own in changed]
-            for path in (path for own in outputs for path in own if not replace):
+            outputs = [path for path in changed if not self._is_private(path)]
+            for path in () if replace else outputs:
                 _require_unchanged(path)
-            for path in [*gone, *(path for own in outputs for path in own[1:])]:
+            for path in [*gone, *outputs[1:]]:
                 _remove(path)
-            for own in changed:
-                for path in own:
-                    upload(path, address := _address(path))
-                    copies.note(address, objects.look(address))
+            for path in changed:
+                upload(path, address := _address(path))
+                copies.note(address, objects.look(address))
             objects.forget()
 
     def _receipts(self) -> Iterator[Receipt[NoFacts]]:
@@ -161,6 +164,9 @@ class _Mirror:
                 yield receipt
             elif receipt:
                 raise InputError(receipt_path(self.folder, name), "names a file outside its folder", "Delete it")
+
+    def _is_private(self, path: Path) -> bool:
+        return path.is_relative_to(self.folder / PRIVATE)
 
     def _has(self, path: Path) -> bool:
         return ".." not in path.parts[len(self.folder.parts) :] and path.is_relative_to(self.folder)

@@ -90,6 +90,8 @@ def test_machines_that_share_only_the_bucket(kmassets, bucket, expected, new_mac
     labels = km.label(features, "km.npz", bucket / "out")
     assert labels.path.read_bytes() == bucket.get("out/train.km") == expected
     assert (bucket.count("GET", ".wav"), bucket.count("PUT", "_2.km")) == (0, 0)
+    units = km.Codebook.load("km.npz").encode(f"{audio}/ann/0.wav")
+    assert " ".join(map(str, units)).encode() == expected.splitlines()[0]
     assert km.fit(features, 6, effort="quick").front_end == "mfcc"
 
 
@@ -195,6 +197,19 @@ def test_dropped_connections_and_outages(kmassets, bucket, expected):
     kmassets(*command)
     assert bucket.count("GET", ".wav") == 0
     assert bucket.get("out/train.km") == expected
+
+
+def test_an_interrupted_upload_leaves_no_labels_beside_another_dictionary(kmassets, bucket, expected):
+    kmassets("label", "c", "--model", "km.npz", "-o", bucket / "out")
+    assert bucket.get("out/train.km") == expected
+    km.Codebook(km.Codebook.load("km.npz").centroids[:2]).save("two.npy")
+    command = "label", "c", "--model", "two.npy", "--front-end", "mfcc", "-o", bucket / "out"
+    bucket.fault = lambda method, path: method == "PUT" and path.endswith(".km") and refusing("403 No", "AccessDenied")
+    assert "access denied" in kmassets(*command, "--replace", fails=True)
+    assert bucket.visible("out") == {"dict.km.txt": b"0 1\n1 1\n"}
+    bucket.fault = None
+    kmassets(*command)
+    assert set(bucket.get("out/train.km").split()) <= {b"0", b"1"}
 
 
 def test_what_is_missing_is_named(kmassets, bucket, monkeypatch):

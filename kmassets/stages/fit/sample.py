@@ -58,13 +58,13 @@ def _chosen(corpus: Corpus, request: FitRequest, executor: Executor) -> list[Sha
 
 
 def _balanced(inputs: Mapping[str, Corpus], request: FitRequest, folder: Path, executor: Executor) -> Training:
-    """A small input is repeated only as far as the fit reads more frames than could be drawn without that."""
+    """As many frames as the fit reads, of which each input gives its share. One that has too few is repeated."""
     chosen = {name: _chosen(corpus, request, executor) for name, corpus in inputs.items()}
     counts = [_frames_of(inputs[name], shards) for name, shards in chosen.items()]
-    parts = proportions(counts, 1 if request.balance is None else request.balance)
+    parts = proportions(counts, balance := 1 if request.balance is None else request.balance)
     total = min(sum(counts), _worth_reading(request, sum(counts), _width(inputs, chosen, executor)))
-    if not any(corpus.is_audio for corpus in inputs.values()):  # More frames to sample from then cost nothing.
-        total = max(total, round(min(count / part for count, part in zip(counts, parts, strict=True))))
+    if balance == 1 and not any(corpus.is_audio for corpus in inputs.values()):
+        total = sum(counts)  # The fit samples them where they lie, as it does one input.
     drawn, shares, seed = list[Shard](), list[Share](), request.settings.seed
     for index, (name, shards) in enumerate(chosen.items()):
         wanted, stored, skipped = max(1, round(parts[index] * total)), shards, skipped_in(shards)
