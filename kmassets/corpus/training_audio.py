@@ -99,7 +99,7 @@ def _samples_in(path: Path | str) -> int:
 def _is_whole(path: Path) -> bool:
     try:
         with wave.open(str(path)) as file:
-            return file.getnframes() == _samples_in(path)
+            return int(file.getnframes()) == _samples_in(path)
     except (OSError, EOFError, wave.Error):
         return False
 

@@ -1,13 +1,14 @@
 """Files in the shapes that published codebooks have, written by torch and faiss."""
 
 from collections import OrderedDict
+from pathlib import Path
 
 import faiss
 import numpy as np
 import pytest
 import torch
 
-import kmassets
+from kmassets import Codebook, assign
 from kmassets.core.errors import InputError
 from kmassets.formats.codebooks import read_codebook
 from tests import reference
@@ -70,7 +71,14 @@ def exhaustive_labels(index):
 def test_an_inverted_file_gives_the_labels_of_its_coarse_centroids(tmp_path, recipe):
     index = trained(recipe)
     faiss.write_index(index, str(tmp_path / "a"))
-    np.testing.assert_array_equal(kmassets.Codebook.load(tmp_path / "a").label(FRAMES), exhaustive_labels(index))
+    np.testing.assert_array_equal(Codebook.load(tmp_path / "a").label(FRAMES), exhaustive_labels(index))
+
+
+def test_what_a_projection_drops_casts_no_doubt_on_the_codebook(kmassets):
+    faiss.write_index(trained("PCA8,IVF20,SQ8"), "a.index")
+    np.save("frames.npy", FRAMES)
+    assert reference.inertia(FRAMES, read_codebook(Path("a.index")).centroids) > 2 * FRAMES.var(axis=0).sum()
+    assert "misfit" not in kmassets("label", "frames.npy", "--model", "a.index", "-o", "labels")
 
 
 def test_a_file_is_needed_up_to_its_last_centroid_and_no_further(tmp_path):
@@ -79,7 +87,7 @@ def test_a_file_is_needed_up_to_its_last_centroid_and_no_further(tmp_path):
     last = faiss.extract_index_ivf(index).quantizer.reconstruct(19).tobytes()
     end = content.index(last) + len(last)
     path.write_bytes(content[:end])
-    np.testing.assert_array_equal(kmassets.assign(FRAMES, read_codebook(path).centroids), exhaustive_labels(index))
+    np.testing.assert_array_equal(assign(FRAMES, read_codebook(path).centroids), exhaustive_labels(index))
     for size in range(end - 1, 0, -97):
         path.write_bytes(content[:size])
         with pytest.raises(InputError, match="cannot be read"):
