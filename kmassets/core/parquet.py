@@ -31,6 +31,11 @@ def open_parquet(path: str, footer: "pq.FileMetaData | None" = None) -> "Iterato
         raise OSError(str(error)) from error
 
 
+def leaf_of(file: "pq.ParquetFile", column: str) -> int:
+    """The number by which the footer knows a column, or a field of one."""
+    return [file.schema.column(number).path for number in range(len(file.schema))].index(column)
+
+
 def cells(file: "pq.ParquetFile", group: int, column: str) -> "Iterator[pa.Array]":
     """A column of one row group, a few rows at a time. The column may be a field, as ``audio.bytes`` is."""
     import pyarrow as pa

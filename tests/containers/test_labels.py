@@ -3,6 +3,8 @@
 import shutil
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import kmassets as library
@@ -93,3 +95,9 @@ def test_the_audio_column_is_named_in_a_command_in_python_and_in_a_project(kmass
     kmassets("run", "--rank", 0)
     assert read_lines("command/train.km") == read_lines("python/train.km") == loose[1]
     assert read_lines("out/features/train_0_1.len") == [[len(line)] for line in loose[1]]
+
+
+def test_a_budget_that_cannot_hold_a_parquet_page_is_refused(kmassets, loose):
+    pq.write_table(pa.table({"audio": [bytes(2**22)] * 8}), "a.parquet", use_dictionary=False)
+    said = kmassets("label", "a.parquet", "--model", loose[0], "-o", "out", "--memory", "100MB", fails=True)
+    assert "a.parquet needs 170MB" in " ".join(said.split())

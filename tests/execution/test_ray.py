@@ -12,6 +12,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from benchmarks import packing
 from kmassets import Codebook
 from kmassets.core.rows import Batch
 from tests import reference
@@ -201,3 +202,14 @@ def test_a_local_cluster_stays_on_loopback(kmassets, tmp_path):
     assert addresses <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
     assert "usage 0" in said
     assert visible_files("f") == visible_files("plain")
+
+
+@slow
+def test_containers_give_the_labels_of_loose_files(cluster, kmassets):
+    speech = [(f"{file.parent.name}-{file.stem}", "", file) for file in sorted(write_voices("audio").rglob("*.wav"))]
+    for number, pack in enumerate((packing.wenet, packing.snappy_parquet, packing.arrow)):
+        pack(speech[3 * number : 3 * number + 3], Path("set", str(number)), 2)
+    kmassets("fit", "audio", "-k", 6, "-o", "km.npz")
+    kmassets("label", "audio", "--model", "km.npz", "-o", "loose")
+    assert sum(rows_by_node(cluster.kmassets("label", "set", "--model", "km.npz", "-o", "packed", "--shards", 2))) > 0
+    assert read_lines("packed/train.km") == read_lines("loose/train.km")

@@ -6,15 +6,18 @@ from pathlib import Path
 
 import numpy as np
 
+from kmassets.backends.compute import Compute
 from kmassets.core.arrays import Matrix
 from kmassets.core.corpus import Utterance
 from kmassets.core.errors import InputError, Problem
+from kmassets.core.locators import row_of
 from kmassets.corpus.sequences import Joined
 from kmassets.corpus.shards.base import Recordings
 from kmassets.corpus.shards.listed import PIECE_BYTES, ListedShard, Measure
 from kmassets.execution.executor import Executor
 from kmassets.execution.parallel import AHEAD, in_order
 from kmassets.frontends import FrontEnd
+from kmassets.frontends.decoding.rows import working_bytes
 from kmassets.frontends.revisions import revision_of
 from kmassets.store.spool import Spool
 
@@ -41,6 +44,13 @@ class AudioShard(ListedShard):
     @property
     def frames_a_call(self) -> int:
         return 2**17
+
+    def require_unpacking(self, compute: Compute) -> int:
+        """The memory that its Parquet files take while they are read, once the budget is known to hold it."""
+        columns = {(own.path, row.column) for own in self.utterances if own.locator and (row := row_of(own.locator))}
+        needed, path = max(((working_bytes(*own), own[0]) for own in columns), default=(0, ""))
+        compute.require(needed, f"A row group of {path}")
+        return needed
 
     def measure(self, utterance: Utterance) -> Measure:
         from kmassets.frontends.audio import probe
@@ -72,8 +82,9 @@ class AudioShard(ListedShard):
             return
         front_end, compute = executor.front_end(self.kind), executor.compute
         each = front_end.working_bytes + AHEAD * _HELD_BYTES
-        compute.require(front_end.shared_bytes + each, f"The front end {self.kind.front_end}")
-        workers = max(1, min(front_end.workers, (compute.memory * 3 // 4 - front_end.shared_bytes) // each))
+        shared = front_end.shared_bytes + (unpacking := self.require_unpacking(compute))
+        compute.require(shared + each, f"The front end {self.kind.front_end}{' on Parquet' if unpacking else ''}")
+        workers = max(1, min(front_end.workers, (compute.memory * 3 // 4 - shared) // each))
 
         def frames_of(utterance: Utterance) -> Extracted | Problem:
             try:

@@ -13,7 +13,7 @@ import pyarrow as pa
 from kmassets.core import files
 from kmassets.core.errors import InputError
 from kmassets.core.locators import Row
-from kmassets.core.parquet import cells, contents, open_parquet
+from kmassets.core.parquet import cells, contents, leaf_of, open_parquet
 from kmassets.formats.inputs.archive_index import COPY_AGAIN, Index, Member, head_of
 from kmassets.formats.inputs.column_names import AUDIO, IDS, SPEAKERS, AudioColumn, find_column, plain_name
 from kmassets.formats.inputs.json_items import parsed_or_empty
@@ -102,7 +102,7 @@ def _parquet_rows(path: str, choice: AudioColumn) -> Iterator[_Row]:
         if not (layout := _layout(path, file.schema_arrow, choice)):
             return
         column = f"{layout.audio}.bytes" if layout.is_struct else layout.audio
-        leaf = [file.schema.column(number).path for number in range(len(file.schema))].index(column)
+        leaf = leaf_of(file, column)
         small = list(filter(None, [layout.has_paths and f"{layout.audio}.path", layout.id, layout.speaker]))
         for group in range(file.num_row_groups):
             stated = file.metadata.row_group(group)

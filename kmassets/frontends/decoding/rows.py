@@ -9,15 +9,18 @@ import threading
 import weakref
 from collections import OrderedDict
 from collections.abc import Hashable
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
 from kmassets.core.errors import KmassetsError
 from kmassets.core.locators import Row
-from kmassets.core.parquet import cells, contents, open_parquet
+from kmassets.core.parquet import cells, contents, leaf_of, open_parquet
 
 KEPT_GROUPS = 32  # Each is an open file.
 KEPT_BYTES = 2**30
+_ROWS_A_PAGE = 1024  # Arrow's writer looks at the size of a page only after so many.
+_COPIES_OF_A_PAGE = 5  # As stored, decompressed, and as a dictionary, with what the allocator holds back.
 _KEPT_AT_LEAST = 2  # Threads are on both sides of a boundary.
 
 
@@ -71,6 +74,15 @@ def read_row(path: str, version: Hashable, row: Row) -> bytes:
         with _unpacking:
             group = _kept(key) or _keep(key, _Group(path, version, row))
     return group.read(row.number)
+
+
+def working_bytes(path: str, column: str) -> int:
+    """The memory that unpacking takes, going by the largest page that a row group could have. 0 if it is damaged."""
+    with suppress(OSError, ValueError), open_parquet(path) as parquet:
+        leaf, groups = leaf_of(parquet, column), map(parquet.metadata.row_group, range(parquet.num_row_groups))
+        pages = (own.column(leaf).total_uncompressed_size // max(1, own.num_rows / _ROWS_A_PAGE) for own in groups)
+        return _COPIES_OF_A_PAGE * int(max(pages, default=0))
+    return 0
 
 
 def _kept(key: Hashable) -> _Group | None:
