@@ -60,17 +60,17 @@ def test_every_guide_is_followed():
     assert {f"test_{page.stem.replace('-', '_')}" for page in (DOCS / "guides").iterdir()} <= set(globals())
 
 
-def test_hubert(follow, speech):
-    import transformers
+def test_hubert(follow, speech, tmp_path):
+    from tests.frontends.checkpoints import fairseq_checkpoint
+    from tests.frontends.test_encoder import block_output, save_model
 
     paths = list(speech)
     for split, own in (("train", paths[:4]), ("valid", paths[4:])):
         write(f"data/{split}.tsv", [paths[0].parent, *(f"{path.name}\t{speech[path]}" for path in own)])
-    torch.manual_seed(0)
-    config = transformers.HubertConfig(
-        hidden_size=32, intermediate_size=32, num_hidden_layers=9, num_attention_heads=2, conv_dim=[16] * 7
-    )
-    transformers.HubertModel(config).save_pretrained("facebook/hubert-base-ls960")  # A folder wins over the hub.
+    for iteration, blocks in ("first", 6), ("second", 9):  # What fairseq's training would leave.
+        model = save_model(tmp_path / "scratch", "hubert", {"num_hidden_layers": blocks})
+        Path(iteration, "checkpoints").mkdir(parents=True)
+        torch.save(fairseq_checkpoint(model), f"{iteration}/checkpoints/checkpoint_last.pt")
     theirs, centres = blobs(sum(lengths := [1 + (speech[path] - 400) // 320 for path in paths[:4]]), 8), blobs(5, 8, 1)
     write_shards("feat", matrices := np.split(theirs, np.cumsum(lengths)[:-1]), 2)
     published = MiniBatchKMeans(5)
@@ -83,6 +83,8 @@ def test_hubert(follow, speech):
     for folder, split, hop, k in (
         ("mfcc", "train", 160, 100),
         ("mfcc", "valid", 160, 100),
+        ("layer6", "train", 320, 500),
+        ("layer6", "valid", 320, 500),
         ("layer9", "valid", 320, 500),
         ("layer9", "train", 320, 500),
     ):
@@ -96,6 +98,8 @@ def test_hubert(follow, speech):
         assert Path(folder, "labels/dict.km.txt").read_text().splitlines() == [f"{unit} 1" for unit in range(k)]
     assert Path("array/train.km").read_bytes() == Path("mfcc/labels/train.km").read_bytes()
     frames = np.concatenate([np.load(f"layer9/features/train_{rank}_2.npy") for rank in range(2)])
+    expected = block_output(model, soundfile.read(paths[0])[0], 9)
+    np.testing.assert_allclose(frames[: len(expected)], expected, atol=1e-4 * np.abs(expected).max())
     for model in ("layer9/km.bin", "km_500.mdl", "kmeans/LibriSpeech_hubert_k500_L9.pt"):
         expected = reference.nearest(frames, joblib.load(model).cluster_centers_)
         np.testing.assert_array_equal(np.concatenate(labels), expected)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 from kmassets.core.codebook import FrameKind
 from kmassets.core.errors import InputError
@@ -48,13 +48,13 @@ def as_recorded(name: str, options: Mapping[str, object], recorded: Callable[[],
     That holds for any of its layers, since a sweep compares several, and for any form of its weights.
     """
     kind, keys = describe(name, options), {"normalize", "normalize_eps"}
-    before = recorded() if is_encoder(kind) and keys - options.keys() else None
+    before = recorded() if is_encoder(kind) else None
     if not before or before.layer is None or not _same_weights(before, kind):
         return kind
     if "normalize" in options and kind.options["normalize"] != before.options.get("normalize"):
         return kind
     kept = {key: before.options[key] for key in (keys - options.keys()) & before.options.keys()}
-    return kind if kept.items() <= kind.options.items() else describe(name, {**options, **kept})
+    return _following(before, kind if kept.items() <= kind.options.items() else describe(name, {**options, **kept}))
 
 
 def as_codebook(name: str | None, options: Mapping[str, object], own: FrameKind) -> FrameKind | None:
@@ -70,7 +70,8 @@ def as_codebook(name: str | None, options: Mapping[str, object], own: FrameKind)
         return describe(name, {**own.options, **options}) if named.front_end == own.front_end else named
     if not (binding := binding_options(name, own)):
         return named
-    return describe(name, {"precision": own.options.get("precision", "float32"), **binding, **options})
+    precision = own.options.get("precision", "float32")
+    return _following(own, describe(name, {"precision": precision, **binding, **options}))
 
 
 def binding_options(name: str, own: FrameKind) -> dict[str, object]:
@@ -82,6 +83,13 @@ def binding_options(name: str, own: FrameKind) -> dict[str, object]:
         if own.layer and same_front_end(describe(name, binding), own):
             return binding
     return {}
+
+
+def _following(before: FrameKind, kind: FrameKind) -> FrameKind:
+    """Receipts from before ``weights`` existed know a folder by its revision alone, so a path takes that over."""
+    if "weights" in before.options or "revision" not in before.options or kind.portable_name == kind.front_end:
+        return kind
+    return replace(kind, options={**kind.options, "revision": before.options["revision"]})
 
 
 def _same_weights(one: FrameKind, other: FrameKind) -> bool:

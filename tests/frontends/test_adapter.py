@@ -92,7 +92,7 @@ def test_every_layer_matches_transformers(name, saved, noise, record, run):
 
 
 @pytest.mark.slow
-def test_a_published_whisper_matches_transformers(data, run):
+def test_a_published_whisper_matches_transformers(data):
     name, path = "openai/whisper-tiny", data / "speech/librispeech_103/103-1240-0000.flac"
     theirs = hidden_states(name, soundfile.read(path, dtype="float32")[0])
     [ours] = opened(name, 4).extract_layers(Utterance("a", str(path)), [1, 2, 3, 4])

@@ -42,11 +42,11 @@ MODELS = {
 }
 
 
-def save_model(folder, name, **arguments):
+def save_model(folder, name, settings=(), **arguments):
     """A tiny model with every parameter random, so that none can be ignored unnoticed."""
     torch.manual_seed(0)
     model_class = getattr(transformers, MODELS[name][0])
-    model = model_class(model_class.config_class(**TINY | MODELS[name][1])).eval()
+    model = model_class(model_class.config_class(**TINY | MODELS[name][1] | dict(settings))).eval()
     for tensor in model.state_dict().values():
         if tensor.is_floating_point():
             tensor.add_(0.15 * torch.randn_like(tensor))
@@ -112,6 +112,16 @@ def test_audio_is_normalised_whole_and_then_chunked(length, noise, record, run, 
     expected = [block_output(model, normalised[start : start + 4240], 2) for start in range(0, length - 399, 4160)]
     frames, decoded = run(opened(tmp_path, 2, max_chunk=4000, normalize_eps=1e-5), record(samples))
     assert decoded == length
+    assert_close(frames, np.concatenate(expected))
+
+
+@pytest.mark.parametrize(("length", "pad"), [(16000, 40), (8640, 40), (4400, 300), (330, 40)])
+def test_padding_follows_normalising_and_lies_only_at_the_ends(length, pad, noise, record, run, tmp_path):
+    model, samples = save_model(tmp_path, "hubert_large"), noise[:length]
+    padded = np.pad((samples - samples.mean()) / np.sqrt(samples.var() + 1e-7), pad)
+    expected = [block_output(model, padded[start : start + 4240], 2) for start in range(0, len(padded) - 399, 4160)]
+    frames, decoded = run(opened(tmp_path, 2, max_chunk=4000, pad=pad), record(samples))
+    assert (decoded, len(frames)) == (length, (length + 2 * pad - 80) // 320)
     assert_close(frames, np.concatenate(expected))
 
 

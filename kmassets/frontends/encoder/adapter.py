@@ -49,9 +49,9 @@ class Adapter:
             self(np.zeros(self._shape.window, np.float32), [model.blocks])
         # Values for each sample in the first convolution, and for each pair of frames in attention.
         self._channels = config.get("conv_dim", [self.dim])[0] / self._shape.strides[0]
-        is_relative = config.get("position_embeddings_type") or config.get("relative_attention")
-        self._scores = self._shape.heads * (6 if is_relative else 3)
-        self._scores += self.dim // self._shape.heads * (is_relative == "relative_key")
+        positions, heads = config.get("position_embeddings_type"), self._shape.heads
+        self._scores = heads * (8 if positions == "relative" or config.get("relative_attention") else 3)
+        self._scores += self.dim // heads * (positions == "relative_key")
 
     def working_bytes(self, samples: int) -> int:
         """An upper estimate of the private memory that a call needs."""

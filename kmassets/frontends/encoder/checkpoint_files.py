@@ -1,6 +1,7 @@
 """Checkpoint files of fairseq, s3prl, WavLM and Soft-VC, put in the terms of a model in transformers' format."""
 
 import ast
+import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -102,15 +103,15 @@ def _model_and_task(value: object) -> tuple[Settings, Settings] | None:
 
 def _before_fine_tuning(path: Path, model: Settings) -> tuple[Settings, Settings]:
     """A fine-tuned checkpoint holds the settings of its encoder, or only names the checkpoint that does."""
-    found, first = _model_and_task(model.get("w2v_args")), Path(str(model.get("w2v_path")))
-    for place in path.parent / first.name, first:
-        if found is None and place.is_file() and not place.samefile(path):
-            with opened(place) as file:
-                found = _settings(file)
-    if found is None:
-        cause = f"the settings of its encoder are only in {first}, which it was fine-tuned from and which is not there"
-        raise InputError(path, cause, f"Put {first.name} beside it")
-    return found
+    if found := _model_and_task(model.get("w2v_args")):
+        return found
+    first = Path(str(model.get("w2v_path")))
+    for place in filter(os.path.isfile, (first, path.parent / first.name)):
+        with opened(place) as file:
+            if (found := _settings(file)) and "w2v_path" not in found[0]:  # All of fairseq's files have like names.
+                return found
+    cause = f"the settings of its encoder are only in {first}, which it was fine-tuned from and which is not there"
+    raise InputError(path, cause, "Put that file back, or beside this one")
 
 
 def _from_soft_vc(file: TensorFile) -> Arrays:
