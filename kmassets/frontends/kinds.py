@@ -62,9 +62,7 @@ def as_codebook(name: str | None, options: Mapping[str, object], own: FrameKind)
     if own.front_end is None:
         return describe(name, options) if name else None
     if not name:
-        # The name of the weights covers the projection if that is in use.
-        kept = {key: value for key, value in own.options.items() if key != "weights" or "final_proj" not in options}
-        return describe(own.front_end, {**kept, **options}) if options else own
+        return describe(own.front_end, {**own.options, **options}) if options else own
     named = describe(name, options)
     if not is_encoder(named):
         return describe(name, {**own.options, **options}) if named.front_end == own.front_end else named

@@ -93,6 +93,17 @@ def test_the_design_is_part_of_the_weights():
     assert difference(describe("hf:folder:2"), describe("hf:copy:2"))
 
 
+def test_a_projection_counts_only_where_it_is_used():
+    for name, value in ("a.pt", 0.0), ("b.pt", 1.0):
+        content = torch.load("fairseq.pt")
+        content["model"] |= {"final_proj.weight": torch.full((4, 32), value), "final_proj.bias": torch.ones(4)}
+        torch.save(content, name)
+    plain, projected = ([describe(f"hf:{n}.pt:2", {"final_proj": own}) for n in "ab"] for own in (False, True))
+    assert difference(*plain) is None
+    assert "weights" in difference(*projected)[0]
+    assert difference(plain[0], projected[0]) == ("final_proj = False", "final_proj = True")
+
+
 def test_features_stay_and_grow_across_forms(kmassets, decoded):  # noqa: F811
     extract = "features", "audio", "-o", "feat", "--shards", 2, "--front-end"
     kmassets(*extract, "hf:folder:2")

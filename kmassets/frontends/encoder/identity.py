@@ -10,6 +10,7 @@ from kmassets.core.codebook import FrameKind
 from kmassets.core.errors import KmassetsError
 from kmassets.core.torch_pickle import widened
 from kmassets.frontends.encoder.checkpoint import Checkpoint
+from kmassets.frontends.encoder.tensor_files import Arrays
 
 _PIECES, _PIECE_VALUES = 4, 128
 _DECISIVE = {
@@ -35,14 +36,24 @@ _DECISIVE = {
 def name_weights(checkpoint: Checkpoint, *, final_proj: bool) -> str:
     """A hash of the model's design, and of evenly spread pieces of every tensor that frames depend on."""
     design = {key: value for key, usual in _DECISIVE.items() if (value := checkpoint.config.get(key, usual)) != usual}
-    digest = hashlib.sha256(json.dumps(design, sort_keys=True).encode())
-    for name, array in sorted(checkpoint.arrays.items()):
-        if array.size and (final_proj or not name.startswith("final_proj.")):
-            length = min(array.size, _PIECE_VALUES)
-            starts = np.arange(_PIECES) * (array.size - length) // (_PIECES - 1)
-            values = widened(array.flat[(starts[:, None] + np.arange(length)).ravel()])
-            digest.update(f"{name} {array.shape}".encode() + values.astype("<f4").tobytes())
+    head = {name: array for name, array in checkpoint.arrays.items() if name.startswith("final_proj.")}
+    rest = {name: array for name, array in checkpoint.arrays.items() if name not in head}
+    return _hash(json.dumps(design, sort_keys=True), rest) + (f"+{_hash('', head)}" if final_proj else "")
+
+
+def _hash(design: str, arrays: Arrays) -> str:
+    digest = hashlib.sha256(design.encode())
+    for name, array in sorted(arrays.items()):
+        length = min(array.size, _PIECE_VALUES)
+        starts = np.arange(_PIECES) * (array.size - length) // (_PIECES - 1)
+        values = widened(array.flat[(starts[:, None] + np.arange(length)).ravel()])
+        digest.update(f"{name} {array.shape}".encode() + values.astype("<f4").tobytes())
     return digest.hexdigest()[:16]
+
+
+def agree(one: str, other: str) -> bool:
+    """Whether two names of weights are of one model. That of the projection counts if both have it."""
+    return all(own == theirs for own, theirs in zip(one.split("+"), other.split("+"), strict=False))
 
 
 def same_weights(one: FrameKind, other: FrameKind) -> bool:
@@ -52,7 +63,7 @@ def same_weights(one: FrameKind, other: FrameKind) -> bool:
     """
     weights, revisions = ([kind.options.get(key) for kind in (one, other)] for key in ("weights", "revision"))
     if all(weights):
-        return bool(weights[0] == weights[1])
+        return agree(*map(str, weights))
     if not all(revisions):
         return _model(one.portable_name) == _model(other.portable_name)
     if revisions[0] == revisions[1]:
@@ -63,7 +74,7 @@ def same_weights(one: FrameKind, other: FrameKind) -> bool:
     for index, own in enumerate(found):
         if own and not weights[index]:
             weights[index] = name_weights(own, final_proj=bool((one, other)[index].options.get("final_proj")))
-    return bool(weights[0] and weights[0] == weights[1])
+    return all(weights) and agree(*map(str, weights))
 
 
 def _at_hand(kind: FrameKind) -> Checkpoint | None:

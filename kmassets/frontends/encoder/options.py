@@ -12,7 +12,7 @@ from kmassets.core.errors import InputError
 from kmassets.frontends.encoder.architecture import Architecture
 from kmassets.frontends.encoder.checkpoint import AbsentError, Checkpoint
 from kmassets.frontends.encoder.families import Family
-from kmassets.frontends.encoder.identity import name_weights
+from kmassets.frontends.encoder.identity import agree, name_weights
 from kmassets.frontends.options import CHANNELS, FLAG, SAMPLE_RATE, Rule, one_of, option, override, real, whole
 
 
@@ -76,7 +76,7 @@ def describe_encoder(name: str, given: Mapping[str, Any]) -> FrameKind:
         remedy = "Use a ContentVec model, or drop the option"
         raise InputError(checkpoint.name, "the model has no final_proj layer", remedy)
     weights, remedy = name_weights(checkpoint, final_proj=options.final_proj), _ask_for_place(layer)
-    if options.weights and options.weights != weights:
+    if options.weights and not agree(options.weights, weights):
         cause = f"these are other weights ({weights}) than the frames were made with ({options.weights})"
         raise InputError(checkpoint.name, cause, remedy)
     if (
@@ -106,7 +106,7 @@ def _find(model: str, layer: int, options: EncoderOptions) -> Checkpoint:
     for revision in (options.revision, "main") if options.weights and not _exists(model) else ():
         with suppress(InputError):
             cached = Checkpoint(model, revision, downloads=False)
-            if name_weights(cached, final_proj=options.final_proj) == options.weights:
+            if agree(name_weights(cached, final_proj=options.final_proj), options.weights):
                 return cached
     try:
         return Checkpoint(model, options.revision)
