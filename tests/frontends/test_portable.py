@@ -81,7 +81,8 @@ def test_any_cached_commit_will_do_that_has_the_weights(kmassets):
     Path(SNAPSHOT).rename(Path(SNAPSHOT).with_name("b" * 40))
     Path(SNAPSHOT).parents[1].joinpath("refs/main").write_text("b" * 40)
     label(kmassets, "labels")
-    shutil.rmtree("cache")
+    Path(SNAPSHOT).with_name("b" * 40).rename(SNAPSHOT)
+    Path(SNAPSHOT, "model.safetensors").unlink()
     assert "--front-end hf:PLACE:2" in label(kmassets, "new", fails=True)
     label(kmassets, "new", "--front-end", "hf:copy:2")
 

@@ -160,7 +160,7 @@ def _convolution(module: nn.Conv1d, layers: Layers) -> Layer:
         convolve = layers.convolution(filters.transpose(1, 2).contiguous(), bias, stride, gelu=False)
     else:
 
-        def convolve(rows: Tensor) -> Tensor:  # type: ignore[misc]
+        def convolve(rows: Tensor) -> Tensor:
             return functional.conv1d(rows.T[None], filters, bias, stride, groups=groups)[0].T
 
     def apply(inputs: Tensor) -> Tensor:

@@ -117,7 +117,7 @@ def _before_fine_tuning(path: Path, model: Settings) -> tuple[Settings, Settings
 def _from_soft_vc(file: TensorFile) -> Arrays:
     """Its HuBERT has no settings but those in its code, which are fairseq's defaults."""
     stored = file.arrays(file.content.get("hubert", file.content))
-    arrays = {}
+    arrays: Arrays = {}
     for own, array in (
         stored.items() if any(name.endswith("feature_extractor.conv0.weight") for name in stored) else ()
     ):

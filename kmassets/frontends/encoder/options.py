@@ -108,13 +108,17 @@ def _find(model: str, layer: int, options: EncoderOptions) -> Checkpoint:
             cached = Checkpoint(model, revision, downloads=False)
             if agree(name_weights(cached, final_proj=options.final_proj), options.weights):
                 return cached
+    is_recorded = options.weights or re.fullmatch("[0-9a-f]{16}|[0-9a-f]{40}", options.revision)
     try:
-        return Checkpoint(model, options.revision)
+        checkpoint = Checkpoint(model, options.revision)
+        if is_recorded:
+            name_weights(checkpoint, final_proj=False)  # The hub's cache may hold a model's settings alone.
     except AbsentError as error:
-        if not options.weights and not re.fullmatch("[0-9a-f]{16}|[0-9a-f]{40}", options.revision):
+        if not is_recorded:
             raise
         cause = f"the encoder that the frames were made with is not here: {error.cause}"
         raise InputError(model, cause, _ask_for_place(layer)) from error
+    return checkpoint
 
 
 def _ask_for_place(layer: int) -> str:
