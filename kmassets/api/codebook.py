@@ -98,7 +98,7 @@ class Codebook(values.Codebook):
         :param speaker: takes one codebook from a file that has one for each speaker.
         """
         found = codebooks_of(path)
-        content, place = found.content, Path(path)
+        content, place = found.content, found.path
         if not isinstance(content, values.Codebook):
             codebook: Codebook = _OfSpeakers(found, place, Compute.choose(threads=threads, device=device))
             codebook = codebook if speaker is None else codebook._of_speaker(speaker)
@@ -126,7 +126,8 @@ class Codebook(values.Codebook):
         if self.knows_its_frames and (differs := difference(self.kind, kind)):
             cause = f"was fitted to frames of {differs[0]}, not of {differs[1]}"
             raise InputError(self._where, cause, "Name the encoder and the options that it was fitted with")
-        _ = Trial.of_audio(kind).deepest if lacks_layer(kind.front_end) else None  # A wrong name is refused now.
+        if lacks_layer(kind.front_end):
+            Trial.of_audio(kind).at(1)  # A wrong name or option is refused now, not at the first audio.
         copy = type(self).__new__(type(self))
         copy.__setstate__(self.__getstate__())
         copy._take(kind, is_tried=self.knows_its_frames or (trust and not lacks_layer(kind.front_end)))  # noqa: SLF001
@@ -163,7 +164,7 @@ class Codebook(values.Codebook):
         return own._label(as_matrix(frames, "frames"), own.moments)  # noqa: SLF001
 
     @overload
-    def encode(  # type: ignore[overload-overlap]
+    def encode(
         self,
         audio: list[Any] | tuple[Audio, ...],
         sample_rate: float | Sequence[float | None] | None = None,
@@ -199,22 +200,23 @@ class Codebook(values.Codebook):
         :param name: the utterance's id, which seeds any dither. By default, a file's name less its suffix.
         :param statistics: each speaker's, to normalise by. By default, those of the recordings in this call.
         """
-        from kmassets.api.recordings import as_utterance, for_each, is_several
+        from kmassets.api.recordings import as_utterance, for_each, is_several, read_once
 
         if self.front_end is None:
             raise self._no_front_end()
-        items = cast("Sequence[object]", audio) if is_several(audio) else [audio]
+        several = is_several(audio)
+        items = list(map(read_once, cast("Sequence[object]", audio) if several else [audio]))
         rates: list[float | None] = for_each(sample_rate, len(items), "sample_rate")
         names: list[str | None] = for_each(name, len(items), "name")
         speakers: list[str | None] = for_each(speaker, len(items), "speaker")
         speakers = [None if own is None else str(own) for own in speakers]
 
         def utterance(index: int) -> Utterance:
-            where = f"audio[{index}]" if items is audio else "audio"
+            where = f"audio[{index}]" if several else "audio"
             return as_utterance(items[index], where, rates[index], names[index], speakers[index])
 
         units = self._encode(utterance, speakers, statistics) if items else []
-        return units if items is audio else units[0]
+        return units if several else units[0]
 
     def save(self, path: str | PathLike[str], *, to: str | None = None) -> None:
         """Write the format that the suffix, or ``to``, names. The file appears whole or not at all."""
@@ -332,7 +334,7 @@ class Codebook(values.Codebook):
             if probation := ready.probation:
                 if right := probation.hear(utterance, speakers, opened):
                     self._take(right, is_tried=True)
-                ready.front_end = ready.front_end or opened(self.kind)
+                ready.front_end = ready.front_end or opened(self.kind)  # While the trial's may still serve.
                 ready.probation = None if probation.is_over else probation
             ready.front_end = ready.front_end or opened(self.kind)
             return ready.front_end
@@ -349,7 +351,7 @@ class _OfSpeakers(Codebook):
         self.__setstate__(state | {"fit": fit, "_compute": compute})
 
     @property
-    def centroids(self) -> NoReturn:  # type: ignore[override]
+    def centroids(self) -> NoReturn:
         raise self._which_speaker()
 
     @property

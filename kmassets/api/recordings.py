@@ -5,7 +5,7 @@ import os
 from collections.abc import Sequence
 from numbers import Number, Real
 from pathlib import PurePath
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import soundfile
@@ -27,9 +27,14 @@ def is_several(audio: object) -> bool:
     return isinstance(audio, list | tuple) and not (audio and isinstance(audio[0], Number))
 
 
+def read_once(audio: object) -> object:
+    """The rest of an open binary file, since a recording may be decoded more than once. All else stays."""
+    return audio.read() if isinstance(audio, io.RawIOBase | io.BufferedIOBase) else audio
+
+
 def for_each(value: T | Sequence[T], count: int, name: str) -> list[T]:
     """One value for all recordings, or one for each."""
-    values = from_torch(value)
+    values: Any = from_torch(value)
     values = values.tolist() if isinstance(values, np.ndarray | np.generic) else values
     if not isinstance(values, list | tuple):
         return [values] * count
@@ -44,9 +49,8 @@ def as_utterance(audio: object, where: str, rate: float | None, name: str | None
         path = os.fsdecode(audio)
         own = without_suffix(PurePath(path).name)
         utterance = Utterance(own if name is None else name, path, speaker)
-    elif isinstance(audio, bytes | bytearray | memoryview | io.IOBase):
-        content = bytes(audio.read() if isinstance(audio, io.IOBase) else audio)
-        utterance = Utterance(name or where, where, speaker, content=content)
+    elif isinstance(audio, bytes | bytearray | memoryview):
+        utterance = Utterance(name or where, where, speaker, content=bytes(audio))
     else:
         return Utterance(name or where, where, speaker, content=_as_wav(_samples(audio, where), rate, where))
     probe(utterance)

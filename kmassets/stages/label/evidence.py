@@ -72,13 +72,14 @@ class Gauge:
             return None
         rows = self._rows(frames)
         (score, labels), seen = self._score(rows), self._projected(rows)
+        if not _DOUBTFUL_MISFIT <= score.misfit < np.inf:
+            return None
         # Medians, so that a little speech amid silence does not count as varied frames.
         variety = np.median(np.square(seen - np.median(seen, axis=0)).sum(axis=1))
-        if score.misfit < _DOUBTFUL_MISFIT or variety <= _LEAST_VARIETY * self._spread:
-            return None
         shares, offset = np.unique(labels, return_counts=True)[1] / len(labels), rows.mean(axis=0) - self._centre
         is_hopeless = (
             score.misfit >= _HOPELESS_MISFIT
+            and variety >= _LEAST_VARIETY * self._spread
             and np.exp(-shares @ np.log(shares)) <= _FEW_UNITS * self.k
             and np.square(self._projected(offset)).sum() >= _FAR_OFF * score.moments.variance.sum()
             and self._score(rows - offset)[0].misfit >= 1  # Loudness and microphones only shift a filter bank's.
