@@ -105,7 +105,7 @@ def _columns(sample: list[Record], choice: AudioColumn) -> _Columns:
         raise InputError(source, f"none of its columns names audio files: {quoted(names)}", NAME_THE_COLUMN)
     speaker, start, stop = (find_column(names, own) for own in (SPEAKERS, ["start"], ["stop"]))
     if start and stop:
-        if key != "ID":
+        if key != "ID" and not (find_column(names, ["id"]) and find_column([audio], ["wav"])):
             remedy = "For seconds, name them start and end. For samples, name the ids ID, as SpeechBrain does"
             raise InputError(source, "its start and stop could be seconds or samples", remedy)
         return _Columns(audio, key, speaker, start, stop, None, in_samples=True)

@@ -11,7 +11,7 @@ from kmassets.core.errors import InputError
 from kmassets.formats.binary_file import unreadable
 from kmassets.formats.inputs import rvc, sovits
 from kmassets.formats.inputs.audio_folders import read_audio_files
-from kmassets.formats.inputs.column_names import AudioColumn
+from kmassets.formats.inputs.column_names import NAME_THE_COLUMN, AudioColumn
 from kmassets.formats.inputs.containers import is_container, read_container_folder, read_containers
 from kmassets.formats.inputs.fairseq_manifest import names_audio, read_manifest
 from kmassets.formats.inputs.fairseq_shards import holds_shards, note_other_arrays, read_shards
@@ -185,6 +185,8 @@ def _read_list(source: Path, root: Path | None, choice: AudioColumn, notes: Note
         return read_header_table(source, header, root, choice, notes)
     if is_tsv or not opening or any(map(names_audio, opening)):
         return read_manifest(source, root, notes)
+    if ".csv" in source.name.lower():
+        raise InputError(source, "has no header with a column of audio files below it", NAME_THE_COLUMN)
     raise InputError(source, "is not a kind of input that kmassets knows", _SEE_DOCS)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from kmassets.core.arrays import Int64s
 from kmassets.core.corpus import Utterance
 from kmassets.core.errors import InputError
+from kmassets.core.locators import member_of
 from kmassets.formats.inputs.text_file import quoted
 from kmassets.formats.labels.named_lines import base_name
 from kmassets.formats.references.interface import MISSING
@@ -32,8 +33,9 @@ def match_entries(source: Path, entries: Mapping[str, int], utterances: Sequence
                 matches[line] = entries[names[0]]
     owners: dict[int, str] = {}
     for entry, utterance in zip(matches, utterances, strict=True):
-        if entry != MISSING and owners.setdefault(entry, utterance.path) != utterance.path:
-            raise InputError(source, f"one entry fits both {owners[entry]} and {utterance.path}", _REMEDY)
+        recording = f"{utterance.path}:{member}" if (member := member_of(utterance.locator)) else utterance.path
+        if entry != MISSING and owners.setdefault(entry, recording) != recording:
+            raise InputError(source, f"one entry fits both {owners[entry]} and {recording}", _REMEDY)
     if not owners:
         first, wanted = quoted(next(iter(entries), "")), quoted(base_name(utterances[0]))
         cause = f"names none of the labelled utterances: it begins with {first}, and they with {wanted}"
