@@ -12,10 +12,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchmarks import packing
 from kmassets import Codebook
 from kmassets.core.rows import Batch
 from tests import reference
+from tests.containers.mixed import write_mixed_set
 from tests.corpora import read_lines, visible_files, write_audio, write_voices
 
 slow = pytest.mark.slow
@@ -206,10 +206,6 @@ def test_a_local_cluster_stays_on_loopback(kmassets, tmp_path):
 
 @slow
 def test_containers_give_the_labels_of_loose_files(cluster, kmassets):
-    speech = [(f"{file.parent.name}-{file.stem}", "", file) for file in sorted(write_voices("audio").rglob("*.wav"))]
-    for number, pack in enumerate((packing.wenet, packing.snappy_parquet, packing.arrow)):
-        pack(speech[3 * number : 3 * number + 3], Path("set", str(number)), 2)
-    kmassets("fit", "audio", "-k", 6, "-o", "km.npz")
-    kmassets("label", "audio", "--model", "km.npz", "-o", "loose")
+    expected = write_mixed_set(kmassets)
     assert sum(rows_by_node(cluster.kmassets("label", "set", "--model", "km.npz", "-o", "packed", "--shards", 2))) > 0
-    assert read_lines("packed/train.km") == read_lines("loose/train.km")
+    assert read_lines("packed/train.km") == expected
