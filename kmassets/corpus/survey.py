@@ -69,7 +69,7 @@ def _measure(shards: list[ListedShard], executor: Executor, _scratch: Path, adva
             return Problem.of(error, utterance.id)
 
     if isinstance(shard, AudioShard):
-        shard.require_unpacking(executor.compute)
+        shard.require_room_to_check(executor)
     starts = range(0, shard.size, _AT_ONCE)
     # Only audio is checked outside the interpreter, where threads help.
     threads = max(1, min(executor.compute.threads, len(starts))) if isinstance(shard, AudioShard) else 1

@@ -1,5 +1,6 @@
 """The same speech gives the same labels in every container, by every way in."""
 
+import re
 import shutil
 from pathlib import Path
 
@@ -99,5 +100,6 @@ def test_the_audio_column_is_named_in_a_command_in_python_and_in_a_project(kmass
 
 def test_a_budget_that_cannot_hold_a_parquet_page_is_refused(kmassets, loose):
     pq.write_table(pa.table({"audio": [bytes(2**22)] * 8}), "a.parquet", use_dictionary=False)
-    said = kmassets("label", "a.parquet", "--model", loose[0], "-o", "out", "--memory", "100MB", fails=True)
-    assert "a.parquet needs 170MB" in " ".join(said.split())
+    command = "label", "a.parquet", "--model", loose[0], "-o", "out", "--memory"
+    enough = re.search(r"a.parquet, needs (\d+MB)", " ".join(kmassets(*command, "100MB", fails=True).split()))
+    assert "not audio" in " ".join(kmassets(*command, enough[1], fails=True).split())

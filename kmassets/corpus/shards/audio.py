@@ -45,12 +45,23 @@ class AudioShard(ListedShard):
     def frames_a_call(self) -> int:
         return 2**17
 
-    def require_unpacking(self, compute: Compute) -> int:
-        """The memory that its Parquet files take while they are read, once the budget is known to hold it."""
+    def require_room_to_check(self, executor: Executor) -> None:
+        """Checking a Parquet file unpacks it. If the budget cannot hold that, say what the whole job needs."""
+        if self._unpacking()[0] > executor.compute.memory:
+            self._workers(executor.front_end(self.kind), executor.compute)
+
+    def _unpacking(self) -> tuple[int, str]:
+        """The most memory that one of its Parquet files takes while it is read, and which that is."""
         columns = {(own.path, row.column) for own in self.utterances if own.locator and (row := row_of(own.locator))}
-        needed, path = max(((working_bytes(*own), own[0]) for own in columns), default=(0, ""))
-        compute.require(needed, f"A row group of {path}")
-        return needed
+        return max(((working_bytes(*own), own[0]) for own in columns), default=(0, ""))
+
+    def _workers(self, front_end: FrontEnd, compute: Compute) -> int:
+        """As many as the budget holds. One that holds none is refused."""
+        unpacking, path = self._unpacking()
+        shared, each = front_end.shared_bytes + unpacking, front_end.working_bytes + AHEAD * _HELD_BYTES
+        job = f"The front end {self.kind.front_end}"
+        compute.require(shared + each, f"{job}, with a row group of {path}," if unpacking else job)
+        return max(1, min(front_end.workers, (compute.memory * 3 // 4 - shared) // each))
 
     def measure(self, utterance: Utterance) -> Measure:
         from kmassets.frontends.audio import probe
@@ -80,11 +91,8 @@ class AudioShard(ListedShard):
         """
         if not self.utterances:
             return
-        front_end, compute = executor.front_end(self.kind), executor.compute
-        each = front_end.working_bytes + AHEAD * _HELD_BYTES
-        shared = front_end.shared_bytes + (unpacking := self.require_unpacking(compute))
-        compute.require(shared + each, f"The front end {self.kind.front_end}{' on Parquet' if unpacking else ''}")
-        workers = max(1, min(front_end.workers, (compute.memory * 3 // 4 - shared) // each))
+        front_end = executor.front_end(self.kind)
+        workers = self._workers(front_end, executor.compute)
 
         def frames_of(utterance: Utterance) -> Extracted | Problem:
             try:
