@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol, Self
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 
@@ -59,6 +59,9 @@ class Dataset(Protocol):
     def take(self, positions: Int64s) -> Matrix:
         """A copy of some rows, in the working type."""
 
+    def labels(self, centroids: Matrix, batch: Batch) -> Labels:
+        """Each row's centroid."""
+
     def gaps(self, centroids: Matrix, batch: Batch) -> Float64s:
         """Each row's squared distance to its centroid, times its weight."""
 
@@ -66,10 +69,32 @@ class Dataset(Protocol):
         """Assign the rows, and return sums and counts."""
 
 
+class GroupFit(NamedTuple):
+    """Clusters of a few rows. An empty one has a finite centroid."""
+
+    centroids: Matrix
+    labels: Labels
+    tally: Tally
+    """Its errors are about the centroids."""
+    relocated: int
+
+
+class GroupFitter(Protocol):
+    """Fits groups of rows that are few enough to hold whole."""
+
+    def fit(self, rows: Matrix, k: int, start: Labels | np.random.Generator, sweeps: int) -> GroupFit:
+        """Improve given labels of finite rows, or clusters that are drawn."""
+
+    def each(self, work: Callable[[int], None], groups: int, at_once: int) -> None:
+        """Work on every group, and on at most so many at once."""
+
+
 class Backend(Protocol):
     """A processor or a device."""
 
     name: str
+    group_fitter: GroupFitter | None
+    """None on a device that is quicker on all rows and centroids at once."""
 
     def labeller(self, centroids: Matrix) -> Labeller:
         """Prepare finite centroids once, for any number of calls."""

@@ -111,6 +111,8 @@ class Rows:
 
     def take(self, positions: Int64s) -> Matrix:
         """A copy of some rows, in the working type. It is quickest for sorted positions."""
+        if len(self.parts) == 1:
+            return np.ascontiguousarray(self.parts[0][self.in_arrays(positions)], self.dtype)
         taken = np.empty((len(positions), self.dim), self.dtype)
         part, index = self.locate(positions)
         for start, stop in pairwise([*np.flatnonzero(np.diff(part, prepend=-1)).tolist(), len(positions)]):

@@ -10,7 +10,7 @@ import numpy as np
 
 from kmassets.core.arrays import Labels, Matrix
 from kmassets.core.errors import InputError, Problem
-from kmassets.core.kmeans.fit import FitResult, fit_centroids
+from kmassets.core.kmeans.fit import FitResult, fit_centroids, may_group
 from kmassets.core.kmeans.meter import rows_of
 from kmassets.core.kmeans.plan import Effort, FitSettings, plan_fit
 from kmassets.core.rows import Batch, Rows
@@ -170,7 +170,7 @@ class _Indexer:
     def fit(self, rows: Matrix, k: int) -> Matrix:
         """The centroids of the lists."""
         executor, settings = self.fitter.executor, replace(self.request.settings, k=k)
-        sample, steps = plan_fit(settings, *rows.shape)
+        sample, steps = plan_fit(settings, *rows.shape, by_groups=may_group(executor.backend))
         total = rows_of(settings, sample.size, steps, seeded=True)
         with executor.reporter.progress("Dividing into lists", total, "frames") as advance:
             result = fit_centroids(

@@ -125,6 +125,18 @@ def test_a_project_from_audio_gives_the_local_features_and_exact_labels(cluster,
     assert "all 480 frames" in cluster.kmassets("fit", "audio", "-k", 4, "-o", "km.npz", "--skip-bad")
 
 
+@slow
+def test_two_levels_on_rows_of_several_nodes(cluster, kmassets):
+    frames = np.random.default_rng(0).normal(size=(6000, 132)).astype(np.float32)
+    write_uneven(["f"] * 2, frames, [1000])
+    for run, name in (kmassets, "local.npz"), (cluster.kmassets, "remote.npz"):
+        run("fit", "f", "-k", 2000, "--effort", "quick", "-o", name)
+    local, remote = map(Codebook.load, ("local.npz", "remote.npz"))
+    assert len(remote.fit["steps"]) == 1
+    errors = [np.square(frames - own.centroids[own.label(frames)]).sum() for own in (remote, local)]
+    assert errors[0] == pytest.approx(errors[1], rel=0.01)
+
+
 AT_STEP = """
 import os, psutil
 from kmassets.core.kmeans.loop import Loop

@@ -2,7 +2,7 @@ import os
 import time
 from pathlib import Path
 
-from kmassets.stages.fit import batches
+from kmassets.stages.fit import batches, finished_speakers
 from tests.corpora import utterances, write_per_file
 
 
@@ -22,6 +22,7 @@ def test_a_dead_worker_is_an_error_and_finished_speakers_are_kept(kmassets, monk
 
     with monkeypatch.context() as patch:
         patch.setattr(batches, "_WORTH_PROCESSES_SECONDS", 0)
+        patch.setattr(finished_speakers, "_UNSTORED_SECONDS", 0)
         patch.setattr(batches, "_fit_alone", die_at_the_last)
         assert "A process that was fitting speakers died" in kmassets(*command, "km.npz", fails=True)
     assert not Path("km.npz").exists()

@@ -1,17 +1,23 @@
 """The CPU's side of the backend interface: how rows are dealt to threads."""
 
+import math
+import threading
 from collections.abc import Iterator
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
 
-from kmassets.backends.cpu.proofs import prove_screen, prove_sums
+from kmassets.backends.cpu.groups import CpuGroupFitter
+from kmassets.backends.cpu.proofs import prove_pruning, prove_screen, prove_sums
+from kmassets.backends.cpu.pruning import AXES_VALUES, Pruner, best_axes, principal_axes, rows_worth_a_trial
 from kmassets.backends.cpu.screen import Precision, Screen, quickest_screen, readable_in_place, row_addresses
 from kmassets.backends.cpu.sums import add_rows, order_by_label
 from kmassets.backends.cpu.workers import Workers
+from kmassets.compiled.processor import LANES
 from kmassets.compiled.proof import read_only
-from kmassets.core.arrays import MAX_WIDTH, Float64s, Int64s, Labels, Matrix
-from kmassets.core.backend import Labeller, Tally
+from kmassets.core.arrays import MAX_WIDTH, Float32s, Float64s, Int64s, Labels, Matrix
+from kmassets.core.backend import GroupFitter, Labeller, Tally
 from kmassets.core.errors import InputError, numbered
 from kmassets.core.exact import require_finite
 from kmassets.core.origin import Origin
@@ -31,9 +37,13 @@ def _require_width(rows: Matrix, dim: int) -> None:
         raise InputError("frames", cause, f"Give both the same number of columns, from 1 to {MAX_WIDTH:,}")
 
 
+def _row_work(centroids: Matrix) -> int:
+    return int(centroids.size + 8 * centroids.shape[1] + 2048)
+
+
 def _tasks(rows: int, centroids: Matrix, threads: int) -> list[slice]:
     """Equal parts, as many for each thread, and enough that a slow thread delays little."""
-    work = rows * (centroids.size + 8 * centroids.shape[1] + 2048)
+    work = rows * _row_work(centroids)
     count = max(min(threads, work // _LEAST_TASK), work // _MOST_TASK, rows * centroids.shape[1] // _TASK_VALUES, 1)
     if count > threads:
         count += -count % threads
@@ -47,6 +57,7 @@ class CpuBackend:
     def __init__(self, threads: int, precision: Precision | None = None) -> None:
         self.name = f"cpu ({threads} thread{'s' * (threads > 1)})"
         self.workers, self._precision = Workers(threads), precision
+        self.group_fitter: GroupFitter | None = CpuGroupFitter(self.workers)
 
     def screen(self, centroids: Matrix, origin: Origin, sample: Matrix, *, exact: bool) -> Screen:
         """Centroids prepared for rows like the sample."""
@@ -59,29 +70,59 @@ class CpuBackend:
 
     def labeller(self, centroids: Matrix) -> Labeller:
         """See ``Backend``."""
-        prepared: list[Screen] = []
-
-        def label(rows: Matrix) -> Labels:
-            _require_width(rows, centroids.shape[1])
-            labels = np.empty(len(rows), np.int32)
-            if len(rows) and not prepared:
-                sample = np.nan_to_num(rows[:: -(-len(rows) // _PROBE_ROWS)], posinf=0, neginf=0)
-                screen = self.screen(centroids, Origin.among(centroids), sample, exact=True)
-                screen.drop_repeats()
-                prepared.append(screen)
-
-            def label_part(part: slice) -> None:
-                with numbered(range(len(rows))[part]):
-                    prepared[0].label(rows[part], labels[part], exact=True)
-
-            self.workers.run(label_part, _tasks(len(rows), centroids, self.workers.threads))
-            return labels
-
-        return label
+        return CpuLabeller(centroids, self)
 
     def load(self, rows: Rows) -> "CpuDataset":
         """See ``Backend``."""
         return CpuDataset(rows, self)
+
+
+class CpuLabeller:
+    """Prepares the centroids at its first call, and tries pruning once it has had rows enough to repay that."""
+
+    def __init__(self, centroids: Matrix, backend: CpuBackend) -> None:
+        self._centroids, self._backend, self._lock = centroids, backend, threading.Lock()
+        self._rows_to_preparing, self._rows_alone = 1.0, 2 * _LEAST_TASK // _row_work(centroids)
+        self.screen: Screen
+
+    def __call__(self, rows: Matrix) -> Labels:
+        """See ``Labeller``."""
+        _require_width(rows, self._centroids.shape[1])
+        count = len(rows)
+        labels = np.empty(count, np.int32)
+        if count >= self._rows_to_preparing:
+            with self._lock:
+                self._prepare(rows)
+        else:
+            self._rows_to_preparing = max(1, self._rows_to_preparing - count)
+        if count >= self._rows_alone:
+
+            def label_part(part: slice) -> None:
+                with numbered(range(count)[part]):
+                    self.screen.label(rows[part], labels[part], exact=True)
+
+            self._backend.workers.run(label_part, _tasks(count, self._centroids, self._backend.workers.threads))
+        elif count:
+            self.screen.label(rows, labels, exact=True)
+        return labels
+
+    def _prepare(self, rows: Matrix) -> None:
+        sample = np.nan_to_num(rows[:: -(-len(rows) // _PROBE_ROWS)], posinf=0, neginf=0)
+        if not hasattr(self, "screen"):
+            screen = self._backend.screen(self._centroids, Origin.among(self._centroids), sample, exact=True)
+            screen.drop_repeats()
+            self.screen, self._rows_to_preparing = screen, rows_worth_a_trial(screen)
+        if len(rows) >= self._rows_to_preparing:
+            self._rows_to_preparing = math.inf
+            _prune(
+                self.screen, principal_axes(self.screen.packed.centred, self._backend.workers), sample, watchful=True
+            )
+
+
+def _prune(screen: Screen, axes: Float32s, sample: Matrix, *, watchful: bool) -> None:
+    if count := best_axes(screen, axes, sample):
+        prove_pruning()
+        screen.shortcut = Pruner(screen, axes[:count], watchful=watchful)
 
 
 class CpuDataset:
@@ -95,6 +136,12 @@ class CpuDataset:
         self._in_place = rows.dtype == np.float32 and all(readable_in_place(part) for part in rows.parts if len(part))
         self._bases = np.array([part.__array_interface__["data"][0] for part in rows.parts])
         self._strides = np.array([part.strides[0] for part in rows.parts])
+
+    @cached_property
+    def _axes(self) -> Float32s:
+        """Of the rows, so that they serve every step, and a resumed fit finds the same."""
+        rows = self.take(Batch(self.count, min(self.count, AXES_VALUES // self.dim)).positions())
+        return principal_axes(np.pad(self._origin.move(rows), ((0, 0), (0, -self.dim % LANES))), self._workers)
 
     def take(self, positions: Int64s) -> Matrix:
         """See ``Dataset``."""
@@ -113,12 +160,23 @@ class CpuDataset:
             pass
         return tally
 
+    def labels(self, centroids: Matrix, batch: Batch) -> Labels:
+        """See ``Dataset``."""
+        return np.concatenate([labels for _, _, labels in self._labelled(centroids, batch, exact=False)])
+
     def _add(self, centroids: Matrix, batch: Batch, tally: Tally, *, exact: bool) -> Iterator[Float64s]:
         """Add a batch to the tally chunk by chunk, yielding each chunk's gaps."""
         centroids = read_only(np.asarray(centroids, self._rows.dtype))
         prove_sums(centroids.dtype)
-        screen = self._backend.screen(centroids, self._origin, self._sample, exact=exact)
+        for positions, addresses, labels in self._labelled(centroids, batch, exact=exact):
+            yield self._sum(centroids, positions, addresses, labels, tally)
+
+    def _labelled(self, centroids: Matrix, batch: Batch, *, exact: bool) -> Iterator[tuple[Int64s, Int64s, Labels]]:
+        """Each chunk's positions, addresses and labels. The addresses hold until the next is asked for."""
+        screen = self._backend.screen(np.asarray(centroids, self._rows.dtype), self._origin, self._sample, exact=exact)
         screen.drop_repeats()
+        if batch.size >= rows_worth_a_trial(screen, has_axes=True):
+            _prune(screen, self._axes, self._sample, watchful=False)  # Watching would let threads change a fit.
         for positions in batch.chunks(max(_CHUNK_VALUES // max(self.dim, 32), 1024 * self._workers.threads)):
             copy = None if self._in_place else self._rows.take(positions)
             if copy is None:
@@ -129,7 +187,7 @@ class CpuDataset:
             labels = self._label(screen, positions, addresses, copy, exact=exact)
             if self._rows.on_compared:
                 self._rows.on_compared(len(positions) * len(centroids))
-            yield self._sum(centroids, positions, addresses, labels, tally)
+            yield positions, addresses, labels
 
     def _label(
         self, screen: Screen, positions: Int64s, addresses: Int64s, copy: Matrix | None, *, exact: bool

@@ -8,6 +8,7 @@ from functools import cache
 import numpy as np
 
 from kmassets.backends.cpu.products import RUN_WORDS
+from kmassets.backends.cpu.pruning import AXES, Pruner, principal_axes
 from kmassets.backends.cpu.screen import Precision, Screen, row_addresses
 from kmassets.backends.cpu.sums import add_rows, order_by_label
 from kmassets.backends.cpu.workers import Workers
@@ -20,6 +21,17 @@ from kmassets.core.origin import Origin
 
 @cache
 def prove_screen(precision: Precision) -> None:
+    """The plain search."""
+    _prove_labels(precision, pruned=False)
+
+
+@cache
+def prove_pruning() -> None:
+    """The pruned search, and the kernels that prepare it."""
+    _prove_labels("int8", pruned=True)
+
+
+def _prove_labels(precision: Precision, *, pruned: bool) -> None:
     """The case has more than a block of rows, a panel of centroids and a run of columns."""
     k, dim = PANEL + LANES + 3, 4 * RUN_WORDS + 5
     centroids, noise = 2 * trial_rows(2 * k, dim, np.float32).reshape(2, k, dim)
@@ -28,10 +40,13 @@ def prove_screen(precision: Precision) -> None:
     midway[4:] += noise[4:] / 2**13
     rows = np.concatenate([noise[:12], midway, centroids + noise])
     labels = np.full(len(rows), -1, np.int32)
-    Screen(centroids, Origin.among(centroids), precision, Workers(1)).label(rows, labels, exact=True)
+    screen = Screen(centroids, Origin.among(centroids), precision, Workers(1))
+    if pruned:
+        screen.shortcut = Pruner(screen, principal_axes(screen.packed.centred, screen.workers)[: AXES[0]])
+    screen.label(rows, labels, exact=True)
     wide = centroids.astype(np.float64)
     scores = np.square(wide).sum(axis=1) - 2 * np.einsum("rd,kd->rk", rows.astype(np.float64), wide)
-    require_right(f"labels in {precision}", (labels, scores.argmin(axis=1)))
+    require_right("pruned labels" if pruned else f"labels in {precision}", (labels, scores.argmin(axis=1)))
 
 
 @cache

@@ -1,5 +1,6 @@
 """Centroids prepared for the labelling kernel, in the precision that suits their shape and the processor."""
 
+from collections.abc import Callable
 from typing import Literal
 
 import numpy as np
@@ -20,54 +21,57 @@ PRECISIONS: tuple[Precision, ...] = (
 )
 """Those that this processor can run."""
 _CODES = {"float32": np.float32, "int16": np.int16, "int8": np.uint8}
+_FLOAT32 = np.dtype(np.float32)
 _NO_ROOM = np.empty((0, 2), np.int64)
 
 
 def row_addresses(rows: Matrix) -> Int64s:
     """The byte address of each row. The caller keeps the array alive while they are used."""
-    start, stride = rows.__array_interface__["data"][0], rows.strides[0]
-    return np.arange(len(rows)) * stride + start  # type: ignore[no-any-return]
+    start, stride = rows.ctypes.data, rows.strides[0]
+    return np.arange(start, start + len(rows) * stride, stride) if stride else np.full(len(rows), start)
 
 
 def readable_in_place(rows: Matrix) -> bool:
     """Whether the kernels can read rows of this array by their addresses."""
-    return rows.dtype == np.float32 and rows.strides[1] == 4
+    return rows.dtype == _FLOAT32 and rows.strides[1] == 4
 
 
 class Screen:
     """Labels rows with one set of centroids, on the calling thread."""
 
     def __init__(self, centroids: Matrix, origin: Origin, precision: Precision, workers: Workers) -> None:
-        self.centroids, self.origin, self.precision, self._workers = centroids, origin, precision, workers
+        self.centroids, self.origin, self.precision, self.workers = centroids, origin, precision, workers
+        self.shortcut: Callable[[Int64s, Frame, Labels, Int64s], tuple[int, int, int]] | None = None
+        """Takes the place of ``search``, once ``pruning`` has found a quicker way."""
         k, dim = centroids.shape
         self._width, panels = -(-dim // LANES) * LANES, -(-k // PANEL)
-        self._moved = Frame(dim, np.zeros(self._width, np.float32), np.float32(1))
+        self.moved = Frame(dim, np.zeros(self._width, np.float32), np.float32(1))
         self._unmoved = None
         if origin.fits_float32:
-            self._unmoved = Frame(dim, self._moved.centre.copy(), np.float32(origin.gain))
+            self._unmoved = Frame(dim, self.moved.centre.copy(), np.float32(origin.gain))
             self._unmoved.centre[:dim] = origin.centre
         codes = aligned_zeros((1, self._width), _CODES[precision])
-        self._packed = Packed(
+        self.packed = Packed(
             aligned_zeros((k, self._width), np.float32),
             aligned_zeros((panels, -(-dim * codes.itemsize // 4), PANEL), np.int32),
             aligned_zeros((panels, START + -(-self._width // (4 * RUN_WORDS)), PANEL), np.float32),
         )
-        self._packed.terms[:, BIAS] = np.inf
-        rows, frame = self._for_kernel(centroids)
+        self.packed.terms[:, BIAS] = np.inf
+        rows, frame = self.for_kernel(centroids)
         errors = np.empty(k, np.float32)
-        self._typical = np.float32(
-            pack(row_addresses(rows), frame, self._packed, codes, codes.view(np.int32)[0], errors)
+        self.typical = np.float32(
+            pack(row_addresses(rows), frame, self.packed, codes, codes.view(np.int32)[0], errors)
         )
 
     def drop_repeats(self) -> None:
         """Leave out copies of a centroid, each of which would be a close call for every row near it."""
-        biases = self._packed.terms[:, BIAS]
+        biases = self.packed.terms[:, BIAS]
         for centroid in repeated_centroids(self.centroids, biases.ravel()[: len(self.centroids)]):
             biases[divmod(centroid, PANEL)] = np.inf
 
     def label(self, rows: Matrix, labels: Labels, *, exact: bool) -> int:
         """Fill ``labels``; return the number of centroids that had to be measured in float32."""
-        source, frame = self._for_kernel(rows)
+        source, frame = self.for_kernel(rows)
         close_calls = np.empty((2 * len(rows) + len(self.centroids), 2), np.int64) if exact else _NO_ROOM
         calls, undecided, measured = self._search(row_addresses(source), frame, labels, close_calls)
         if calls:
@@ -83,17 +87,23 @@ class Screen:
         return self._unmoved is not None and not self._search(addresses, self._unmoved, labels, _NO_ROOM)[1]
 
     def _search(self, addresses: Int64s, frame: Frame, labels: Labels, close_calls: Int64s) -> tuple[int, int, int]:
-        block = self._workers.scratch(self.precision, self.centroids.shape, self._new_block)
-        return search(addresses, frame, self._packed, self._typical, block, labels, close_calls)
+        if shortcut := self.shortcut:
+            return shortcut(addresses, frame, labels, close_calls)
+        block = self.workers.scratch(self.precision, self.centroids.shape, self.new_block)
+        return search(addresses, frame, self.packed, self.typical, block, labels, close_calls)
 
-    def _for_kernel(self, rows: Matrix) -> tuple[Matrix, Frame]:
+    def for_kernel(self, rows: Matrix) -> tuple[Matrix, Frame]:
+        """The rows as the kernels can read them, and the move that is left to those."""
+        if self._unmoved and readable_in_place(rows):
+            return rows, self._unmoved
         if self._unmoved is None or not np.can_cast(rows.dtype, np.float32):
-            return self.origin.move(rows), self._moved
-        return rows if readable_in_place(rows) else np.ascontiguousarray(rows, np.float32), self._unmoved
+            return self.origin.move(rows), self.moved
+        return np.ascontiguousarray(rows, np.float32), self._unmoved
 
-    def _new_block(self) -> Block:
-        stride = len(self._packed.panels) * PANEL
-        rows = TILE_ROWS * (8 if stride <= 2**14 else 4)
+    def new_block(self, rows: int = 0) -> Block:
+        """Scratch for one thread. By default it has as many rows as stay in the cache."""
+        stride = len(self.packed.panels) * PANEL
+        rows = rows or TILE_ROWS * (8 if stride <= 2**14 else 4)
         centred = aligned_zeros((rows, self._width), np.float32)
         floors = aligned_zeros((rows, stride), np.float32)
         floors[:, len(self.centroids) :] = np.inf

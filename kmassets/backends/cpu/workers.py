@@ -30,7 +30,7 @@ class Workers:
         self._pool = ThreadPoolExecutor(max(1, threads - 1))
         self._local = threading.local()
 
-    def run(self, work: Callable[[T], object], tasks: Sequence[T]) -> None:
+    def run(self, work: Callable[[T], object], tasks: Sequence[T], most_threads: int | None = None) -> None:
         """Do every task. If some fail, raise the error of the earliest, whichever thread met it."""
         if len(tasks) == 1:
             work(tasks[0])
@@ -47,7 +47,9 @@ class Workers:
                 if failures:
                     return
 
-        helpers = [self._pool.submit(drain) for _ in range(min(self.threads, len(tasks)) - 1)]
+        helpers = [
+            self._pool.submit(drain) for _ in range(min(self.threads, len(tasks), most_threads or self.threads) - 1)
+        ]
         drain()
         wait([helper for helper in helpers if not helper.cancel()])
         if failures:

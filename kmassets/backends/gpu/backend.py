@@ -24,7 +24,7 @@ from kmassets.backends.gpu.devices import (
 from kmassets.backends.gpu.proof import Task
 from kmassets.backends.gpu.search import Search
 from kmassets.core.arrays import Float64s, Int64s, Labels, Matrix, working_type
-from kmassets.core.backend import Labeller, Tally
+from kmassets.core.backend import GroupFitter, Labeller, Tally
 from kmassets.core.errors import InputError, numbered
 from kmassets.core.exact import require_finite
 from kmassets.core.origin import Origin
@@ -57,6 +57,7 @@ class TorchBackend:
         keep_rows: bool = True,
     ) -> None:
         self.name = ", ".join(devices)
+        self.group_fitter: GroupFitter | None = None
         self.devices, self._kernel, self._keep_rows = Devices(devices, memory, threads), kernel, keep_rows
 
     def searches(
@@ -151,6 +152,11 @@ class TorchDataset:
         taken = self._rows.take(positions)
         require_finite(taken, positions)
         return taken
+
+    def labels(self, centroids: Matrix, batch: Batch) -> Labels:
+        """See ``Dataset``."""
+        label = self._backend.labeller(centroids)
+        return np.concatenate([label(self.take(chunk)) for chunk in batch.chunks(self._chunk_rows)])
 
     def gaps(self, centroids: Matrix, batch: Batch) -> Float64s:
         """See ``Dataset``."""

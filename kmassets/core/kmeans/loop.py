@@ -1,12 +1,14 @@
 """The steps of a fit, on the rows of any backend."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from kmassets.core.arrays import Int64s, Matrix
 from kmassets.core.backend import Backend, Dataset, Tally
+from kmassets.core.kmeans.groups import Round, shrink
 from kmassets.core.kmeans.meter import Meter
 from kmassets.core.kmeans.plan import FitSettings, Step
 from kmassets.core.kmeans.relocation import employ_unused, merge, split
@@ -16,6 +18,7 @@ from kmassets.core.rows import Batch
 
 _ON_TRIAL = 0.08  # Spare centroids while exploring, as a share of k.
 _DAMPING = 2  # Rows' worth of weight that a centroid keeps, against the noise of small batches.
+_PROBE_ROWS, _LEAST_REDUNDANCY, _MOST_REDUNDANCY = 128, 1.1, 4
 _CONVERGED = 1e-5
 _HUGE_ERROR = 1e50  # Beyond it, a move or its momentum could overflow float32.
 
@@ -43,6 +46,7 @@ class Loop:
     progress: Progress
     meter: Meter
     until: Until | None = None
+    shrinkings: int = 0
 
     def run(self, on_step: Callable[[Progress, StepRecord], None]) -> tuple[FitState, Int64s]:
         """Take the steps that remain; return the best restart and the centroids that no row uses."""
@@ -61,7 +65,18 @@ class Loop:
                 progress.best, progress.best_objective = state, objective
             progress.restart, progress.state = progress.restart + 1, None
         best = progress.best
-        return best, employ_unused(self.backend, self.dataset, best.centroids, best.witnesses, self._project)
+        if self.shrinkings:
+            best, rng = replace(best, centroids=best.centroids.copy()), self._rng(0)
+            for _ in range(self.shrinkings):
+                shrink(self.backend, best, rng)
+        return best, employ_unused(self.backend, self.dataset, best, self._project)
+
+    @cached_property
+    def _redundancy(self) -> float:
+        """How much larger a batch must be to make up for copies of rows, as of silence, which say nothing new."""
+        rows = self.dataset.take(Batch(self.dataset.count, min(self.dataset.count, _PROBE_ROWS)).positions())
+        ratio = len(rows) / len({row.tobytes() for row in rows})
+        return min(ratio, _MOST_REDUNDANCY) if ratio > _LEAST_REDUNDANCY else 1
 
     def _rng(self, step: int) -> np.random.Generator:
         return np.random.default_rng([self.settings.seed, self.progress.restart, step])
@@ -76,6 +91,9 @@ class Loop:
         return min(int(_ON_TRIAL * k) + 1, self.dataset.count - k) if exploring and k > 1 else 0
 
     def _first_state(self) -> FitState:
+        if self.steps[0].kind == "groups":
+            first = self.dataset.take(np.zeros(1, np.int64))
+            return FitState.starting_at(np.zeros((self.settings.k, self.dataset.dim), first.dtype))
         if self.start is None:
             with self.meter.part(seeding_rows(self.settings.k, self.dataset.count)):
                 centroids = seed_centroids(self.dataset, self.settings.k + self._spare(0), self._rng(0))
@@ -100,6 +118,17 @@ class Loop:
     def _step(self, state: FitState) -> StepRecord:
         index = len(state.history)
         step, rng = self.steps[index], self._rng(index + 1)
+        if step.kind == "groups":
+            splits = Round(self.backend, self.dataset, state, step.sweeps, rng, self.meter).run()
+        else:
+            rows = max(step.rows, min(int(step.rows * self._redundancy), self.dataset.count // 2))
+            step = step._replace(rows=rows)
+            splits = self._batch_step(state, step, index, rng)
+        record = StepRecord.of(state, step.rows, splits)
+        state.history = np.vstack([state.history, record])
+        return record
+
+    def _batch_step(self, state: FitState, step: Step, index: int, rng: np.random.Generator) -> int:
         batch = Batch(self.dataset.count, step.rows, self.settings.seed + self.progress.restart + 1, index)
         tally = self.dataset.tally(state.centroids, batch, exact=self.settings.passes is not None)
         self._move(state, tally, step)
@@ -114,9 +143,8 @@ class Loop:
         else:
             splits = self._exchange(state, tally, step.rows, self._spare(index + 1), rng)
         state.centroids = self._project(state.centroids)
-        record = StepRecord.of(tally, step.rows, splits)
-        state.history = np.vstack([state.history, record])
-        return record
+        state.counts, state.errors = tally.counts, tally.errors
+        return splits
 
     def _move(self, state: FitState, tally: Tally, step: Step) -> None:
         """Move each centroid towards the mean of its rows."""

@@ -20,6 +20,13 @@ class Meter:
         yield
         self.compared(rows * self._k)
 
+    @contextmanager
+    def aside(self) -> Iterator[None]:
+        """Work inside a part that does not count."""
+        left, self._left = self._left, 0
+        yield
+        self._left = left
+
     def compared(self, pairs: int) -> None:
         """Count pairs of a row and a centroid."""
         if rows := min(self._left, pairs // self._k):
@@ -29,4 +36,5 @@ class Meter:
 
 def rows_of(settings: FitSettings, count: int, steps: list[Step], *, seeded: bool) -> int:
     """What a ``Meter`` counts for one restart on a sample of ``count`` rows."""
+    seeded = seeded and not (steps and steps[0].kind == "groups")
     return seeded * seeding_rows(settings.k, count) + sum(step.rows for step in steps)

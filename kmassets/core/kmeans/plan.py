@@ -61,7 +61,9 @@ class Step(NamedTuple):
     """One assignment of a batch, and the move that follows."""
 
     rows: int
-    kind: Literal["explore", "refine", "average", "lloyd"]
+    kind: Literal["explore", "refine", "average", "lloyd", "groups"]
+    sweeps: int = 0
+    """Over the rows of each group."""
 
 
 class _Budget(NamedTuple):
@@ -73,14 +75,24 @@ class _Budget(NamedTuple):
     exploring: float
     """The share of the steps that move centroids between regions."""
     most_passes: int
+    two_level: tuple[int, ...]
+    """The sweeps in each round of a two-level fit."""
+    small: int
+    """The sweeps of a fit that is one group."""
+    shrinkings: int
+    """A longer search fits more of the chance in its rows, so more of that is taken out again."""
 
 
 _BUDGETS = {
-    "quick": _Budget(7, 5e8, 20, 0.6, 2),
-    "standard": _Budget(40, 1e10, 50, 0.4, 10),
-    "thorough": _Budget(300, 2e11, 240, 0.25, 50),
+    "quick": _Budget(7, 5e8, 20, 0.6, 2, (3,), 5, 1),
+    "standard": _Budget(40, 1e10, 50, 0.4, 10, (4, 3, 3, 3), 10, 2),
+    "thorough": _Budget(300, 2e11, 240, 0.25, 50, (4, *[3] * 19), 40, 3),
 }
 _MOST_ROWS_A_CLUSTER = 128**2  # Beyond this, a larger corpus gets no longer fit.
+_FEW_ROWS_A_CLUSTER = 64
+LARGE_K = 2000
+_LARGE_CODEBOOK = 2**18  # Values of the centroids. With fewer, comparing a row with them all costs little.
+_SMALL_ROWS, _SMALL_CODEBOOK = 4096, 2**15  # Rows, and values of the centroids, that stay in a core's cache.
 _LEAST_BATCH_A_CLUSTER = 4
 _COSTLY_K = 400  # A row costs k distances, so beyond this each cluster gets fewer rows.
 _ROW_OVERHEAD = 6000  # What reading and summing a row costs, in multiplications.
@@ -93,21 +105,44 @@ class Plan(NamedTuple):
     steps: list[Step]
 
 
-def plan_fit(settings: FitSettings, count: int, dim: int, population: int | None = None) -> Plan:
-    """Schedule a fit to ``count`` rows, which may be a sample of a larger ``population``."""
+def _is_sparse(settings: FitSettings, count: int) -> bool:
+    """Whether an effort's fit has few rows to each plain mean. It then reads them all."""
+    return settings.passes is None and not settings.spherical and 1 < count / settings.k <= _FEW_ROWS_A_CLUSTER
+
+
+def shrinkings(settings: FitSettings, count: int, dim: int) -> int:
+    """How often the centroids of unweighted rows are drawn towards their neighbours at the end."""
+    if settings.k < LARGE_K or not _is_sparse(settings, count):
+        return 0
+    times = _BUDGETS[settings.effort].shrinkings
+    return times if dim >= 64 else min(times, 2)  # Narrow rows give a search less chance to fit.
+
+
+def plan_fit(
+    settings: FitSettings, count: int, dim: int, population: int | None = None, *, by_groups: bool = False
+) -> Plan:
+    """Schedule a fit to ``count`` rows, which may be a sample of a larger ``population``.
+
+    :param by_groups: what ``may_group`` says. It does not change the sample.
+    """
     k = settings.k
     if settings.passes is not None:
         return Plan(Batch(count, count), [Step(count, "lloyd")] * settings.passes)
     budget = _BUDGETS[settings.effort]
     if count == k:  # Every row is its own centroid, so there is nothing to explore.
         return Plan(Batch(count, count), [Step(count, "lloyd")] * budget.most_passes)
+    if by_groups and _is_sparse(settings, count):
+        if k >= LARGE_K and k * dim >= _LARGE_CODEBOOK:
+            return Plan(Batch(count, count), [Step(count, "groups", sweeps) for sweeps in budget.two_level])
+        if k < LARGE_K and count <= _SMALL_ROWS and k * dim <= _SMALL_CODEBOOK:
+            return Plan(Batch(count, count), [Step(count, "groups", budget.small)])
     thrift = min(1, (_COSTLY_K / k) ** 0.25)
     visits = max(
         thrift * budget.visits * k * math.sqrt(min((population or count) / k, _MOST_ROWS_A_CLUSTER)),
         min(budget.work / (k * dim + _ROW_OVERHEAD), 4 * budget.most_passes * count),
     )
     # A mean of a few rows is only right when it is the mean of all of them.
-    passes = max(min(int(0.3 * visits / count), budget.most_passes), count <= 64 * k)
+    passes = max(min(int(0.3 * visits / count), budget.most_passes), count <= _FEW_ROWS_A_CLUSTER * k)
     visits -= passes * count
     least = min(count, _LEAST_BATCH_A_CLUSTER * k)
     steps = max(3, min(budget.steps, int(visits / least)))

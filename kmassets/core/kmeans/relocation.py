@@ -5,13 +5,15 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from kmassets.core.arrays import Float64s, Int64s, Matrix
+from kmassets.core.arrays import Float64s, Int64s, Labels, Matrix
 from kmassets.core.backend import Backend, Dataset, Tally
 from kmassets.core.exact import distances_to_labels, squared_distances
 from kmassets.core.kmeans.seeding import draw
+from kmassets.core.kmeans.state import FitState
 from kmassets.core.rows import Batch
 
 _SPLIT_STEP = 0.2
+_OFFERS = 4  # Far rows that are looked at for each unused centroid.
 
 
 def split(
@@ -69,28 +71,45 @@ def _disjoint_pairs(left: Int64s, right: Int64s, order: Int64s, count: int) -> l
     return chosen
 
 
-def employ_unused(
-    backend: Backend, dataset: Dataset, centroids: Matrix, witnesses: Int64s, project: Callable[[Matrix], Matrix]
-) -> Int64s:
+def employ_unused(backend: Backend, dataset: Dataset, state: FitState, project: Callable[[Matrix], Matrix]) -> Int64s:
     """Move centroids in place until each is the nearest of some row; return those for which no row is left.
 
-    ``witnesses`` are rows known to have been members, which nearly always settles it without reading others.
+    The state's witnesses were members, which nearly always settles it without reading other rows.
     """
-    rows, refreshed = dataset.take(np.unique(witnesses[witnesses >= 0])), False
-    tried: set[bytes] = set()
-    while True:
-        labels = backend.labeller(centroids)(rows)
-        unused = np.flatnonzero(np.bincount(labels, minlength=len(centroids)) == 0)
-        if not len(unused):
-            return unused
-        targets = _worst_served(rows, distances_to_labels(rows, centroids, labels), len(unused), tried, project)
-        if targets:
-            centroids[unused[: len(targets)]], refreshed = targets, False
+    centroids, label = state.centroids, backend.labeller(state.centroids)
+    rows = _witnesses(dataset, state.witnesses[:, 0])
+    labels = label(rows)
+    if not len(unused := _unused(labels, len(centroids))):
+        return unused
+    worst = np.argsort(-state.errors[: len(centroids)], kind="stable")[: _OFFERS * len(unused)]
+    far = _witnesses(dataset, state.witnesses[np.concatenate([unused, worst]), 1])
+    rows, labels, refreshed = np.concatenate([rows, far]), np.concatenate([labels, label(far)]), False
+    del label
+    distances, tried = distances_to_labels(rows, centroids, labels), set[bytes]()
+    while len(unused := _unused(labels, len(centroids))):
+        if targets := _worst_served(rows, distances, len(unused), tried, project):
+            moved = unused[: len(targets)]
+            centroids[moved], refreshed = targets, False
+            rivals = moved[backend.labeller(centroids[moved])(rows)].astype(np.int32)
+            offered = distances_to_labels(rows, centroids, rivals)
+            won = (offered < distances) | ((offered == distances) & (rivals < labels))
+            labels[won], distances[won] = rivals[won], offered[won]
         elif refreshed:
-            return unused
+            break
         else:
             members = dataset.tally(centroids, Batch(dataset.count, dataset.count), exact=True).extreme_rows
-            rows, refreshed = dataset.take(np.unique(members[members >= 0])), True
+            rows, refreshed = _witnesses(dataset, members), True
+            labels = backend.labeller(centroids)(rows)
+            distances = distances_to_labels(rows, centroids, labels)
+    return unused
+
+
+def _witnesses(dataset: Dataset, positions: Int64s) -> Matrix:
+    return dataset.take(np.unique(positions[positions >= 0]))
+
+
+def _unused(labels: Labels, k: int) -> Int64s:
+    return np.flatnonzero(np.bincount(labels, minlength=k) == 0)
 
 
 def _worst_served(

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from kmassets.core.arrays import Float64s, Int64s, Matrix
+from kmassets.core.arrays import Float64s, Int64s, Labels, Matrix
 from kmassets.core.backend import Tally
 
 
@@ -22,11 +22,12 @@ class StepRecord(NamedTuple):
     """Centroids that the step moved to another cluster."""
 
     @classmethod
-    def of(cls, tally: Tally, rows: int, splits: int) -> "StepRecord":
-        """Sum up a step's tally."""
-        weight = tally.counts.sum()
-        imbalance = len(tally.counts) * np.square(tally.counts / weight).sum()
-        return cls(rows, float(tally.errors.sum() / weight), float(imbalance), splits)
+    def of(cls, clusters: "Tally | FitState", rows: int, splits: int) -> "StepRecord":
+        """Sum up a step's clusters."""
+        counts, errors = clusters.counts, clusters.errors
+        weight = counts.sum()
+        imbalance = len(counts) * np.square(counts / weight).sum()
+        return cls(rows, float(errors.sum() / weight), float(imbalance), splits)
 
 
 @dataclass
@@ -40,6 +41,11 @@ class FitState:
     parents: Int64s
     """Where the last centroids, which are on trial, were split from."""
     witnesses: Int64s
+    counts: Float64s
+    """Of each cluster at the last step, as are the errors."""
+    errors: Float64s
+    labels: Labels
+    """Of every row, in a fit by groups."""
     history: Float64s
     """A ``StepRecord`` for each step taken."""
 
@@ -47,8 +53,9 @@ class FitState:
     def starting_at(cls, centroids: Matrix) -> Self:
         """Before the first step."""
         k = len(centroids)
-        none = np.empty(0, np.int64)
-        return cls(centroids, np.zeros_like(centroids), np.zeros(k), none, np.full((k, 2), -1), np.empty((0, 4)))
+        velocity, witnesses = np.zeros(centroids.shape, centroids.dtype), np.full((k, 2), -1)
+        parents, labels, history = np.empty(0, np.int64), np.empty(0, np.int32), np.empty((0, 4))
+        return cls(centroids, velocity, np.zeros(k), parents, witnesses, np.zeros(k), np.zeros(k), labels, history)
 
     @property
     def records(self) -> list[StepRecord]:

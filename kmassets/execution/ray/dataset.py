@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from kmassets.core.arrays import Float64s, Int64s, Matrix
+from kmassets.core.arrays import Float64s, Int64s, Labels, Matrix
 from kmassets.core.backend import Dataset, Tally
 from kmassets.core.rows import Batch
 from kmassets.execution.ray.cluster import Cluster, Seat
@@ -68,9 +68,16 @@ class RayDataset:
             taken[places] = rows
         return taken
 
+    def labels(self, centroids: Matrix, batch: Batch) -> Labels:
+        """See ``Dataset``."""
+        return self._of_each_row("labels", centroids, batch)
+
     def gaps(self, centroids: Matrix, batch: Batch) -> Float64s:
         """See ``Dataset``."""
-        found = self._each(_gaps, self._cluster.broadcast(centroids), batch)
+        return self._of_each_row("gaps", centroids, batch)
+
+    def _of_each_row(self, method: str, centroids: Matrix, batch: Batch) -> Matrix:
+        found = self._each(_of_each_row, method, self._cluster.broadcast(centroids), batch)
         by_start = dict(part for parts in found for part in parts)
         return np.concatenate([by_start[start] for start in sorted(by_start)])
 
@@ -107,9 +114,11 @@ def _take(worker: Worker, shared: Shared, positions: Int64s) -> list[tuple[Int64
     return parts
 
 
-def _gaps(worker: Worker, shared: Shared, centroids: Matrix, batch: Batch) -> list[tuple[int, Float64s]]:
+def _of_each_row(
+    worker: Worker, shared: Shared, method: str, centroids: Matrix, batch: Batch
+) -> list[tuple[int, Matrix]]:
     windows = ((start, dataset, batch.window(start, stop)) for start, stop, dataset in worker.built(shared))
-    return [(start, dataset.gaps(centroids, window)) for start, dataset, window in windows if window.size]
+    return [(start, getattr(dataset, method)(centroids, window)) for start, dataset, window in windows if window.size]
 
 
 def _tally(worker: Worker, shared: Shared, centroids: Matrix, batch: Batch, exact: bool) -> Tally | None:  # noqa: FBT001

@@ -5,7 +5,7 @@ import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,6 +27,7 @@ from kmassets.stages.normalise import Normaliser
 # Rough costs. They choose only where a fit runs, never its result.
 _MULTIPLICATIONS_A_SECOND = 3e11
 _STEP_SECONDS = 4e-4
+_GROUP_CENTROIDS = 400  # What a row of a sweep costs.
 _WORTH_PROCESSES_SECONDS = 3
 _PROCESS_BYTES = 200 * 2**20
 _MOST_SENT_BYTES = 2**28
@@ -51,14 +52,6 @@ def fit_speakers(
     executor, reporter = fitter.executor, fitter.executor.reporter
     small, processes = _worth_processes(speakers, request, fitter)
     with reporter.progress("Fitting speakers", len(speakers), "speakers") as advance:
-        if small:
-            executor.reporter = Reporter(lambda _text: None)  # A bar for each of a thousand would only flicker.
-        try:
-            for outcome in _in_processes({name: speakers[name] for name in small}, request, fitter, processes):
-                yield outcome
-                advance(1)
-        finally:
-            executor.reporter = reporter
 
         def fit(name: str) -> tuple[str, Outcome]:
             work = partial(_fit_one, name, request, fitter.normaliser)
@@ -67,6 +60,14 @@ def fit_speakers(
             except KmassetsError as error:
                 return name, error
 
+        quick = {name: speakers[name] for name in small}
+        executor.reporter = Reporter(lambda _text: None)  # A bar for each of a thousand would only flicker.
+        try:
+            for outcome in _in_processes(quick, request, fitter, processes) if processes else map(fit, quick):
+                yield outcome
+                advance(1)
+        finally:
+            executor.reporter = reporter
         for outcome in in_order(fit, [name for name in speakers if name not in small], executor.width):
             yield outcome
             advance(1)
@@ -105,7 +106,7 @@ def _prepared(
 
 
 def _worth_processes(speakers: Mapping[str, list[Shard]], request: FitRequest, fitter: Fitter) -> tuple[set[str], int]:
-    """The speakers to fit in processes, and how many to start. Small steps leave threads waiting on Python."""
+    """The small speakers, and how many processes to start for them. Small steps leave threads waiting on Python."""
     executor = fitter.executor
     if len(speakers) < 2 or executor.processes == 1 or request.engine != "native":
         return set(), 0
@@ -113,21 +114,23 @@ def _worth_processes(speakers: Mapping[str, list[Shard]], request: FitRequest, f
     dim = max(shard.shape[1] for shards in speakers.values() for shard in shards)
     dim = dim or (executor.front_end(first.kind).dim if first.kind.front_end else 1)
     frames = {name: max(1, frames_in(shards)) for name, shards in speakers.items()}
-    seconds = {name: _seconds(request.settings, count, dim) for name, count in frames.items()}
+    cost = cache(partial(_seconds, request.settings, dim=dim))
+    seconds = {name: cost(count) for name, count in frames.items()}
     share = sum(seconds.values()) / executor.processes / 2
     small = {name for name in speakers if seconds[name] <= share and 4 * frames[name] * dim <= _MOST_SENT_BYTES}
     if sum(seconds[name] for name in small) < _WORTH_PROCESSES_SECONDS:
-        return set(), 0
+        return small, 0
     most = max(frames[name] for name in small)
     each = _PROCESS_BYTES + fit_bytes(min(request.settings.k, most), dim, 1) + 6 * 4 * most * dim
     processes = min(executor.processes, executor.compute.memory // each)
-    return (small, processes) if processes > 1 else (set(), 0)
+    return small, processes if processes > 1 else 0
 
 
 def _seconds(settings: FitSettings, frames: int, dim: int) -> float:
     k = min(settings.k, frames)
-    steps = plan_fit(replace(settings, k=k), frames, dim).steps
-    return settings.restarts * sum(step.rows * k * dim / _MULTIPLICATIONS_A_SECOND + _STEP_SECONDS for step in steps)
+    steps = plan_fit(replace(settings, k=k), frames, dim, by_groups=True).steps
+    pairs = sum(step.rows * (step.sweeps * min(k, _GROUP_CENTROIDS) or k) for step in steps)
+    return settings.restarts * (pairs * dim / _MULTIPLICATIONS_A_SECOND + len(steps) * _STEP_SECONDS)
 
 
 def _in_processes(

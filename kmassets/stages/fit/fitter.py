@@ -13,7 +13,7 @@ from kmassets.core.backend import Dataset
 from kmassets.core.codebook import Codebook, FrameKind
 from kmassets.core.errors import InputError
 from kmassets.core.exact import distances_to_labels
-from kmassets.core.kmeans.fit import FitResult, fit_centroids
+from kmassets.core.kmeans.fit import FitResult, fit_centroids, may_group
 from kmassets.core.kmeans.meter import rows_of
 from kmassets.core.kmeans.plan import plan_fit
 from kmassets.core.rows import Batch, Rows
@@ -64,7 +64,8 @@ class Fitter:
             return rows
 
         progress = saved.load() if saved else None
-        sample, steps = plan_fit(settings, max(count, settings.k), dim, population)
+        by_groups = may_group(executor.backend, started=start is not None, weighted=weights is not None)
+        sample, steps = plan_fit(settings, max(count, settings.k), dim, population, by_groups=by_groups)
         each = rows_of(settings, sample.size, steps, seeded=start is None)
         left = each * settings.restarts
         if progress:
@@ -83,6 +84,7 @@ class Fitter:
                 progress=progress,
                 on_step=lambda progress, _record: saved.offer(progress) if saved else None,
                 advance=advance,
+                weighted=weights is not None,
             )
 
     def frames(self, shards: Sequence[Shard], weights: Float64s | None = None) -> FitFrames:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Literal, get_args
 
 from kmassets.core.errors import InputError
@@ -32,6 +33,10 @@ class FitRequest:
 
     def as_settings(self) -> Settings:
         """As a receipt and a codebook state it."""
+        return self._settings
+
+    @cached_property
+    def _settings(self) -> Settings:
         own = Settings.of(engine=self.engine, engine_options=dict(self.engine_options), percent=self.percent)
         return (
             Settings.of_fields(self.settings) | own | Settings.of(balance=None if self.balance == 1 else self.balance)
@@ -42,5 +47,5 @@ def fit_bytes(k: int, dim: int, threads: int, itemsize: int = 4) -> int:
     """The private memory of a fit, besides any copy of its sample. ``itemsize`` is that of the working type."""
     centroids = 16 * itemsize * k * (dim + 16)  # Also velocities, sums, packed copies, and a merge's differences.
     converted = 3 * itemsize * 1024 * dim  # Rows that cannot be read in place, a chunk at a time.
-    each_thread = 48 * 4 * (k + 2 * dim) + converted + 2**23
+    each_thread = 2 * 48 * 4 * (k + 2 * dim) + converted + 2**23
     return centroids + threads * each_thread + 2**26

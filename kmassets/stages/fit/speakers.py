@@ -1,6 +1,7 @@
 """A codebook for each speaker. Only speakers whose frames or settings changed are fitted."""
 
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -18,17 +19,17 @@ from kmassets.corpus.shards.listed import ListedShard
 from kmassets.corpus.survey import surveyed
 from kmassets.corpus.tasks import frame_settings, reading
 from kmassets.execution.executor import Executor
-from kmassets.formats.codebooks import CODEBOOK_FORMATS, CodebookFormat, choose_format, read_codebook
+from kmassets.formats.codebooks import CodebookFormat, choose_format, read_codebook
 from kmassets.formats.codebooks.so_vits import COPIES_WHEN_READ
 from kmassets.frontends import is_encoder
-from kmassets.stages.codebooks import Codebooks, FitRecord, Speaker, SpeakersFacts, load_codebook
+from kmassets.stages.codebooks import Codebooks, FitRecord, Speaker, SpeakersFacts
 from kmassets.stages.fit.batches import SpeakerFit, fit_speakers
+from kmassets.stages.fit.finished_speakers import FinishedSpeakers
 from kmassets.stages.fit.fitter import Fitter
 from kmassets.stages.fit.request import FitRequest
 from kmassets.stages.fit.saved_progress import resumable, unfinished_folder
 from kmassets.stages.normalise import Normaliser
 from kmassets.stages.work import Work, work_of
-from kmassets.store.atomic import replacing
 from kmassets.store.receipt import VERSION, Receipt
 from kmassets.store.settings import Settings
 from kmassets.store.stamps import Digests, digest_of
@@ -67,7 +68,7 @@ def speakers_format(corpus: Corpus, k: int, output: Path, to: str | None, *, nor
 def fit_speaker_codebooks(
     corpus: Corpus, request: FitRequest, output: Path, normaliser: Normaliser, *, to: str | None = None
 ) -> Work[Codebooks]:
-    """One file of all speakers. Each finished speaker is stored at once, so a failure loses none."""
+    """One file of all speakers. Finished speakers are kept, so a failure loses none."""
     form = speakers_format(corpus, request.settings.k, output, to, normalised=normaliser.apply != "none")
     fits = _SpeakerFits(corpus, request, normaliser, output, form)
     applied = digest_of([normaliser.key(name) for name in sorted(normaliser.speakers or [""])])
@@ -103,6 +104,17 @@ class _SpeakerFits:
         return replace(receipt.facts, speakers=keyed)
 
     def write(self, task: Task[SpeakersFacts], draft: Draft, executor: Executor) -> SpeakersFacts:
+        finished = FinishedSpeakers(unfinished_folder(task))
+        try:
+            return self._write(task, draft, executor, finished)
+        except BaseException:
+            with suppress(InputError):  # The first error says more.
+                finished.store()
+            raise
+
+    def _write(
+        self, task: Task[SpeakersFacts], draft: Draft, executor: Executor, finished: FinishedSpeakers
+    ) -> SpeakersFacts:
         self.corpus.require_speakers()
         groups, output = by_speaker(shards := surveyed(self.corpus, executor)), self.output
         keys = {name: self._key(name, groups[name], draft.digests) for name in sorted(filter(None, groups))}
@@ -118,10 +130,10 @@ class _SpeakerFits:
         if speakers and self.form.name == "so-vits-svc":
             needed = COPIES_WHEN_READ * output.stat().st_size
             executor.compute.require(needed, f"Keeping the speakers of {output.name}")
-        paths = {name: unfinished_folder(task) / f"{keys[name]}.npz" for name in keys if name not in speakers}
-        waiting = {name: groups[name] for name, path in paths.items() if not path.exists()}
-        paths |= self._fit(waiting, paths, draft, executor)
-        names = [name for name in keys if name not in paths or paths[name].exists()]
+        new = {name: key for name, key in keys.items() if name not in speakers}
+        waiting = {name: groups[name] for name, key in new.items() if key not in finished}
+        new |= self._fit(waiting, new, finished, draft, executor)
+        names = [name for name in keys if name not in new or new[name] in finished]
         if not names:
             raise self.corpus.no_frames(skipped_in(shards))
         if gone := sorted(before.keys() - keys.keys()):
@@ -130,11 +142,11 @@ class _SpeakerFits:
         assert not isinstance(kept, Codebook)  # noqa: S101
 
         def load(name: str) -> Codebook:
-            if name not in paths:
+            if name not in new:
                 return kept[name]
-            fit = FitRecord.of(codebook := load_codebook(paths[name]))
+            fit = FitRecord.of(codebook := finished[new[name]])
             k = len(codebook.centroids)
-            speakers[name] = Speaker(paths[name].stem, codebook.id, k, fit.frames, fit.sampled_frames, fit.skipped)
+            speakers[name] = Speaker(new[name], codebook.id, k, fit.frames, fit.sampled_frames, fit.skipped)
             return codebook
 
         self.form.write(draft.path(output.name), Loading(names, load))
@@ -149,28 +161,31 @@ class _SpeakerFits:
         )
 
     def _fit(
-        self, waiting: Mapping[str, list[Shard]], paths: Mapping[str, Path], draft: Draft, executor: Executor
-    ) -> dict[str, Path]:
+        self,
+        waiting: Mapping[str, list[Shard]],
+        keys: Mapping[str, str],
+        finished: FinishedSpeakers,
+        draft: Draft,
+        executor: Executor,
+    ) -> dict[str, str]:
         """Store each speaker under its key. One whose file changed meanwhile gets a key that no later run finds."""
         fitter, failures, stored = Fitter(executor, draft.scratch, self.normaliser), [], {}
         for name, fit in fit_speakers(waiting, self.request, fitter):
             if isinstance(fit, KmassetsError):
                 failures.append(fit)
             elif fit:
-                stored[name], shards = paths[name], waiting[name]
-                is_same = not isinstance(shards[0], ListedShard) or (
-                    self._key(name, shards, draft.digests) == paths[name].stem
-                )
-                if not (is_same and all(shard.is_untouched() for shard in shards)):
-                    stored[name] = paths[name].with_stem(f"{paths[name].stem}-unsettled")
-                with replacing(stored[name]) as temporary:
-                    CODEBOOK_FORMATS["npz"].write(temporary, _codebook(fit, self.request, fitter, self.corpus.kind))
+                key, shards = keys[name], waiting[name]
+                is_same = not isinstance(shards[0], ListedShard) or self._key(name, shards, draft.digests) == key
+                stored[name] = key if is_same and all(shard.is_untouched() for shard in shards) else f"{key}-unsettled"
+                finished.add(stored[name], _codebook(fit, self.request, fitter, self.corpus.kind))
         SeveralErrors.raise_any(failures)
         return stored
 
 
 def _codebook(fit: SpeakerFit, request: FitRequest, fitter: Fitter, kind: FrameKind) -> Codebook:
     """A speaker gets only as many clusters as it can fill."""
-    result = fit.result._replace(centroids=np.delete(fit.result.centroids, fit.result.unused, axis=0))
+    result = fit.result
+    if len(result.unused):
+        result = result._replace(centroids=np.delete(result.centroids, result.unused, axis=0))
     codebook = fitter.codebook(result, request, kind, fit.frames)
     return replace(codebook, fit={**codebook.fit, "skipped": fit.skipped})

@@ -53,8 +53,19 @@ def test_labels_are_exact_on_other_processors(build):
     listed = ",".join(f"+{feature}" for feature in features)
     environment = {**os.environ, "NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": listed}
     assert python("-c", DESCRIBE, environment=environment) == description
-    tests = Path(__file__).with_name("test_labels.py")
-    python("-m", "pytest", "-qx", "-p", "no:cacheprovider", "-k", "not None", tests, environment=environment)
+    names = ["test_labels.py", "test_pruning.py"] if build == "AVX2" else ["test_labels.py"]
+    tests = [Path(__file__).with_name(name) for name in names]
+    python(
+        "-m",
+        "pytest",
+        "-qx",
+        "-p",
+        "no:cacheprovider",
+        "-k",
+        "not None and not switches",
+        *tests,
+        environment=environment,
+    )
 
 
 def test_a_second_process_compiles_nothing():
