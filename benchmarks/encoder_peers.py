@@ -20,6 +20,8 @@ class Truncated(torch.nn.Module):
 
     def __init__(self, name, layer):
         super().__init__()
+        transformers.logging.set_verbosity_error()
+        transformers.logging.disable_progress_bar()
         self.preprocessor = transformers.AutoFeatureExtractor.from_pretrained(name)
         self.model = transformers.AutoModel.from_pretrained(name, num_hidden_layers=layer).eval()
 
@@ -87,7 +89,6 @@ def in_openvino(model, file, threads, precision):
 
 def script(name, layer, audio, codebook, output):
     """A loop over files with transformers and scikit-learn, on all cores, as fairseq's and ESPnet's scripts do it."""
-    transformers.logging.set_verbosity_error()
     frames, kmeans = in_transformers(Truncated(name, int(layer))), joblib.load(codebook)
     with Path(output).open("w") as file:
         for path in sorted(Path(audio).rglob("*.flac")):

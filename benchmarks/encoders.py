@@ -79,6 +79,7 @@ def _race(run, name, paths):
 
     with run.scratch() as folder, ThreadPoolExecutor(run.threads) as pool:
         for runtime, precision, encode in _contestants(run, name, paths[0], folder):
+            encode(paths[0])  # OpenVINO hangs if two threads make its first call.
             work = partial(lambda encode: list(pool.map(partial(units, encode), paths)), encode)
             first, _ = best_of(work, run._replace(small=True))  # Some runtimes compile for each length.
             taken, results = best_of(work, run)

@@ -133,7 +133,7 @@ def layers_on(device: torch.device, precision: str, cores: Cores) -> Layers:
     return Layers(device, precision, cores)
 
 
-def quicker_than(precision: str, device: torch.device, *, packs: bool) -> list[str]:
+def quicker_than(precision: str, device: torch.device, *, packs: bool) -> Sequence[str]:
     """The precisions that would save time on this device, if the default is in use. ``packs`` is ``Encoder``'s."""
     if precision != "float32" or device.type != "cpu":
         return ["16bit"] * (precision == "float32" and packs)
