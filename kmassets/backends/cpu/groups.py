@@ -50,13 +50,11 @@ class CpuGroupFitter:
         codes = centred if precision == "float32" else aligned_zeros(centred.shape, block.codes.dtype)
         whole = block._replace(centred=centred, codes=codes, terms=np.zeros((len(codes), ROW_TERMS), np.float32))
         means = aligned_zeros((3 * k, centred.shape[1]), np.float32)
-        floats, whole_numbers = np.zeros((7, k), np.float32), np.zeros((4, k), np.int32)
+        counts, errors, reaches, gains, costs = np.zeros((5, k), np.float32)
+        (farthest, partners), targets = np.zeros((2, k), np.int32), np.zeros(2 * k, np.int32)
         shares = np.ones(block.floors.shape[1], np.float32)
-        clusters = Clusters(
-            labels, means[:k], floats[0], row_addresses(means[:k]), shares, *floats[1:3], whole_numbers[0]
-        )
-        halves, sides = floats[3:5].ravel(), np.empty_like(labels)
-        trials = Trials(means[k:], halves, sides, *floats[5:], whole_numbers[1], whole_numbers[2:].ravel())
+        clusters = Clusters(labels, means[:k], counts, row_addresses(means[:k]), shares, errors, reaches, farthest)
+        trials = Trials(means[k:], np.zeros(2 * k, np.float32), np.empty_like(labels), gains, costs, partners, targets)
         scratch = block.codes[:1], block.codes.view(np.int32)[0]
         frames = frame, screen.moved
         relocated = hartigan(

@@ -69,7 +69,7 @@ def _weigh_in(means: Float32s, counts: Float32s, cluster: int, rows: Float32s, r
 
 @inlined
 def _leaving(counts: Float32s, cluster: int) -> np.float32:
-    return counts[cluster] / (counts[cluster] - _ONE) if counts[cluster] > 1 else _ZERO  # type: ignore[no-any-return]
+    return counts[cluster] / (counts[cluster] - _ONE) if counts[cluster] > 1 else _ZERO
 
 
 @inlined
@@ -146,9 +146,9 @@ def _sweep(rows: Block, packed: Packed, clusters: Clusters) -> int:
                 if distance > clusters.reaches[home]:
                     clusters.reaches[home], clusters.farthest[home] = distance, first + row
             elif home >= 0:
-                for cluster, weight in (home, -_ONE), (np.int32(best), _ONE):
-                    _weigh_in(means, counts, cluster, block.centred, row, weight)
-                    clusters.shares[cluster] = _joining(counts, cluster)
+                _weigh_in(means, counts, home, block.centred, row, -_ONE)
+                _weigh_in(means, counts, best, block.centred, row, _ONE)
+                clusters.shares[home], clusters.shares[best] = _joining(counts, home), _joining(counts, best)
                 afresh |= block.terms[row, ROW_SQUARE] > _OUTLYING
     if afresh:
         _average(rows.centred, clusters)

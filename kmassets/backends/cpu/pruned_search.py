@@ -86,7 +86,7 @@ def drift(dim: int, axes: int) -> np.float32:
 
 @inlined
 def _rest(square: np.float32, projected_square: np.float32, moved: np.float32) -> np.float32:
-    return np.float32(math.sqrt(max(square - projected_square, 0) + 4 * moved * square))
+    return np.float32(math.sqrt(np.maximum(square - projected_square, 0) + 4 * moved * square))
 
 
 @kernel

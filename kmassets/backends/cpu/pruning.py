@@ -45,7 +45,7 @@ def rows_worth_a_trial(screen: Screen, *, has_axes: bool = False) -> float:
     if screen.precision != "int8" or dim > _MOST_COLUMNS or k > MOST_VECTORS * LANES or _cost(k, dim, 64, 1) > 0.65:
         return math.inf
     floats = min(k, _TRIAL_CENTROIDS) + (0 if has_axes else min(k * dim, AXES_VALUES) // AXES[-1] // 2 + 4 * dim)
-    return _REPAID * 4 * floats * AXES[-1] / k
+    return float(_REPAID * 4 * floats * AXES[-1] / k)
 
 
 def _unmoved(dim: int) -> Origin:
@@ -124,7 +124,7 @@ def _greatest_stretch(axes: Float32s, workers: Workers) -> float:
     excess = _multiply(axes, axes, workers, "int8") - np.eye(len(axes), dtype=np.float32)
     for _ in range(2):
         excess = _multiply(excess, excess.T, workers)
-    return float(1 + 1.05 * np.square(excess, dtype=np.float64).sum() ** (1 / 8) + 1e-4) ** 0.5
+    return math.sqrt(1 + 1.05 * np.square(excess, dtype=np.float64).sum() ** (1 / 8) + 1e-4)
 
 
 class Pruner:
@@ -158,8 +158,8 @@ class Pruner:
         """How many rows it has searched, and the centroids that the axes left them. Threads may lose a count."""
 
     def __bool__(self) -> bool:
-        left = self.left / (self.rows + 1024)
-        return not self._watchful or _cost(*self._shape, self._pruned.frame.dim, left) < 1
+        (k, dim), left = self._shape, self.left / (self.rows + 1024)
+        return not self._watchful or _cost(k, dim, self._pruned.frame.dim, left) < 1
 
     def __call__(self, addresses: Int64s, frame: Frame, labels: Labels, close_calls: Int64s) -> tuple[int, int, int]:
         """See ``search``."""

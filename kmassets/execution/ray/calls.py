@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from kmassets.core import files
-from kmassets.core.arrays import Float64s, Int64s, Matrix
+from kmassets.core.arrays import Float64s, Int64s, Labels, Matrix
 from kmassets.core.backend import Tally
 from kmassets.core.rows import Batch
 from kmassets.execution.executor import Call, Executor, Gather, Portable, Share
@@ -89,6 +89,11 @@ class NodeRows:
         """See ``Dataset``."""
         with self._naming():
             return self._dataset.take(positions)
+
+    def labels(self, centroids: Matrix, batch: Batch) -> Labels:
+        """See ``Dataset``."""
+        with self._naming():
+            return self._dataset.labels(centroids, batch)
 
     def gaps(self, centroids: Matrix, batch: Batch) -> Float64s:
         """See ``Dataset``."""
