@@ -17,7 +17,7 @@ from kmassets.core.errors import InputError
 from kmassets.core.pair_counts import PairCounts
 from kmassets.core.quality import UnitCounts, agreement, usage_figures
 from kmassets.corpus.durations import require_rate, timed_sample
-from kmassets.formats.labels.km import DICTIONARY_NAME, Block, fit_lines, line_lengths, read_cluster_count, read_km
+from kmassets.formats.labels.km import Block, dictionary_name, fit_lines, line_lengths, read_cluster_count, read_km
 from kmassets.formats.references import MISSING
 
 _LIMITS = {"--upsample": (1, 100), "--pad": (0, 1000), "--rate": (0.001, 1_000_000), "k": (1, MAX_CLUSTERS)}
@@ -89,11 +89,12 @@ def evaluate(
     counts, lengths = count_units(labels)
     if not lengths.any():
         raise InputError(labels, "holds no labels", "Give a .km file, with a line of cluster numbers per utterance")
-    k = k or _stated_k(labels)
+    file = LabelFile(labels, manifest, reference)
+    dictionary = labels.with_name(dictionary_name(file.stream))
+    k = k or (read_cluster_count(dictionary) if dictionary.is_file() else None)
     if k and len(counts.frames) > k:
         cause = f"has the label {len(counts.frames) - 1:,}, but its codebook or dictionary has {k:,} units"
-        raise InputError(labels, cause, f"Keep labels beside the {DICTIONARY_NAME} of their own codebook")
-    file = LabelFile(labels, manifest, reference)
+        raise InputError(labels, cause, f"Keep labels beside the {dictionary.name} of their own codebook")
     is_stated, rate, utterances = rate and not file.rate(), file.rate(rate), file.utterances
     if utterances is not None:
         lengths = fit_lines(labels, lengths, len(utterances), f"{file.manifest or 'its receipt'} lists")
@@ -128,11 +129,6 @@ def count_units(labels: Path) -> tuple[UnitCounts, Int64s]:
             yield block
 
     return counts, line_lengths(counted())
-
-
-def _stated_k(labels: Path) -> int | None:
-    dictionary = labels.with_name(DICTIONARY_NAME)
-    return read_cluster_count(dictionary) if dictionary.is_file() else None
 
 
 def _proven_rate(utterances: Sequence[Utterance], lengths: Int64s) -> float | None:

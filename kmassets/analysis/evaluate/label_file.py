@@ -13,6 +13,7 @@ from kmassets.core.errors import InputError
 from kmassets.core.files import address_of, as_path
 from kmassets.formats.inputs.fairseq_manifest import read_manifest
 from kmassets.formats.inputs.text_file import read_lines
+from kmassets.formats.labels.km import dictionary_name
 from kmassets.stages.label.result import LabelFacts, Labels, utterances_of
 from kmassets.stages.label.sets import SetFacts
 from kmassets.store.ownership import SEAL
@@ -38,7 +39,19 @@ class LabelFile:
 
     @cached_property
     def _own(self) -> Receipt[LabelFacts] | None:
-        return self._receipt(self.path.name, LabelFacts)
+        return self._receipt(self._name, LabelFacts)
+
+    @cached_property
+    def stream(self) -> str:
+        """The ``L6`` of ``train.L6.km``, if that has its dictionary beside it, and else ``""``."""
+        stream = Path(self.path.name.removesuffix(".gz")).with_suffix("").suffix[1:]
+        return stream if self.path.with_name(dictionary_name(stream)).is_file() else ""
+
+    @property
+    def _name(self) -> str:
+        """As it would be named if it were the only stream."""
+        name = Path(self.path.name.removesuffix(".gz"))
+        return Path(name.stem).stem + name.suffix if self.stream else self.path.name
 
     @cached_property
     def _set(self) -> Receipt[SetFacts] | None:
@@ -77,7 +90,7 @@ class LabelFile:
         """The name in its features' files."""
         if self._own:
             return self._own.facts.split
-        return re.sub(r"[^\w.-]", "_", Path(self.path.name.removesuffix(".gz")).stem)
+        return re.sub(r"[^\w.-]", "_", Path(self._name.removesuffix(".gz")).stem)
 
     @property
     def obstacles(self) -> list[str]:
@@ -89,7 +102,7 @@ class LabelFile:
         """The tsv that names the lines, where receipts do not."""
         if self.given_manifest or (self.ranks and self.ranks[0].record.rows):
             return self.given_manifest
-        beside = self.path.with_name(self.path.name.removesuffix(".gz")).with_suffix(".tsv")
+        beside = self.path.with_name(self._name.removesuffix(".gz")).with_suffix(".tsv")
         return beside if beside.is_file() and beside not in (self.path, self.reference) else None
 
     @cached_property

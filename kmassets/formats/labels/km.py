@@ -1,6 +1,7 @@
 """fairseq's ``.km``: a line for each utterance, of one cluster number for each frame."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import BinaryIO
 
@@ -59,6 +60,27 @@ def read_km(path: Path) -> Iterator[Block]:
             remedy = "Give a line for each utterance, of whole numbers with spaces between them and no name"
             raise InputError(path, cause, remedy, line + lines)
         yield labels[:count], ends[:lines].copy()
+
+
+def of_stream(name: str, stream: str) -> str:
+    """A split's name as a stream's files have it, such as ``train.L6``. An only stream has the name ``""``."""
+    return f"{name}.{stream}" if stream else name
+
+
+def dictionary_name(stream: str) -> str:
+    """Where fairseq looks for the units of ``{split}.{stream}.km``."""
+    return f"{of_stream('dict', stream)}.km.txt"
+
+
+def separate_streams(blocks: Iterable[Block], paths: Sequence[Path]) -> None:
+    """Write a ``.km`` for each stream, from lines that hold every stream's label of one frame after another."""
+    with ExitStack() as files:
+        writers, done = [KmWriter(files.enter_context(path.open("wb"))) for path in paths], 0
+        for labels, ends in blocks:
+            for stream, writer in enumerate(writers):
+                first = (stream - done) % len(paths)
+                writer.write(labels[first :: len(paths)], -((first - ends) // len(paths)))
+            done += len(labels)
 
 
 def line_lengths(blocks: Iterable[Block]) -> Int64s:

@@ -14,6 +14,7 @@ from kmassets.corpus.manifests import write_manifest
 from kmassets.corpus.training_audio import AUDIO_FOLDER, TrainingAudio, lost_audio
 from kmassets.execution.executor import Executor
 from kmassets.formats.labels import LABEL_FORMS
+from kmassets.formats.labels.km import of_stream, read_km, separate_streams
 from kmassets.stages.label.folder import require_claim
 from kmassets.stages.label.result import LabelFacts, Labels, utterances_of
 from kmassets.stages.rank_files import RankFiles
@@ -66,8 +67,21 @@ def _lost(receipt: Receipt[LabelFacts]) -> str | None:
     return None
 
 
+def _join(ranks: Sequence[Receipt[LabelFacts]], paths: Sequence[Path]) -> None:
+    """Write each stream's file."""
+    if len(paths) > 1:
+        separate_streams(chain.from_iterable(read_km(receipt.paths[0]) for receipt in ranks), paths)
+    else:
+        with paths[0].open("wb") as file:
+            for receipt in ranks:
+                with receipt.paths[0].open("rb") as part:
+                    shutil.copyfileobj(part, file, 2**20)
+    for receipt in ranks:
+        receipt.require_intact()
+
+
 def merge(labels: Labels, forms: Sequence[str] = (), *, write_audio: bool = False) -> Work[Labels]:
-    """``{split}.km``, its manifest and any other forms, from the labels of all ranks.
+    """``{split}.km`` or each ``{split}.{stream}.km``, the manifest and any other forms, from the labels of all ranks.
 
     :param write_audio: also write the utterances that fairseq cannot load as they lie, and list those files instead.
     """
@@ -77,7 +91,9 @@ def merge(labels: Labels, forms: Sequence[str] = (), *, write_audio: bool = Fals
     files, name = RankFiles(folder, split, corpus.nshard, ".km"), f"{split}.km"
     # Forms that an earlier call asked for are kept up to date too, rather than deleted or left to mismatch.
     earlier = last.facts.forms if (last := read_receipt(folder, name, LabelFacts)) else []
-    present = (form for form in earlier if (folder / LABEL_FORMS[form].file_names(split, labels.k)[0]).exists())
+    streams = {of_stream(split, stream): k for stream, k in labels.streams.items()}
+    some = next(iter(streams.items()))
+    present = (form for form in earlier if (folder / LABEL_FORMS[form].file_names(*some)[0]).exists())
     forms, audio_folder = sorted({*forms, *present}), folder / AUDIO_FOLDER
     write_audio = write_audio or bool(last and last.facts.audio and first.root and audio_folder.exists())
 
@@ -87,18 +103,15 @@ def merge(labels: Labels, forms: Sequence[str] = (), *, write_audio: bool = Fals
             check_audio(corpus, folder)
         if not labels.frames and not labels.without_codebook:
             raise replace(corpus, unlisted=()).no_frames(labels.skipped)
-        merged, utterances, manifest, audio = draft.path(name), utterances_of(ranks), None, None
-        with merged.open("wb") as file:
-            for receipt in ranks:
-                with receipt.paths[0].open("rb") as part:
-                    shutil.copyfileobj(part, file, 2**20)
-                receipt.require_intact()
+        merged, utterances, manifest, audio = list(map(draft.path, outputs)), utterances_of(ranks), None, None
+        _join(ranks, merged)
         if utterances is not None and write_audio:
             manifest, audio = _write_audio(draft, executor, labels, utterances, corpus.source)
         elif utterances is not None:
             manifest = write_manifest(draft, folder, split, utterances, first.root, corpus.source)
         for form in map(LABEL_FORMS.__getitem__, forms):
-            form.write(merged, utterances, [draft.path(file) for file in form.file_names(split, labels.k)])
+            for km, (stem, k) in zip(merged, streams.items(), strict=True):
+                form.write(km, utterances, [draft.path(file) for file in form.file_names(stem, k)])
         require_claim(folder, labels.codebook)
         files.forget_earlier(executor.overwrite)
         return replace(
@@ -108,7 +121,7 @@ def merge(labels: Labels, forms: Sequence[str] = (), *, write_audio: bool = Fals
             frames=labels.frames,
             without_codebook=dict(labels.without_codebook),
             reused_frames=0,
-            ranks=[(file, stamp.digest) for receipt in ranks for file, stamp in receipt.record.outputs.items()],
+            ranks=[(receipt.name, stamp.digest) for receipt in ranks for stamp in receipt.record.outputs.values()],
             forms=list(forms),
             manifest=manifest,
             audio=audio,
@@ -125,6 +138,7 @@ def merge(labels: Labels, forms: Sequence[str] = (), *, write_audio: bool = Fals
         forms=forms, ranks=labels.id, root=first.root, audio=str(audio_folder) if write_audio else None
     )
     known = {path: stamp for receipt in ranks for path, stamp in receipt.stamps.items()}
-    task = Task(folder, name, LabelFacts, "labels", settings, inputs, outputs=[name], known=known, recheck=recheck)
+    outputs = [path.name for path in labels.files.values()]
+    task = Task(folder, name, LabelFacts, "labels", settings, inputs, outputs=outputs, known=known, recheck=recheck)
     task.hash_limit = 0 if write_audio else None  # Only the recordings that get copies are read.
     return work_of(task, write, lambda own: replace(labels, receipts=[own, *ranks], merged=own), on_device=False)

@@ -18,7 +18,7 @@ from kmassets.corpus.durations import FAIRSEQ_SAMPLE_RATE
 from kmassets.corpus.sequences import Joined
 from kmassets.corpus.shards.base import Recordings
 from kmassets.corpus.training_audio import AUDIO_FOLDER
-from kmassets.formats.labels.km import read_km
+from kmassets.formats.labels.km import of_stream, read_km
 from kmassets.stages.work import Result, empty_note, reuse_note
 from kmassets.store.receipt import Receipt
 from kmassets.store.stamps import digest_of
@@ -48,6 +48,8 @@ class LabelFacts:
     """Of a split's, if audio was asked for: how many lines name a file of ours, and how many of those were new."""
     precisions: list[str] = field(default_factory=list)
     """Of a rank's, from audio: what the front end computed in."""
+    streams: dict[str, int] = field(default_factory=dict)
+    """The k of each, if there are several. A rank's lines then hold all labels of one frame after another."""
 
 
 def utterances_of(ranks: Sequence[Receipt[LabelFacts]]) -> Sequence[Utterance] | None:
@@ -60,12 +62,13 @@ def utterances_of(ranks: Sequence[Receipt[LabelFacts]]) -> Sequence[Utterance] |
 class Labels(Result):
     """The units of a split. Iterating gives each utterance's id and its int32 labels, reading the file as it goes.
 
-    Where nothing names the utterances, an id is the number of its line, from 0.
+    Where nothing names the utterances, an id is the number of its line, from 0. The labels of several streams have
+    the shape (frames, streams).
     """
 
     ranks: Sequence[Receipt[LabelFacts]]
     k: int
-    """How many units there are."""
+    """How many units there are, in the stream that has most."""
     merged: Receipt[LabelFacts] | None = None
 
     @property
@@ -75,8 +78,19 @@ class Labels(Result):
 
     @property
     def path(self) -> Path:
-        """The split's ``.km``, or that of the only rank."""
+        """The split's ``.km``, or that of the only rank. Of several streams, it is the first one's."""
         return (self.merged or self.ranks[0]).paths[0]
+
+    @property
+    def streams(self) -> dict[str, int]:
+        """The k of each stream, by its name in files. An only stream has the name ``""``."""
+        return self.ranks[0].facts.streams or {"": self.k}
+
+    @property
+    def files(self) -> dict[str, Path]:
+        """The merged split's ``.km`` of each stream."""
+        first = self.ranks[0]
+        return {stream: first.folder / f"{of_stream(first.facts.split, stream)}.km" for stream in self.streams}
 
     @property
     def precisions(self) -> set[str]:
@@ -95,7 +109,7 @@ class Labels(Result):
 
     @property
     def frames(self) -> int:
-        """How many labels there are."""
+        """How many labels there are in each stream."""
         return sum(receipt.facts.frames for receipt in self.ranks)
 
     @property
@@ -109,7 +123,8 @@ class Labels(Result):
     def __iter__(self) -> Iterator[tuple[str, arrays.Labels]]:
         utterances = utterances_of(self.ranks)
         ids = map(str, counting()) if utterances is None else (utterance.id for utterance in utterances)
-        return zip(ids, self._lines(), strict=False)
+        shape = (-1, len(self.streams)) if len(self.streams) > 1 else (-1,)
+        return zip(ids, (line.reshape(shape) for line in self._lines()), strict=False)
 
     def _lines(self) -> Iterator[arrays.Labels]:
         begun: list[arrays.Labels] = []
@@ -148,9 +163,10 @@ class Labels(Result):
             advice = f"Train with label_rate={self.rate:g}."
         reused = sum(receipt.facts.reused_frames for receipt in self.ranks if receipt.redone)
         blank, split = sum(receipt.facts.blank_lines for receipt in self.ranks), self.ranks[0].facts.split
+        each = f" in each of the streams {', '.join(self.streams)}" if len(self.streams) > 1 else ""
         yield (
-            f"Labels of {split}: {count(self.frames, 'label')}{reuse_note(reused)} on {count(len(self), 'line')}, "
-            f"from codebook {self.codebook}.{empty_note(blank)} {advice}"
+            f"Labels of {split}: {count(self.frames, 'label')}{reuse_note(reused)} on {count(len(self), 'line')}"
+            f"{each}, from codebook {self.codebook}.{empty_note(blank)} {advice}"
         )
         if self.merged and (audio := self.merged.facts.audio) and audio[0]:
             now = f" ({audio[1]:,} written now)" if self.merged.redone else ""

@@ -8,7 +8,7 @@ from pathlib import Path
 from kmassets.core.errors import InputError
 from kmassets.core.wording import shown
 from kmassets.execution.executor import Executor
-from kmassets.formats.labels.km import DICTIONARY_NAME
+from kmassets.formats.labels.km import dictionary_name
 from kmassets.stages.label.result import Labels
 from kmassets.stages.work import Result, Work
 from kmassets.store.atomic import PRIVATE, making_folder, remove_folder
@@ -61,7 +61,9 @@ def publish_labels(folder: Path, splits: Sequence[Labels]) -> Work[LabelSet]:
     merged = [labels.merged for labels in splits if labels.merged]
     source, codebook = merged[0].folder, splits[0].codebook
     content = {name: stamp.digest for receipt in merged for name, stamp in receipt.record.outputs.items()}
-    for name in filter(None, [DICTIONARY_NAME, *(receipt.facts.manifest for receipt in merged)]):
+    for name in filter(
+        None, [*map(dictionary_name, splits[0].streams), *(receipt.facts.manifest for receipt in merged)]
+    ):
         content[name] = content.get(name) or hash_file(source / name)  # A manifest may be the user's own.
     final = folder / f"{codebook}-{digest_of(content)[:8]}"
     task = Task(final, SEAL, SetFacts, SEAL, Settings.of(codebook=codebook, files=content))
