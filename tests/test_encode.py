@@ -124,6 +124,7 @@ def test_compressed_audio_in_memory(mfcc, data, tmp_path):
         ((np.zeros((16, 999)), 16000), "batch as a list"),
         ((np.zeros((1, 1, 999)), 16000), "batch as a list"),
         ((np.zeros(999, np.int64), 16000), "full scale"),
+        ((np.full(999, -9000.0), 16000), "divide by 32768"),
         ((np.zeros(999, complex), 16000), "not audio"),
         (({"array": [0.0]}, 16000), "dict is not audio"),
         (([np.zeros(999), np.full(999, np.nan)], 16000), r"audio\[1\].*nan"),

@@ -19,6 +19,7 @@ from kmassets.frontends.options import SAMPLE_RATES
 
 T = TypeVar("T")
 _WAV_BYTES = 2**31
+_LOUDEST = 256  # Beyond any clipping, and any waveform that was scaled to unit variance.
 _MOST_CHANNELS = 8  # More are far likelier a batch, which must not be mixed into one.
 
 
@@ -73,6 +74,9 @@ def _samples(audio: object, where: str) -> Float32s:
     with np.errstate(over="ignore"):  # The decoder reports what is not finite.
         samples = wave.astype(np.float32, copy=False)
     if wave.dtype.kind == "f":
+        if _LOUDEST < (peak := max(samples.max(initial=0), -samples.min(initial=0))) < np.inf:
+            cause = f"its samples reach {peak:,.0f}, and floats have full scale at 1"
+            raise InputError(where, cause, "If they were 16-bit integers, give those, or divide by 32768")
         return samples
     if wave.dtype.str[1:] not in {"u1", "i1", "i2", "i4"}:
         remedy = "Give int16, int32, int8 or uint8 samples, or floats with full scale at 1"

@@ -68,13 +68,14 @@ def whole_file_samples(utterance: Utterance) -> int | None:
     """The length of the utterance's file, or None if the utterance is only a part of it. A zip's member is a file."""
     if utterance.start > _SAME_LENGTH_SECONDS or (utterance.locator and not utterance.path.lower().endswith(".zip")):
         return None
-    if utterance.end is None and utterance.samples is not None:
+    if utterance.end is None and utterance.channel is None and utterance.samples is not None:
         return utterance.samples
     from kmassets.frontends.audio import probe
 
     whole = probe(utterance._replace(start=0.0, end=None))
     is_whole = utterance.end is None or utterance.end > whole.samples / whole.sample_rate - _SAME_LENGTH_SECONDS
-    return whole.samples if is_whole else None
+    # fairseq would hear all the channels.
+    return whole.samples if is_whole and (utterance.channel is None or whole.channels == 1) else None
 
 
 def _says_the_same(theirs: Path, ours: Path, root: str | None) -> bool:

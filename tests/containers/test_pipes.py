@@ -104,3 +104,17 @@ def test_any_other_pipe_is_refused_by_name(folder):
     for problem, pipe in zip(listing.problems, REFUSED, strict=True):
         assert pipe in problem.cause
         assert "never run" in problem.cause
+
+
+@pytest.mark.parametrize(
+    ("channels", "rate", "effect", "is_listed"),
+    [(2, 16000, "remix 2", False), (1, 8000, "rate 16000", False), (1, 16000, "remix 1", True)],
+)
+def test_fairseq_is_given_a_pipes_file_only_if_it_would_hear_the_same(
+    kmassets, tmp_path, channels, rate, effect, is_listed
+):
+    soundfile.write("a.wav", np.random.default_rng(0).normal(0, 0.1, (rate, channels)), rate)
+    (tmp_path / "wav.scp").write_text(f"a sox a.wav -t wav - {effect} |\n")
+    kmassets("fit", "wav.scp", "-k", 3, "-o", "km.npz")
+    output = kmassets("label", "wav.scp", "--model", "km.npz", "--split", "train", "-o", "labels")
+    assert ("Train with" in output) == (tmp_path / "labels/train.tsv").exists() == is_listed
