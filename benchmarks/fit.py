@@ -6,15 +6,13 @@ from operator import itemgetter
 
 import numpy as np
 
-from benchmarks import peers
+from benchmarks import hard_fits, peers
 from benchmarks.report import seconds, table, verdict
 from benchmarks.timing import best_of
-from benchmarks.workloads import VOICE_ROWS, clusters, frames
-from kmassets import KMeans
-from kmassets.backends.cpu.backend import CpuBackend
-from kmassets.core.rows import Batch, Rows
+from benchmarks.workloads import VOICE_ROWS, clusters, fitted, frames, inertia
 
 EFFORTS = "quick", "standard", "thorough"
+_HELD_OUT_WITHIN = 0.003
 _DEFAULTS_TO_BEAT = "faiss default", "fairseq's recipe"
 _NARROW = "faiss default", "superkmeans default", "superkmeans, 25 passes", "scikit-learn default", "fairseq's recipe"
 _WIDE = (
@@ -29,16 +27,16 @@ _VOICE = "superkmeans default", "superkmeans rabitq, 10 passes", "faiss SuperKme
 
 def measure(run):
     races = [
-        ("narrow", "narrow", None, 100, 2, _NARROW),
-        ("wide", "wide", None, 500, 3, _WIDE),
-        ("wide", "wide", None, 2000, 3, _WIDE),
+        ("narrow", "narrow", None, 100, 3.5, _NARROW),
+        ("wide", "wide", None, 500, 8, _WIDE),
+        ("wide", "wide", None, 2000, 3, [name for name in _WIDE if run.long or name != "faiss default"]),
         ("voice", "wide", VOICE_ROWS, 10_000, 2, _VOICE),
     ]
     for workload, source, count, k, target, settings in races:
         train, held_out = frames(run, source)[:count], frames(run, f"{source}_held_out")
-        fits = {effort: partial(_ours, effort) for effort in EFFORTS} | {name: peers.FITS[name] for name in settings}
+        fits = {effort: partial(fitted, effort) for effort in EFFORTS} | {name: peers.FITS[name] for name in settings}
         for name, fit in fits.items():
-            fit(train[:1000], 100)  # Enough clusters to load every kernel of ours.
+            fit(train[:1000], 100)  # Loads its libraries and kernels.
             taken, centroids = best_of(partial(fit, train, clusters(run, k)), run)
             assert centroids.shape == (clusters(run, k), train.shape[1]), f"{name} gave {centroids.shape} centroids"
             assert np.isfinite(centroids).all(), f"{name} gave centroids that are not finite"
@@ -49,21 +47,13 @@ def measure(run):
                 "inertia": inertia(run, train, centroids),
                 "held_out": inertia(run, held_out, centroids),
                 "target": target,
+                "held_out_within": _HELD_OUT_WITHIN if workload == "voice" else None,
             }
-
-
-def _ours(effort, rows, k):
-    return KMeans(k, effort=effort, random_state=0, compute_labels=False).fit(rows).cluster_centers_
-
-
-def inertia(run, rows, centroids):
-    """Mean float64 squared distance of all rows to their exactly nearest centroids."""
-    tally = CpuBackend(run.threads).load(Rows([rows])).tally(centroids, Batch(len(rows), len(rows)), exact=True)
-    return float(tally.errors.sum() / len(rows))
+    yield from hard_fits.measure(run)
 
 
 def _races(rows):
-    for workload, grouped in groupby(rows, itemgetter("workload")):
+    for workload, grouped in groupby((row for row in rows if "workload" in row), itemgetter("workload")):
         race = {row["setting"]: row for row in grouped}
         yield workload, {effort: race.pop(effort) for effort in EFFORTS}, race
 
@@ -81,14 +71,18 @@ def render(rows):
     return (
         f"{table(cells)}\n\n"
         "Inertia is the mean squared distance over all frames, in float64. A library's row names our quickest effort "
-        "that reaches its training inertia, and how many times sooner. "
+        "that reaches its training inertia, and how many times sooner. On voice, its held-out inertia must also be "
+        f"no more than {_HELD_OUT_WITHIN:.1%} higher. "
         f"Whether `standard` has the lower inertia, against {'; '.join(defaults)}.\n\n"
-        "![Inertia against time](images/inertia.png)"
+        "![Inertia against time](images/inertia.png)\n\n"
+        f"{table([row for row in rows if 'workload' not in row])}\n\n"
+        "The peer's figures are in brackets."
     )
 
 
 def _cells(row, name, ours):
-    good_enough = [effort for effort in ours.values() if effort["inertia"] <= row["inertia"]]
+    most = row["held_out"] * (1 + row["held_out_within"]) if row["held_out_within"] else np.inf
+    good_enough = [own for own in ours.values() if own["inertia"] <= row["inertia"] and own["held_out"] <= most]
     match = min(good_enough, key=itemgetter("seconds"), default=None)
     ratio = row["seconds"] / match["seconds"] if match else 0
     return {

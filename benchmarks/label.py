@@ -9,13 +9,14 @@ from benchmarks import limit, peers
 from benchmarks.report import seconds, table, verdict
 from benchmarks.timing import best_of
 from benchmarks.workloads import VOICE_ROWS, clusters, frames, utterances
-from kmassets import KMeans
+from kmassets import Codebook, KMeans
 from kmassets.backends.cpu.backend import CpuBackend
 from kmassets.core.origin import Origin
 
 OURS = "kmassets"
 _CHECKED_ROWS = 10_000
 _OTHER_ROWS = 100_000
+_ANY_SHAPE = 2.2  # The target of shapes that nothing is tuned to.
 
 
 class Shape(NamedTuple):
@@ -47,18 +48,23 @@ def hubert(run, target):
 
 def _shapes(run):
     wide = frames(run, "wide")
-    yield (narrow := fitted(run, "narrow", frames(run, "narrow"), 100, 2))
-    yield (wide_500 := fitted(run, "wide", wide, 500, 3))
-    yield fitted(run, "wide", wide, 2000, 3)
-    yield fitted(run, "voice", wide[:VOICE_ROWS], 10_000, 3)
-    yield fitted(run, "filter banks", frames(run, "fbank")[: 3 * _OTHER_ROWS], 200, 2)
-    yield fitted(run, "part of wide", wide[:_OTHER_ROWS, :128], 100, 2)
-    yield fitted(run, "part of wide", wide[:_OTHER_ROWS, :256], 1000, 2)
-    yield fitted(run, "wide, widened", np.hstack([wide[:_OTHER_ROWS], wide[::-1][:_OTHER_ROWS, :256]]), 500, 2)
-    yield from hubert(run, 2)
-    for shape in narrow, wide_500:
+    yield (narrow := fitted(run, "narrow", frames(run, "narrow"), 100, _ANY_SHAPE))
+    yield (wide_500 := fitted(run, "wide", wide, 500, 4))
+    yield fitted(run, "wide", wide, 2000, 5)
+    voice = fitted(run, "voice's codebook, held-out rows", wide[:VOICE_ROWS], 10_000, 9)
+    yield voice._replace(calls=[frames(run, "wide_held_out")])
+    noise = np.random.default_rng(0).standard_normal(wide[:_OTHER_ROWS].shape, np.float32)
+    yield fitted(run, "noise, which does not prune", noise, 2000, _ANY_SHAPE)
+    yield fitted(run, "filter banks", frames(run, "fbank")[: 3 * _OTHER_ROWS], 200, _ANY_SHAPE)
+    yield fitted(run, "part of wide", wide[:_OTHER_ROWS, :128], 100, _ANY_SHAPE)
+    yield fitted(run, "part of wide", wide[:_OTHER_ROWS, :256], 1000, _ANY_SHAPE)
+    yield fitted(
+        run, "wide, widened", np.hstack([wide[:_OTHER_ROWS], wide[::-1][:_OTHER_ROWS, :256]]), 500, _ANY_SHAPE
+    )
+    yield from hubert(run, _ANY_SHAPE)
+    for shape, target in (narrow, 2), (wide_500, None):
         yield Shape(f"{shape.name}, few rows", [shape.calls[0][:2000]], shape.centroids, None)
-        yield Shape(f"{shape.name}, an utterance a call", utterances(run, shape.name)[:100], shape.centroids, None)
+        yield Shape(f"{shape.name}, an utterance a call", utterances(run, shape.name)[:100], shape.centroids, target)
 
 
 def measure(run):
@@ -67,7 +73,13 @@ def measure(run):
 
 def race(run, shape):
     """Our time includes starting threads and preparing the centroids. The peers' models are built beforehand."""
-    contestants = {OURS: lambda calls: list(map(CpuBackend(run.threads).labeller(shape.centroids), calls))}
+
+    def ours():
+        if len(shape.calls) > 1:
+            return Codebook(shape.centroids, threads=run.threads).label
+        return CpuBackend(run.threads).labeller(shape.centroids)
+
+    contestants = {OURS: lambda calls: list(map(ours(), calls))}
     for name, label in peers.labellers(shape.centroids).items():
         contestants[name] = lambda calls, label=label: list(map(label, calls))
     times, answers = {}, {}
@@ -121,7 +133,8 @@ def render(rows):
         "Cells give seconds, and in brackets the labels that float64 distances contradict. Those are counted on every "
         f"row where two libraries differ and on at least {_CHECKED_ROWS:,} rows in all, where there are as many. "
         "The share sets our whole call, at 2 x rows x columns x k operations, against a loop of the kernel's "
-        f"multiply-add that touches no memory (billions of operations a second: {limits})."
+        f"multiply-add that touches no memory (billions of operations a second: {limits}). Pruning skips most of "
+        "those operations, so the share can pass 100%."
     )
 
 

@@ -5,23 +5,15 @@ import time
 import faiss
 import numpy as np
 
-from benchmarks.fit import inertia
 from benchmarks.processes import KMASSETS, seconds_of
 from benchmarks.report import seconds, table
-from benchmarks.workloads import clusters, frames
+from benchmarks.workloads import byte_vectors, clusters, inertia
 
 _DIM, _PASSES = 128, 2
 
 
-def _byte_vectors(run):
-    """The first two runs of 128 columns of wide, on a scale of bytes, as SIFT vectors are."""
-    wide = frames(run, "wide")
-    rows = np.concatenate([wide[:, :_DIM], wide[:, _DIM : 2 * _DIM]])
-    return np.clip(np.rint(128 + 32 * rows / rows.std()), 0, 255).astype(np.uint8)
-
-
 def measure(run):
-    rows = _byte_vectors(run)
+    rows = byte_vectors(run, "wide")
     with run.scratch() as folder:
         header = np.broadcast_to(np.array([_DIM], "<i4").view(np.uint8), (len(rows), 4))
         np.hstack([header, rows]).tofile(folder / "base.bvecs")

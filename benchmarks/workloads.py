@@ -9,7 +9,10 @@ import soundfile
 import soxr
 
 from benchmarks.sections import CACHE
+from kmassets import KMeans
+from kmassets.backends.cpu.backend import CpuBackend
 from kmassets.core.corpus import Utterance
+from kmassets.core.rows import Batch, Rows
 from kmassets.frontends import describe, open_front_end
 
 TRAIN, HELD_OUT = "librispeech_train_clean_100", "librispeech_test_other"
@@ -58,6 +61,25 @@ def utterances(run, name):
 def clusters(run, k):
     """``k``, or as many as a small run's rows can fill."""
     return min(k, 300) if run.small else k
+
+
+def byte_vectors(run, name):
+    """The first two runs of 128 columns of wide or of its held-out rows, on a scale of bytes, as SIFT vectors are."""
+    rows, spread = frames(run, name), frames(run, "wide")[:, :256].std()
+    return np.clip(np.rint(128 + 32 * np.concatenate([rows[:, :128], rows[:, 128:256]]) / spread), 0, 255).astype(
+        np.uint8
+    )
+
+
+def fitted(effort, rows, k):
+    """Our centroids."""
+    return KMeans(k, effort=effort, random_state=0, compute_labels=False).fit(rows).cluster_centers_
+
+
+def inertia(run, rows, centroids):
+    """Mean float64 squared distance of all rows to their exactly nearest centroids."""
+    tally = CpuBackend(run.threads).load(Rows([rows])).tally(centroids, Batch(len(rows), len(rows)), exact=True)
+    return float(tally.errors.sum() / len(rows))
 
 
 def _waveform(path, speed):

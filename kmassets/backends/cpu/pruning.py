@@ -44,7 +44,10 @@ def rows_worth_a_trial(screen: Screen, *, has_axes: bool = False) -> float:
     k, dim = screen.centroids.shape
     if screen.precision != "int8" or dim > _MOST_COLUMNS or k > MOST_VECTORS * LANES or _cost(k, dim, 64, 1) > 0.65:
         return math.inf
-    floats = min(k, _TRIAL_CENTROIDS) + (0 if has_axes else min(k * dim, AXES_VALUES) // AXES[-1] // 2 + 4 * dim)
+    # The work of a trial, as so many float32 projections of a row.
+    floats = min(k, _TRIAL_CENTROIDS) + 3 * dim
+    if not has_axes:
+        floats += min(k * dim, AXES_VALUES) // AXES[-1] // 2 + 3 * dim
     return float(_REPAID * 4 * floats * AXES[-1] / k)
 
 

@@ -74,7 +74,7 @@ def test_a_winner_that_only_the_other_axes_show():
 def trials(monkeypatch):
     """What each trial chose. Few rows repay one here."""
     chosen, best_axes = [], pruning.best_axes
-    monkeypatch.setattr(pruning, "_REPAID", 0.5)
+    monkeypatch.setattr(pruning, "_REPAID", 0.4)
     monkeypatch.setattr(backend, "best_axes", lambda *given: chosen.append(best_axes(*given)) or chosen[-1])
     return chosen
 
