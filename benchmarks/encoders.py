@@ -3,7 +3,6 @@
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import soundfile
@@ -49,8 +48,9 @@ def _codebook(run, name):
         else:
             with ThreadPoolExecutor(run.threads) as pool:
                 files = recordings(run, TRAIN)[:: 80 if run.small else 2]
-                rows = np.concatenate(list(pool.map(ours(run, name, "float32"), files)))
-        kmassets.fit(rows, k=K, seed=0).save(path)
+                rows = np.concatenate(list(pool.map(ours(run, name, "16bit"), files)))
+        codebook = kmassets.fit(rows, k=K, seed=0)
+        codebook.with_front_end(f"hf:{name}:{LAYER}", OPTIONS[name], trust=True).save(path)
     return kmassets.Codebook.load(path, threads=1)
 
 
@@ -107,11 +107,8 @@ def _commands(run, folder):
     heard, theirs = _seconds_in(paths), folder / "theirs.km"
 
     def label(source, precision):
-        out, front_end = folder / f"{Path(source).stem}-{precision}", f"hf:{BASE}:{LAYER}"
-        options = "--option", "normalize=true", "--option", f"precision={precision}", "--device", "cpu"
-        return usage_of(
-            KMASSETS, "label", source, "--model", codebook, "--front-end", front_end, *options, "-o", out
-        ), out
+        out, options = folder / f"{source.stem}-{precision}", ("--option", f"precision={precision}", "--device", "cpu")
+        return usage_of(KMASSETS, "label", source, "--model", codebook, *options, "-o", out), out
 
     def row(work, heard, usage, same=None):
         busy = usage.cpu_seconds / usage.seconds / run.threads

@@ -44,7 +44,11 @@ class Adapter:
             self._model = _built(model, {**config, family.blocks: model.blocks, "decoder_layers": 0}).to(device)
             self.weight_bytes = sum(own.nbytes for own in self._model.state_dict().values())
             _replace_products(self._model, layers := layers_on(device, precision, self._cores))
-            self.precision = layers.precision
+            self.precision, is_lean = layers.precision, False
+            if layers.is_compiled:
+                from kmassets.frontends.encoder.adapted_attention import replace_attention
+
+                is_lean = replace_attention(self._model, self._cores)
         with blaming_weights(model.name):
             self(np.zeros(self._shape.window, np.float32), [model.blocks])
         # Values for each sample in the first convolution, and for each pair of frames in attention.
@@ -52,6 +56,7 @@ class Adapter:
         positions, heads = config.get("position_embeddings_type"), self._shape.heads
         self._scores = heads * (8 if positions == "relative" or config.get("relative_attention") else 3)
         self._scores += self.dim // heads * (positions == "relative_key")
+        self._scores *= not is_lean
 
     def working_bytes(self, samples: int) -> int:
         """An upper estimate of the private memory that a call needs."""

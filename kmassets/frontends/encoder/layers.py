@@ -57,6 +57,8 @@ class Layers:
 
     packs = False
     """Whether a pack may hold several waveforms. The order of torch's sums would follow the pack's size."""
+    is_compiled = False
+    """Whether our kernels for the CPU do the work."""
 
     def __init__(self, device: torch.device, precision: str, cores: Cores = ONE_CORE) -> None:
         self.device, self.cores = device, cores

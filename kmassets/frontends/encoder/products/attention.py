@@ -49,6 +49,17 @@ def _soften(scores: int, count: int, factor: np.float32, distances: int, gate: n
     return simd.total(total)  # type: ignore[no-any-return]
 
 
+@inlined
+def _add_near(scores: Float32s, near: Float32s, first: int) -> None:
+    """Add ``near`` from the score ``first`` on. The scores before and after it get its end values."""
+    start, stop = max(first, 0), min(first + len(near), len(scores))
+    for part, value in (scores[:start], near[0]), (scores[stop:], near[-1]):
+        for key in range(len(part)):
+            part[key] += value
+    for key in range(start, stop):
+        scores[key] += near[key - first]
+
+
 @kernel
 def attend_head(
     queries: tuple[int, int],
@@ -60,13 +71,16 @@ def attend_head(
     scores: Float32s,
     distances: int,
     gates: Float32s,
+    near: Float32s,
+    reach: int,
 ) -> None:
     """``shape`` is (frames, a head's columns), and each pair is an address and a row's stride.
 
     ``keys`` is (panels, columns, PANEL) and ``values`` is (panels, frames, PANEL). ``mask`` is hugely negative for
     the keys that fill the last panel. ``scores`` is room for ``QUERIES`` rows that are longer than the mask.
     ``out`` starts as zeros, and fills whole vectors. ``distances`` is 0, or the address of WavLM's bias for each
-    offset, with a vector's worth of zeros after it.
+    offset, with a vector's worth of zeros after it. ``near`` has no columns, or for each query what to add to its
+    products with the keys from ``reach`` before it on.
     """
     count, size = shape
     columns, nothing = -(-size // LANES) * LANES, (0, 0)
@@ -77,15 +91,15 @@ def attend_head(
             start, target = (int(mask.ctypes.data) + 4 * key, 0), (room + 4 * key, stride)
             multiply_panel(mask, own, keys + 4 * key * size, start, target, (rows, size, PANEL), nothing, False)
         for row in range(rows):
+            if near.shape[1]:
+                _add_near(scores[row, :count], near[first + row], first + row - reach)
             bias = distances + 4 * (count - 1 - first - row) if distances else 0
             scores[row, -1] = 1 / _soften(room + row * stride, count, factor, bias, gates[first + row])
         for column in range(0, columns, PANEL):
             target = out[0] + first * out[1] + 4 * column, out[1]
             for key in range(0, count, _KEYS):
-                panel, part = (
-                    values + 4 * (column * count + key * PANEL),
-                    (rows, min(_KEYS, count - key), columns - column),
-                )
+                panel = values + 4 * (column * count + key * PANEL)
+                part = rows, min(_KEYS, count - key), columns - column
                 multiply_panel(mask, (room + 4 * key, stride), panel, target, target, part, nothing, False)
         for row in range(rows):
             for column in range(0, columns, LANES):

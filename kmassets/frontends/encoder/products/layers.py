@@ -1,21 +1,16 @@
 """The layers of an encoder as our kernels compute them. A row's result does not depend on the rows around it."""
 
 from collections.abc import Iterator
-from functools import cache
 
-import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from kmassets.compiled.processor import HAS_VNNI, HAS_WORD_PRODUCTS, LANES
-from kmassets.compiled.proof import require_right, trial_rows
-from kmassets.compiled.tile import PANEL
 from kmassets.frontends.encoder.cores import ONE_CORE, Cores
 from kmassets.frontends.encoder.layers import GatedBias, Layer, Layers
 from kmassets.frontends.encoder.pack import Pack
-from kmassets.frontends.encoder.products.attention import QUERIES, attend_head
-from kmassets.frontends.encoder.products.product import Product, Rounding, prove, whole_vectors
+from kmassets.frontends.encoder.products.heads import attend, prove_attention
+from kmassets.frontends.encoder.products.product import Product, Rounding, prove
 from kmassets.frontends.encoder.products.rounding import MOST_COLUMNS
 
 _CPU = torch.device("cpu")
@@ -32,12 +27,14 @@ def nearest_precision(precision: str) -> str | None:
 class CompiledLayers(Layers):
     """Factors are rounded to ``precision``. The first convolution, attention and all else are float32."""
 
+    is_compiled = True
+
     def __init__(self, precision: str, cores: Cores = ONE_CORE) -> None:
         super().__init__(_CPU, "float32", cores)
         self.precision = precision
         for each in {"float32", precision}:
             prove(each)
-        _prove_attention()
+        prove_attention()
 
     def tiles(self, count: int, tile: int) -> Iterator[tuple[int, int, int]]:
         """Tiles of about equal length, none padded."""
@@ -92,7 +89,8 @@ class CompiledLayers(Layers):
 
     def attend(self, inputs: Tensor, heads: int, pack: Pack, bias: GatedBias | None) -> Tensor:  # noqa: ARG002
         """As in ``Layers``."""
-        return _attend(inputs, heads, None if bias is None else (bias.distances, bias.gates(heads)), self.cores)
+        queries, keys, values = inputs.view(len(inputs), 3, heads, -1).unbind(1)
+        return attend(queries, keys, values, self.cores, bias)
 
 
 def _windows(codes: Tensor, kernel: int, stride: int) -> Tensor:
@@ -125,45 +123,3 @@ class _WinogradConvolution:
             self._round(rows[1 + 2 * parity :: 4][:size], out=codes[:, 1])
             product(codes.flatten(1, 2), gelu=self._gelu, start=shared, out=own)
         return out
-
-
-def _attend(inputs: Tensor, heads: int, bias: tuple[Tensor, Tensor] | None, cores: Cores) -> Tensor:
-    """``bias`` holds WavLM's (heads, 2 frames - 1) distances and its (heads, frames) gates."""
-    count = len(inputs)
-    queries, keys, values = inputs.view(count, 3, heads, -1).unbind(1)
-    size, padded = queries.shape[2], count + -count % PANEL
-    out, mask = torch.zeros(count, heads, whole_vectors(size)), torch.zeros(padded)
-    mask[count:] = -1e30
-    distances, gates = None, torch.zeros(heads, count)
-    if bias is not None:
-        distances = functional.pad(bias[0].view(heads, 2 * count - 1), (0, LANES)).contiguous()
-        gates.copy_(bias[1])
-
-    def attend(head: int) -> None:
-        own_keys = functional.pad(keys[:, head], (0, 0, 0, padded - count)).view(-1, PANEL, size).mT.contiguous()
-        own_values = (
-            functional.pad(values[:, head], (0, -size % PANEL)).view(count, -1, PANEL).transpose(0, 1).contiguous()
-        )
-        attend_head(
-            (queries[:, head].data_ptr(), 4 * queries.stride(0)),
-            own_keys.data_ptr(),
-            own_values.data_ptr(),
-            (out[:, head].data_ptr(), 4 * out.stride(0)),
-            (count, size),
-            mask.numpy(),
-            torch.empty(QUERIES, padded + 16).numpy(),
-            0 if distances is None else distances[head].data_ptr(),
-            gates[head].numpy(),
-        )
-
-    cores.map(attend, range(heads))
-    return out[:, :, :size].flatten(1)
-
-
-@cache
-def _prove_attention() -> None:
-    inputs = torch.from_numpy(trial_rows(PANEL + 5, 3 * (LANES + 3), np.float32) / 200)
-    queries, keys, values = inputs.double().chunk(3, dim=1)
-    expected = (queries @ keys.T / (LANES + 3) ** 0.5).softmax(1) @ values
-    right = ((_attend(inputs, 1, None, ONE_CORE) - expected).abs() < 1e-4).all()
-    require_right("an encoder's attention", (bool(right), True))
