@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping
 
-from kmassets.formats.labels import espnet, gslm, units
+from kmassets.formats.labels import espnet, gslm, json_lines, units
 from kmassets.formats.labels.interface import LabelForm
 
 __all__ = ["LABEL_FORMS", "LabelForm"]
 
-LABEL_FORMS: Mapping[str, LabelForm] = {form.name: form for form in (espnet.FORM, gslm.FORM, units.FORM)}
+_FORMS = espnet.FORM, gslm.FORM, units.FORM, espnet.ASR2, *json_lines.FORMS
+LABEL_FORMS: Mapping[str, LabelForm] = {form.name: form for form in _FORMS}
 """By the name that ``--form`` takes."""

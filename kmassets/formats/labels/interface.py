@@ -1,6 +1,6 @@
 """What every other form of a label file offers."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,7 +15,7 @@ class LabelForm:
     templates: tuple[str, ...]
     convert: Callable[..., None]
     """Takes the ``.km``, the utterances' names if the form has them, and a path for each template."""
-    names: Callable[[Sequence[Utterance]], list[str]] | None = None
+    names: Callable[[Sequence[Utterance]], Iterable[str]] | None = None
     """Raises ``InputError`` for names that the form cannot hold."""
 
     @property

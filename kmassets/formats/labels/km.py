@@ -83,6 +83,17 @@ def separate_streams(blocks: Iterable[Block], paths: Sequence[Path]) -> None:
             done += len(labels)
 
 
+def read_utterances(path: Path) -> Iterator[Labels]:
+    """The labels of each line."""
+    begun: list[Labels] = []
+    for labels, ends in read_km(path):
+        *finished, rest = np.split(labels, ends)
+        for part in finished:
+            yield np.concatenate([*begun, part])
+            begun = []
+        begun.append(rest)
+
+
 def line_lengths(blocks: Iterable[Block]) -> Int64s:
     """Frames in each utterance."""
     bounds, frames = [np.zeros(1, np.int64)], 0

@@ -16,10 +16,15 @@ from kmassets.formats.inputs.text_file import quoted
 from kmassets.formats.labels.words import NEWLINE, PIECE
 
 
+def is_whole_file(utterance: Utterance) -> bool:
+    """Whether it is all of an audio file."""
+    whole = not (utterance.start or utterance.locator) and utterance.end is None and utterance.channel is None
+    return whole and utterance.path.lower().endswith(AUDIO_SUFFIXES)
+
+
 def base_name(utterance: Utterance) -> str:
     """The audio file's name less its suffix. A part of a file, or stored features, go by the end of their id."""
-    whole = not (utterance.start or utterance.locator) and utterance.end is None and utterance.channel is None
-    if whole and utterance.path.lower().endswith(AUDIO_SUFFIXES):
+    if is_whole_file(utterance):
         return without_suffix(utterance.path.rpartition(os.sep)[2])
     return utterance.id.rpartition("/")[2]
 
@@ -41,10 +46,7 @@ def checked_names(names: list[str], utterances: Sequence[Utterance], form: str, 
 
 def write_named_lines(km: Path, names: Sequence[str], order: Iterable[int], separator: str, path: Path) -> None:
     """Copy the lines in the given order, each after its name."""
-    bounds = _line_bounds(km)
-    if len(bounds) - 1 != len(names):
-        cause = f"has {len(bounds) - 1:,} lines for {len(names):,} utterances"
-        raise InputError(km, cause, "Remove it, and label again")
+    bounds = line_bounds(km, len(names))
     with km.open("rb") as source, path.open("wb") as target:
         for line in order:
             start, stop = bounds[line], bounds[line + 1]
@@ -54,10 +56,13 @@ def write_named_lines(km: Path, names: Sequence[str], order: Iterable[int], sepa
             target.writelines(source.read(min(PIECE, stop - at)) for at in range(start, stop, PIECE))
 
 
-def _line_bounds(km: Path) -> list[int]:
+def line_bounds(km: Path, count: int) -> list[int]:
+    """The offset at which each of the ``count`` lines starts, and then the file's size."""
     bounds, offset = [0], 0
     with open_binary(km) as file:
         while piece := file.read(PIECE):
             bounds += (np.flatnonzero(np.frombuffer(piece, np.uint8) == NEWLINE) + offset + 1).tolist()
             offset += len(piece)
+    if len(bounds) - 1 != count:
+        raise InputError(km, f"has {len(bounds) - 1:,} lines for {count:,} utterances", "Remove it, and label again")
     return bounds

@@ -4,9 +4,16 @@ from pathlib import Path
 
 import numpy as np
 
+from kmassets.core.arrays import Labels
 from kmassets.core.quality import run_starts
 from kmassets.formats.labels.interface import LabelForm
 from kmassets.formats.labels.km import KmWriter, read_km
+
+
+def runs(labels: Labels) -> tuple[Labels, Labels]:
+    """One utterance's units with repeats dropped, and the frames that each lasts."""
+    starts = np.flatnonzero(run_starts(labels, np.empty(0, np.int64)))
+    return labels[starts], np.diff(starts, append=len(labels)).astype(np.int32)
 
 
 def _convert(km: Path, units: Path, durations: Path) -> None:

@@ -1,0 +1,128 @@
+"""SentencePiece's model of subwords: tokens that each stand for a few units, once repeats are dropped."""
+
+import io
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
+from os import PathLike
+from typing import Self, overload
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from kmassets.core.arrays import Labels
+from kmassets.core.errors import InputError, import_extra
+from kmassets.core.files import as_path
+from kmassets.formats.binary_file import open_binary
+from kmassets.formats.labels.characters import MAX_UNITS, as_text, as_units, require_characters
+from kmassets.formats.labels.units import runs
+
+SPECIAL_TOKENS = 3
+"""``<unk>``, ``<s>`` and ``</s>`` come first, where ESPnet expects them."""
+_STRETCH = 1024
+"""Units in one of the trainer's sentences. It would drop a long line, so lines are cut."""
+_MAX_MODEL_BYTES = 2**29
+
+
+class Subwords:
+    """Turns units into subword tokens, and back. ``len`` is the size of the vocabulary.
+
+    Tokens 0, 1 and 2 stand for no unit. They are free for padding, a start and an end.
+    """
+
+    def __init__(self, model: bytes, where: str | PathLike[str] = "subwords") -> None:
+        self._model, self._where = model, where
+        self._processor = import_extra("sentencepiece", extra="subwords").SentencePieceProcessor()
+        try:
+            self._processor.LoadFromSerializedProto(model)
+        except (RuntimeError, ValueError):
+            remedy = "Give the subwords.model that `kmassets label --subwords` wrote"
+            raise InputError(where, "is not a SentencePiece model", remedy) from None
+
+    @classmethod
+    def load(cls, path: str | PathLike[str]) -> Self:
+        """Read the ``subwords.model`` of a folder of labels."""
+        with open_binary(as_path(path)) as file:
+            return cls(file.read(_MAX_MODEL_BYTES), path)
+
+    def __len__(self) -> int:
+        return len(self._processor)
+
+    def __repr__(self) -> str:
+        return f"<Subwords: {len(self):,} tokens>"
+
+    def __reduce__(self) -> tuple[type[Self], tuple[object, ...]]:
+        return type(self), (self._model, self._where)
+
+    @overload
+    def encode(self, units: NDArray[np.integer] | Sequence[int]) -> Labels: ...
+    @overload
+    def encode(self, units: Sequence[NDArray[np.integer] | Sequence[int]]) -> list[Labels]: ...
+    def encode(self, units: ArrayLike | Sequence[ArrayLike]) -> Labels | list[Labels]:
+        """The int32 tokens of one utterance's units, with or without repeats. A list of utterances gives a list."""
+        if isinstance(units, list | tuple) and units and np.ndim(units[0]):
+            return [self._encode(own) for own in units]
+        return self._encode(units)
+
+    def decode(self, tokens: ArrayLike) -> Labels:
+        """The units that one utterance's tokens stand for, without repeats."""
+        numbers = _numbers(tokens, "tokens", len(self))
+        return as_units(self._processor.decode(numbers[numbers >= SPECIAL_TOKENS].tolist()))
+
+    def _encode(self, units: object) -> Labels:
+        tokens: Labels = np.array(self._processor.encode(as_text(runs(_numbers(units, "units"))[0])), np.int32)
+        if (tokens == self._processor.unk_id()).any():
+            raise InputError(self._where, "has no token for some of these units", "Use the codebook of its labels")
+        return tokens
+
+
+def _numbers(given: object, name: str, limit: int = MAX_UNITS) -> Labels:
+    numbers = np.asarray(given.cpu() if hasattr(given, "cpu") else given)
+    if numbers.ndim != 1 or (numbers.size and numbers.dtype.kind not in "iu"):
+        cause = f"are {numbers.dtype} of shape {numbers.shape}"
+        raise InputError(name, cause, "Give the whole numbers of one utterance and one stream")
+    if numbers.size and not 0 <= numbers.min() <= numbers.max() < limit:
+        raise InputError(name, f"run from {numbers.min()} to {numbers.max()}", f"Give numbers from 0 to {limit - 1:,}")
+    return numbers.astype(np.int32)
+
+
+def check_size(size: int, k: int) -> None:
+    """Refuse, before any work, a vocabulary that cannot be learned here."""
+    import_extra("sentencepiece", extra="subwords")
+    require_characters(k, "subwords")
+    if not isinstance(size, int) or not k + SPECIAL_TOKENS <= size < 2**31:
+        cause = f"{size!r} is no size for a vocabulary of {k:,} units, {SPECIAL_TOKENS} special tokens and subwords"
+        raise InputError("subwords", cause, f"Give a whole number from {k + SPECIAL_TOKENS:,} up, such as {3 * k + 3}")
+
+
+def sample(lines: Iterable[Labels], share: float) -> Iterator[Labels]:
+    """That share of the lines' units, less repeats, in stretches that are spread evenly over them."""
+    seen = taken = 0
+    for units, _ in map(runs, lines):
+        for start in range(0, len(units), _STRETCH):
+            stretch = units[start : start + _STRETCH]
+            if taken <= share * seen:
+                taken += len(stretch)
+                yield stretch
+            seen += len(stretch)
+
+
+def learn(stretches: Iterable[Labels], k: int, size: int) -> bytes:
+    """A byte-pair model of at most ``size`` tokens. It has one for each of the k units, even for those never seen."""
+    model = io.BytesIO()
+    import_extra("sentencepiece", extra="subwords").SentencePieceTrainer.train(
+        sentence_iterator=chain(as_text(np.arange(k, dtype=np.int32)), map(as_text, stretches)),
+        model_writer=model,
+        model_type="bpe",  # It only counts, so no rounding can differ between machines.
+        vocab_size=size,
+        hard_vocab_limit=False,
+        character_coverage=1.0,
+        max_sentence_length=4 * _STRETCH,
+        # The characters are no language's, so none of the rules for text apply.
+        normalization_rule_name="identity",
+        add_dummy_prefix=False,
+        split_by_unicode_script=False,
+        split_by_number=False,
+        num_threads=1,  # The model's file records it.
+        minloglevel=2,
+    )
+    return model.getvalue()
