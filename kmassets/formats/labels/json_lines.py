@@ -39,7 +39,7 @@ def _stems(form: str, utterances: Sequence[Utterance]) -> list[str]:
 
 
 def _fastabx_names(utterances: Sequence[Utterance]) -> list[str]:
-    """fastabx takes a suffix off each name, so one that has a dot is given a suffix to lose."""
+    """A name that has a dot is given a suffix, since fastabx takes one off."""
     return [f"{name}.wav" if "." in name else name for name in _stems("fastabx", utterances)]
 
 

@@ -9,11 +9,12 @@ from typing import Self, overload
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from kmassets.core.arrays import Labels
+from kmassets.core.arrays import MAX_CLUSTERS, Labels
 from kmassets.core.errors import InputError, import_extra
 from kmassets.core.files import as_path
 from kmassets.formats.binary_file import open_binary
 from kmassets.formats.labels.characters import MAX_UNITS, as_text, as_units, require_characters
+from kmassets.formats.labels.km import of_stream
 from kmassets.formats.labels.units import runs
 
 SPECIAL_TOKENS = 3
@@ -85,13 +86,18 @@ def _numbers(given: object, name: str, limit: int = MAX_UNITS) -> Labels:
     return numbers.astype(np.int32)
 
 
+def model_name(stream: str) -> str:
+    """Of the file that holds a stream's model."""
+    return f"{of_stream('subwords', stream)}.model"
+
+
 def check_size(size: int, k: int) -> None:
     """Refuse, before any work, a vocabulary that cannot be learned here."""
     import_extra("sentencepiece", extra="subwords")
     require_characters(k, "subwords")
-    if not isinstance(size, int) or not k + SPECIAL_TOKENS <= size < 2**31:
+    if not isinstance(size, int) or not k + SPECIAL_TOKENS <= size <= MAX_CLUSTERS:
         cause = f"{size!r} is no size for a vocabulary of {k:,} units, {SPECIAL_TOKENS} special tokens and subwords"
-        raise InputError("subwords", cause, f"Give a whole number from {k + SPECIAL_TOKENS:,} up, such as {3 * k + 3}")
+        raise InputError("subwords", cause, f"Give a whole number from {k + SPECIAL_TOKENS:,} to {MAX_CLUSTERS:,}")
 
 
 def sample(lines: Iterable[Labels], share: float) -> Iterator[Labels]:

@@ -14,9 +14,12 @@ from kmassets.corpus.manifests import write_manifest
 from kmassets.corpus.training_audio import AUDIO_FOLDER, TrainingAudio, lost_audio
 from kmassets.execution.executor import Executor
 from kmassets.formats.labels import LABEL_FORMS
+from kmassets.formats.labels.characters import require_characters
 from kmassets.formats.labels.km import of_stream, read_km, separate_streams
+from kmassets.formats.labels.tables import TABLE_FORMS
 from kmassets.stages.label.folder import require_claim
-from kmassets.stages.label.result import LabelFacts, Labels, utterances_of
+from kmassets.stages.label.result import LabelFacts, Labels, SubwordFacts, utterances_of
+from kmassets.stages.label.tokens import write_tokens
 from kmassets.stages.rank_files import RankFiles
 from kmassets.stages.work import Work, work_of
 from kmassets.store.receipt import Receipt, read_receipt
@@ -24,11 +27,14 @@ from kmassets.store.settings import Settings
 from kmassets.store.task import Draft, Task
 
 
-def check_forms(corpus: Corpus, forms: Sequence[str]) -> None:
+def check_forms(corpus: Corpus, forms: Sequence[str], k: int) -> None:
     """Refuse, before any labelling, forms that cannot name this split's utterances."""
-    for name in forms:
+    for name in (name for name in forms if name not in TABLE_FORMS):
         if name not in LABEL_FORMS:
-            raise InputError(f"form {name!r}", "there is no such form", f"Choose from {', '.join(LABEL_FORMS)}")
+            known = ", ".join(sorted([*LABEL_FORMS, *TABLE_FORMS]))
+            raise InputError(f"form {name!r}", "there is no such form", f"Choose from {known}")
+        if name == "asr2":
+            require_characters(k, "form 'asr2'")
         if LABEL_FORMS[name].needs_names and corpus.utterances is None:
             raise InputError(corpus.source, f"names no utterances, as the {name} form must", "Give a manifest")
         LABEL_FORMS[name].check(corpus.utterances or ())
@@ -80,11 +86,26 @@ def _join(ranks: Sequence[Receipt[LabelFacts]], paths: Sequence[Path]) -> None:
         receipt.require_intact()
 
 
-def merge(labels: Labels, forms: Sequence[str] = (), *, write_audio: bool = False) -> Work[Labels]:
+def merge(
+    labels: Labels, forms: Sequence[str] = (), *, write_audio: bool = False, model: Receipt[SubwordFacts] | None = None
+) -> Work[Labels]:
     """``{split}.km`` or each ``{split}.{stream}.km``, the manifest and any other forms, from the labels of all ranks.
 
     :param write_audio: also write the utterances that fairseq cannot load as they lie, and list those files instead.
+    :param model: also write the tokens of these subwords.
     """
+    joining = _merge(labels, [form for form in forms if form not in TABLE_FORMS], write_audio=write_audio)
+    tokens = write_tokens(labels, forms, model)
+
+    def result() -> Labels:
+        merged, own = joining.result(), tokens.result()
+        receipts = [merged.receipts[0], *(own.receipts if own.tokens else ()), *labels.ranks]
+        return replace(own, receipts=receipts, merged=merged.merged)
+
+    return Work([*joining.tasks, *tokens.tasks], lambda executor: (joining.do(executor), tokens.do(executor)), result)
+
+
+def _merge(labels: Labels, forms: Sequence[str], *, write_audio: bool) -> Work[Labels]:
     corpus, ranks, first = labels.source, labels.ranks, labels.ranks[0].facts
     assert corpus is not None  # noqa: S101
     folder, split = ranks[0].folder, corpus.split
@@ -98,7 +119,7 @@ def merge(labels: Labels, forms: Sequence[str] = (), *, write_audio: bool = Fals
     write_audio = write_audio or bool(last and last.facts.audio and first.root and audio_folder.exists())
 
     def write(draft: Draft, executor: Executor) -> LabelFacts:
-        check_forms(corpus, forms)
+        check_forms(corpus, forms, labels.k)
         if write_audio:
             check_audio(corpus, folder)
         if not labels.frames and not labels.without_codebook:
@@ -121,7 +142,7 @@ def merge(labels: Labels, forms: Sequence[str] = (), *, write_audio: bool = Fals
             frames=labels.frames,
             without_codebook=dict(labels.without_codebook),
             reused_frames=0,
-            ranks=[(receipt.name, stamp.digest) for receipt in ranks for stamp in receipt.record.outputs.values()],
+            ranks=labels.rank_digests,
             forms=list(forms),
             manifest=manifest,
             audio=audio,

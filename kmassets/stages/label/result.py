@@ -6,8 +6,6 @@ from dataclasses import dataclass, field
 from itertools import count as counting
 from pathlib import Path
 
-import numpy as np
-
 from kmassets.core import arrays
 from kmassets.core.addresses import address_of
 from kmassets.core.codebook import FrameKind
@@ -18,10 +16,13 @@ from kmassets.corpus.durations import FAIRSEQ_SAMPLE_RATE
 from kmassets.corpus.sequences import Joined
 from kmassets.corpus.shards.base import Recordings
 from kmassets.corpus.training_audio import AUDIO_FOLDER
-from kmassets.formats.labels.km import of_stream, read_km
+from kmassets.formats.labels.km import of_stream, read_utterances
 from kmassets.stages.work import Result, empty_note, reuse_note
-from kmassets.store.receipt import Receipt
+from kmassets.store.receipt import Receipt, read_receipt
 from kmassets.store.stamps import digest_of
+
+SUBWORDS = "subwords.model"
+"""The name of the receipt of a folder's subword models."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,44 @@ class LabelFacts:
     """The k of each, if there are several. A rank's lines then hold all labels of one frame after another."""
 
 
+@dataclass(frozen=True)
+class SubwordFacts:
+    """Of a folder's subword models."""
+
+    codebook: str
+    size: int
+    """How many tokens were asked for."""
+
+
+@dataclass(frozen=True)
+class TokenFacts:
+    """Of a split's tokens and tables."""
+
+    codebook: str
+    ranks: list[tuple[str, str | None]]
+    forms: list[str]
+    counts: dict[str, int]
+    """The tokens of each stream. Empty without subwords."""
+    sizes: dict[str, int]
+    """Each stream's vocabulary."""
+
+
+def tokens_name(split: str) -> str:
+    """Of a split's tokens, and of their receipt."""
+    return f"{split}.tokens"
+
+
+def ranks_of(merged: Receipt[LabelFacts]) -> list[Receipt[LabelFacts]]:
+    """The receipts of the ranks that a split was merged from, if all are still there."""
+    ranks = []
+    for name, digest in merged.facts.ranks:
+        rank = read_receipt(merged.folder, name, LabelFacts)
+        if rank is None or [stamp.digest for stamp in rank.record.outputs.values()] != [digest]:
+            return []
+        ranks.append(rank)
+    return ranks
+
+
 def utterances_of(ranks: Sequence[Receipt[LabelFacts]]) -> Sequence[Utterance] | None:
     """The utterances that the ranks hold, or None if nothing names them."""
     parts = [own for receipt in ranks if (own := utterances_in(receipt, receipt.facts.root)) is not None]
@@ -70,6 +109,8 @@ class Labels(Result):
     k: int
     """How many units there are, in the stream that has most."""
     merged: Receipt[LabelFacts] | None = None
+    tokens: Receipt[TokenFacts] | None = None
+    model: Receipt[SubwordFacts] | None = None
 
     @property
     def id(self) -> str:
@@ -91,6 +132,11 @@ class Labels(Result):
         """The merged split's ``.km`` of each stream."""
         first = self.ranks[0]
         return {stream: first.folder / f"{of_stream(first.facts.split, stream)}.km" for stream in self.streams}
+
+    @property
+    def rank_digests(self) -> list[tuple[str, str | None]]:
+        """See ``LabelFacts.ranks``."""
+        return [(receipt.name, stamp.digest) for receipt in self.ranks for stamp in receipt.record.outputs.values()]
 
     @property
     def precisions(self) -> set[str]:
@@ -123,18 +169,15 @@ class Labels(Result):
     def __iter__(self) -> Iterator[tuple[str, arrays.Labels]]:
         utterances = utterances_of(self.ranks)
         ids = map(str, counting()) if utterances is None else (utterance.id for utterance in utterances)
-        shape = (-1, len(self.streams)) if len(self.streams) > 1 else (-1,)
-        return zip(ids, (line.reshape(shape) for line in self._lines()), strict=False)
+        return zip(ids, self.lines(), strict=False)
 
-    def _lines(self) -> Iterator[arrays.Labels]:
-        begun: list[arrays.Labels] = []
+    def lines(self, stream: str = "") -> Iterator[arrays.Labels]:
+        """Each utterance's labels, or only those of one stream."""
+        streams = list(self.streams)
+        columns = streams.index(stream) if stream or len(streams) == 1 else slice(None)
         for receipt in self.ranks:
-            for labels, ends in read_km(receipt.paths[0]):
-                *finished, rest = np.split(labels, ends)
-                for part in finished:
-                    yield np.concatenate([*begun, part])
-                    begun = []
-                begun.append(rest)
+            for line in read_utterances(receipt.paths[0]):
+                yield line.reshape(-1, len(streams))[:, columns]
 
     def obstacles(self) -> list[str]:
         """What fairseq, which loads the audio itself, needs before it can train on these labels."""
@@ -172,7 +215,17 @@ class Labels(Result):
             now = f" ({audio[1]:,} written now)" if self.merged.redone else ""
             where = shown(self.merged.folder / AUDIO_FOLDER)
             yield f"The manifest names {count(audio[0], 'file')} of 16 kHz audio{now} in {where}."
+        yield from self.describe_tokens()
         yield from self.describe_uncovered()
+
+    def describe_tokens(self) -> Iterator[str]:
+        """The subword tokens of each stream."""
+        if self.tokens and self.model:
+            for stream, tokens in self.tokens.facts.counts.items():
+                size, name = self.tokens.facts.sizes[stream], of_stream(self.ranks[0].facts.split, stream)
+                pace = f" ({tokens * self.rate / self.frames:.1f} a second)" if self.rate and self.frames else ""
+                short = " Train is too small to give more." if size < self.model.facts.size else ""
+                yield f"Tokens of {name}: {tokens:,}{pace}, from a vocabulary of {size:,}.{short}"
 
     def describe_uncovered(self) -> Iterator[str]:
         """The utterances that speakers' codebooks do not cover."""

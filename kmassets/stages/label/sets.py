@@ -60,7 +60,8 @@ def publish_labels(folder: Path, splits: Sequence[Labels]) -> Work[LabelSet]:
     """Copy all splits' merged files to a folder named by their content. Links would share later edits."""
     merged = [labels.merged for labels in splits if labels.merged]
     source, codebook = merged[0].folder, splits[0].codebook
-    content = {name: stamp.digest for receipt in merged for name, stamp in receipt.record.outputs.items()}
+    tokens = [receipt for labels in splits for receipt in (labels.tokens, labels.model) if receipt]
+    content = {name: stamp.digest for receipt in (*merged, *tokens) for name, stamp in receipt.record.outputs.items()}
     for name in filter(
         None, [*map(dictionary_name, splits[0].streams), *(receipt.facts.manifest for receipt in merged)]
     ):
