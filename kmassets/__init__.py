@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from kmassets.api.quality import evaluate
     from kmassets.api.steps import cmvn, extract, fit, label
     from kmassets.core.errors import KmassetsError
+    from kmassets.formats.labels.subwords import Subwords
     from kmassets.orchestration.automation import run_request
     from kmassets.orchestration.build import build_definitions
     from kmassets.orchestration.io_managers import JoblibIOManager, NpyIOManager, PtIOManager
@@ -36,6 +37,7 @@ _HOMES = {
     "Project": "api.project",
     "PtIOManager": "orchestration.io_managers",
     "Statistics": "stages.statistics",
+    "Subwords": "formats.labels.subwords",
     "assign": "api.codebook",
     "build_definitions": "orchestration.build",
     "cmvn": "api.steps",
@@ -47,8 +49,8 @@ _HOMES = {
 }
 __all__ = [
     "Codebook", "ComputeResource", "Evaluation", "Features", "JoblibIOManager", "KMeans", "KmassetsError", "LabelSet",
-    "Labels", "NpyIOManager", "Outcome", "Project", "PtIOManager", "Statistics", "assign", "build_definitions",
-    "cmvn", "evaluate", "extract", "fit", "label", "run_request",
+    "Labels", "NpyIOManager", "Outcome", "Project", "PtIOManager", "Statistics", "Subwords", "assign",
+    "build_definitions", "cmvn", "evaluate", "extract", "fit", "label", "run_request",
 ]  # fmt: skip
 
 

@@ -49,6 +49,8 @@ from kmassets.stages.label.folder import claim_folder
 from kmassets.stages.label.merge import check_audio, check_forms, merge
 from kmassets.stages.label.ranks import label_ranks
 from kmassets.stages.label.result import Labels
+from kmassets.stages.label.subwords import check_subwords, kept_subwords, learn_subwords
+from kmassets.stages.label.tokens import update_other_splits
 from kmassets.stages.label.trial import front_end_for_codebook, lacks_layer
 from kmassets.stages.normalise import Normaliser
 from kmassets.stages.recorded import kind_of_features, kind_of_output
@@ -248,6 +250,7 @@ def label(
     *,
     rank: int | None = None,
     forms: str | Sequence[str] = (),
+    subwords: int | None = None,
     write_audio: bool = False,
     trust: bool = False,
     **options: Unpack[Options],
@@ -255,7 +258,8 @@ def label(
     """Label every frame with its nearest centroid, and write fairseq's ``.km`` files to the folder ``output``.
 
     :param rank: only this shard. A later call without it finishes the rest, and merges them.
-    :param forms: other forms to write the labels in: ``espnet``, ``gslm`` or ``units``.
+    :param forms: other forms to write the labels in: such as ``parquet`` or ``espnet``. docs/labels.md has them.
+    :param subwords: learn a vocabulary of this many tokens from the train split, and write each split's tokens.
     :param write_audio: write the utterances that fairseq cannot load as whole 16 kHz files, and list those in the tsv.
     :param trust: label with a codebook that names no front end, without first trying it on some of the input.
     """
@@ -269,15 +273,31 @@ def label(
         if corpus.is_audio and lacks_layer(corpus.kind.front_end):
             corpus = check.at_its_layer(corpus, executor)
         if rank is None:
-            check_forms(corpus, forms)
+            check_forms(corpus, forms, codebooks.k)
+        if subwords is not None and codebooks.per_speaker:
+            raise InputError("subwords", "they go with one codebook, not with one for each speaker", "Leave them out")
+        if rank is None:
+            check_subwords(corpus.split, subwords, codebooks.k, kept_subwords(folder, codebooks.id))
         if write_audio:
             check_audio(corpus, folder)
         normaliser, claim = label_normaliser(corpus, codebooks, folder, executor), claim_folder(folder, codebooks)
         work = label_ranks(corpus, codebooks, normaliser, folder, claim, None if rank is None else [rank])
         labels = (work if trust else check.before(work, corpus)).run(executor)
-        return announced(
-            merge(labels, forms, write_audio=write_audio).run(executor) if rank is None else labels, options
-        )
+        if rank is None:
+            labels = _finished(labels, forms, subwords, executor, write_audio=write_audio)
+        return announced(labels, options)
+
+
+def _finished(
+    labels: Labels, forms: Sequence[str], subwords: int | None, executor: Executor, *, write_audio: bool
+) -> Labels:
+    """Merge the ranks. Subwords that the folder has are kept up to date, for all of its splits."""
+    first = labels.ranks[0]
+    model, is_train = kept_subwords(first.folder, labels.codebook), first.facts.split == "train"
+    if is_train and (size := subwords or (model and model.facts.size)):
+        model = learn_subwords(labels, size).run(executor).receipt
+    merged = merge(labels, forms, write_audio=write_audio, model=model).run(executor)
+    return replace(merged, receipts=[*merged.receipts, *update_other_splits(merged, executor)]) if is_train else merged
 
 
 def front_end_of_codebook(codebooks: Codebooks, given: InputOptions) -> FrameKind:

@@ -100,8 +100,14 @@ def fit(*, steps: bool, **given: Any) -> None:
     "--form",
     "forms",
     multiple=True,
-    type=click.Choice(["espnet", "gslm", "units"], case_sensitive=False),
+    type=click.Choice(
+        ["espnet", "gslm", "units", "jsonl", "parquet", "asr2", "slamkit", "fastabx", "discophon"],
+        case_sensitive=False,
+    ),
     help="Also write the labels in this form. May be repeated.",
+)
+@click.option(
+    "--subwords", type=int, metavar="N", help="Learn N subword tokens from the train split, and write the tokens."
 )
 @click.option(
     "--write-audio",

@@ -33,6 +33,10 @@ def _has_speakers(project: Project) -> bool:
     return project.settings.speakers is not None
 
 
+def _has_subwords(project: Project) -> bool:
+    return project.settings.labels.subwords is not None
+
+
 class Need(NamedTuple):
     """A result that a step is given. It is None in a project where the condition does not hold."""
 
@@ -83,7 +87,9 @@ CODEBOOK = Step("global_codebook", "project", steps.codebook, [Need(CHOICE)], pu
 LABELS = Step(
     "labels", "rank", steps.labels, [Need(FEATURES), Need(CODEBOOK), _OWN_SPEAKERS], revision=revisions.LABELS
 )
-MERGED = Step("merged_labels", "split", steps.merged, [Need(LABELS)], settings=["labels"])
+SUBWORDS = Step("merged_labels", "project", steps.subwords, [Need(LABELS, "train")], _has_subwords)
+_TOKENS_OF = Need(SUBWORDS, "train", _has_subwords)
+MERGED = Step("merged_labels", "split", steps.merged, [Need(LABELS), _TOKENS_OF], settings=["labels"])
 LABEL_SET = Step("merged_labels", "project", steps.label_set, [Need(MERGED, "every")])
 FINDINGS = Step("report", "split", steps.findings, [Need(MERGED), Need(CHOICE)])
 _EVERY_SPLIT = [Need(step, "every") for step in (FINDINGS, MERGED, FEATURES)]

@@ -123,7 +123,12 @@ class SpeakerSettings(_Table):
 class LabelSettings(_Table):
     """``[labels]``."""
 
-    forms: list[Annotated[Literal["espnet", "gslm", "units"], Word]] = []
+    forms: list[
+        Annotated[
+            Literal["espnet", "gslm", "units", "jsonl", "parquet", "asr2", "slamkit", "fastabx", "discophon"], Word
+        ]
+    ] = []
+    subwords: Clusters | None = None
     write_audio: bool = False
     publish: Annotated[str, AfterValidator(_an_address)] | None = None
 

@@ -13,6 +13,7 @@ from kmassets.corpus.cut_list import CutList, ProjectList
 from kmassets.corpus.input import open_corpus
 from kmassets.corpus.shards.base import Shard
 from kmassets.execution.executor import Executor
+from kmassets.formats.labels.subwords import check_size
 from kmassets.frontends import is_encoder
 from kmassets.interop.convert import convert
 from kmassets.project.choice import Choice, take_given
@@ -30,6 +31,7 @@ from kmassets.stages.label.merge import merge
 from kmassets.stages.label.ranks import label_ranks
 from kmassets.stages.label.result import Labels
 from kmassets.stages.label.sets import LabelSet, label_sets, publish_labels
+from kmassets.stages.label.subwords import Vocabulary, learn_subwords
 from kmassets.stages.normalise import Normaliser
 from kmassets.stages.statistics import Sample, Statistics, compute_statistics, statistics_files
 from kmassets.stages.work import Result, Work
@@ -190,16 +192,24 @@ def speaker_export(at: At, fitted: Codebooks) -> Work[Result]:
 def labels(at: At, ranks: Features, codebooks: Codebooks, measured: Statistics | None) -> Work[Labels]:
     """Labels of an earlier codebook leave the folder, since their set is kept elsewhere."""
     folder = at.project.out / ("speaker_labels" if codebooks.per_speaker else "labels")
+    if (size := at.project.settings.labels.subwords) and not codebooks.per_speaker:
+        check_size(size, codebooks.k)
     normaliser = Normaliser.for_codebook(codebooks.example, measured)
     work = label_ranks(ranks.corpus, codebooks, normaliser, folder, claim_folder(folder, codebooks), at.ranks)
     check = None if codebooks.per_speaker else at.project.layer_check
     return check.before(work, ranks.source) if check else work
 
 
-def merged(at: At, ranks: Labels) -> Work[Labels]:
+def subwords(at: At, train: Labels) -> Work[Vocabulary] | None:
+    """The vocabulary of every split's tokens."""
+    size = at.project.settings.labels.subwords
+    return learn_subwords(train, size) if size else None
+
+
+def merged(at: At, ranks: Labels, vocabulary: Vocabulary | None = None) -> Work[Labels]:
     """The files that training reads."""
     settings = at.project.settings.labels
-    return merge(ranks, settings.forms, write_audio=settings.write_audio)
+    return merge(ranks, settings.forms, write_audio=settings.write_audio, model=vocabulary and vocabulary.receipt)
 
 
 def label_set(at: At, splits: Mapping[str, Labels]) -> Work[LabelSet]:

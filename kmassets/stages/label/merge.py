@@ -122,8 +122,7 @@ def _merge(labels: Labels, forms: Sequence[str], *, write_audio: bool) -> Work[L
         check_forms(corpus, forms, labels.k)
         if write_audio:
             check_audio(corpus, folder)
-        if not labels.frames and not labels.without_codebook:
-            raise replace(corpus, unlisted=()).no_frames(labels.skipped)
+        labels.require_frames()
         merged, utterances, manifest, audio = list(map(draft.path, outputs)), utterances_of(ranks), None, None
         _join(ranks, merged)
         if utterances is not None and write_audio:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import count as counting
 from pathlib import Path
 
@@ -178,6 +178,11 @@ class Labels(Result):
         for receipt in self.ranks:
             for line in read_utterances(receipt.paths[0]):
                 yield line.reshape(-1, len(streams))[:, columns]
+
+    def require_frames(self) -> None:
+        """Refuse a split that gave no label."""
+        if self.source and not self.frames and not self.without_codebook:
+            raise replace(self.source, unlisted=()).no_frames(self.skipped)
 
     def obstacles(self) -> list[str]:
         """What fairseq, which loads the audio itself, needs before it can train on these labels."""

@@ -56,11 +56,12 @@ def check_subwords(split: str, size: int | None, k: int, kept: Receipt[SubwordFa
 
 
 def learn_subwords(train: Labels, size: int) -> Work[Vocabulary]:
-    """A vocabulary of ``size`` tokens for each stream. The sample follows from that size, and never from the memory."""
+    """A vocabulary of ``size`` tokens for each stream. The sample follows from that size, never from the memory."""
     folder = train.ranks[0].folder
 
     def write(draft: Draft, executor: Executor) -> SubwordFacts:
         check_size(size, train.k)
+        train.require_frames()
         for stream, k in train.streams.items():
             total = sum(len(runs(line)[0]) for line in train.lines(stream))
             units = min(total, max(_UNITS_A_TOKEN * size, _FEWEST_UNITS), _MOST_UNITS)

@@ -46,12 +46,18 @@ def _rows(labels: Labels, token_files: Sequence[Path]) -> Iterator[Row]:
     lines = zip(labels.lines(), *map(read_utterances, token_files), strict=True)
     for utterance, (line, *tokens) in zip(utterances, lines, strict=False):
         of_streams = line.reshape(-1, len(labels.streams)).T
-        yield Row(utterance.id, utterance.speaker or "", [*(own for each in of_streams for own in runs(each)), *tokens])
+        yield Row(
+            utterance.id, utterance.speaker or "", [*(own for each in of_streams for own in runs(each)), *tokens]
+        )
 
 
 def _columns(streams: Sequence[str], *, tokens: bool) -> list[str]:
     ends = [stream and f"_{stream}" for stream in streams]
     return [name + end for end in ends for name in ("units", "durations")] + [f"tokens{end}" for end in ends if tokens]
+
+
+def _made_with(model: Receipt[SubwordFacts] | None) -> Settings:
+    return Settings.of(subwords=model and [stamp.digest for stamp in model.record.outputs.values()])
 
 
 def write_tokens(labels: Labels, forms: Sequence[str], model: Receipt[SubwordFacts] | None) -> Work[Labels]:
@@ -82,8 +88,7 @@ def write_tokens(labels: Labels, forms: Sequence[str], model: Receipt[SubwordFac
     def result(own: Receipt[TokenFacts]) -> Labels:
         return replace(labels, receipts=[own, *([model] if model else [])], tokens=own, model=model)
 
-    models = model and [stamp.digest for stamp in model.record.outputs.values()]
-    settings = Settings.of(codebook=labels.codebook, labels=labels.id, forms=forms, subwords=models)
+    settings = Settings.of(codebook=labels.codebook, labels=labels.id, forms=forms) | _made_with(model)
     outputs = [*names.values(), *(table_name(form, split) for form in forms)]
     task = Task(folder, tokens_name(split), TokenFacts, "tokens", settings, outputs=outputs)
     return work_of(task, write, result, on_device=False)
@@ -99,7 +104,9 @@ def update_other_splits(train: Labels, executor: Executor) -> list[Receipt[objec
         if (ranks := ranks_of(merged)) and not any(rank.damage() for rank in ranks):
             own = write_tokens(Labels((), None, ranks, train.k), (), train.model).run(executor).tokens
             redone += [own] if own and own.redone else []
-        elif train.model and train.model.redone and (stale := read_receipt(folder, tokens_name(merged.facts.split), TokenFacts)):
+            continue
+        stale = read_receipt(folder, tokens_name(merged.facts.split), TokenFacts)
+        if stale and _made_with(train.model).change_since(stale.record.settings):
             stale.discard()
             executor.reporter.note(f"Removed the tokens of {merged.facts.split}, whose ranks changed. Label it again.")
     return redone

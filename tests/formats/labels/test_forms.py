@@ -84,4 +84,4 @@ def test_splits_share_no_file():
     names = [name for form in LABEL_FORMS.values() for split in ("a", "b") for name in form.file_names(split, 5)]
     assert len(set(names)) == len(names)
     assert "espnet/a/pseudo_labels_km5.txt" in names
-    assert [name for name, form in LABEL_FORMS.items() if form.needs_names] == ["espnet", "gslm"]
+    assert [name for name, form in LABEL_FORMS.items() if not form.needs_names] == ["units"]
