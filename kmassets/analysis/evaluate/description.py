@@ -11,6 +11,8 @@ _ROWS = (
     ("imbalance", "Imbalance", "{imbalance:,.2f} (1 is even use, and k is one unit for everything)"),
     ("mean_run_length", "Mean run", "{mean_run_length:,.2f} frames of the same unit"),
     ("bitrate", "Bitrate", "{bitrate:,.0f} bit/s, or {bitrate_deduplicated:,.0f} with repeats removed"),
+    ("tokens", "Subword tokens", "{tokens:,}, of {tokens_used:,} kinds"),
+    ("tokens_a_second", "Token rate", "{tokens_a_second:,.1f} a second, and {bitrate_tokens:,.0f} bit/s"),
     ("inertia", "Inertia", "{inertia:.6g} (mean squared distance of {inertia_frames:,} frames to their centroids)"),
     ("speaker_nmi", "Speaker information", "{speaker_nmi:.4f} (0 to 1: what a unit tells of {speakers:,} speakers)"),
     ("pnmi", "PNMI", "{pnmi:.4f} (0 to 1: what a unit tells of the phone)"),

@@ -15,7 +15,7 @@ from kmassets.core.arrays import MAX_CLUSTERS, Int64s
 from kmassets.core.corpus import Utterance
 from kmassets.core.errors import InputError
 from kmassets.core.pair_counts import PairCounts
-from kmassets.core.quality import UnitCounts, agreement, usage_figures
+from kmassets.core.quality import UnitCounts, agreement, entropy, usage_figures
 from kmassets.corpus.durations import require_rate, timed_sample
 from kmassets.formats.labels.km import Block, dictionary_name, fit_lines, line_lengths, read_cluster_count, read_km
 from kmassets.formats.references import MISSING
@@ -109,6 +109,8 @@ def evaluate(
     units = k or len(counts.frames)
     unit_counts = np.pad(counts.frames, (0, units - len(counts.frames)))
     figures: dict[str, Any] = {**usage_figures(counts, units, rate), "k_stated": bool(k), "utterances": len(lengths)}
+    if tokens := file.tokens:
+        figures |= _token_figures(count_units(tokens)[0], figures["frames"], rate)
     if speakers is not None:
         lengths = fit_lines(labels, lengths, len(speakers), "the list of speakers has")
         figures |= speaker_figures(read_km(labels), lengths, speakers, units)
@@ -129,6 +131,15 @@ def count_units(labels: Path) -> tuple[UnitCounts, Int64s]:
             yield block
 
     return counts, line_lengths(counted())
+
+
+def _token_figures(counts: UnitCounts, frames: int, rate: float | None) -> dict[str, float]:
+    tokens = int(counts.frames.sum())
+    figures: dict[str, float] = {"tokens": tokens, "tokens_used": int(np.count_nonzero(counts.frames))}
+    if rate:
+        figures["tokens_a_second"] = pace = tokens * rate / frames
+        figures["bitrate_tokens"] = pace * entropy(counts.frames)
+    return figures
 
 
 def _proven_rate(utterances: Sequence[Utterance], lengths: Int64s) -> float | None:

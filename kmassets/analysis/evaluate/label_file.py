@@ -14,7 +14,7 @@ from kmassets.core.files import address_of, as_path
 from kmassets.formats.inputs.fairseq_manifest import read_manifest
 from kmassets.formats.inputs.text_file import read_lines
 from kmassets.formats.labels.km import dictionary_name
-from kmassets.stages.label.result import LabelFacts, Labels, utterances_of
+from kmassets.stages.label.result import LabelFacts, Labels, TokenFacts, ranks_of, tokens_name, utterances_of
 from kmassets.stages.label.sets import SetFacts
 from kmassets.store.ownership import SEAL
 from kmassets.store.receipt import Receipt, read_receipt
@@ -62,13 +62,17 @@ class LabelFile:
         """The receipts of the ranks that it holds, if all are still there."""
         if self._own is None or not self._own.facts.ranks:
             return [self._own] if self._own else []
-        ranks = []
-        for name, digest in self._own.facts.ranks:
-            rank = read_receipt(self._own.folder, name, LabelFacts)
-            if rank is None or [stamp.digest for stamp in rank.record.outputs.values()] != [digest]:
-                return []
-            ranks.append(rank)
-        return ranks
+        return ranks_of(self._own)
+
+    @property
+    def tokens(self) -> Path | None:
+        """The file of subword tokens that was made from these very labels, if it is unedited."""
+        path, made = self.path.with_name(tokens_name(self.path.stem)), None
+        if self._own:
+            made = read_receipt(self._own.folder, tokens_name(self.split), TokenFacts)
+            made = made if made and made.facts.ranks == self._own.facts.ranks else None
+        receipt = made or self._set
+        return path if receipt and receipt.owns(path.name) else None
 
     def rate(self, *stated: float | None) -> float | None:
         """Labels a second: the recorded rate, which no ``stated`` one may contradict, or else the first of those."""
