@@ -109,6 +109,30 @@ def test_hubert(follow, speech, tmp_path):
     np.testing.assert_array_equal(np.repeat(units, durations), labels[0])
 
 
+def test_language_model(follow, speech, monkeypatch, tmp_path):
+    import datasets
+
+    from benchmarks import packing
+    from tests.frontends.test_encoder import save_model
+
+    monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", tmp_path / "cache")
+    recordings = [(path.stem, "103", path) for path in speech]
+    packing.webdataset(recordings[:4], Path("corpus/train"), 2)
+    packing.data_set(recordings[4:]).to_parquet("corpus/valid.parquet")
+    Path("new.flac").write_bytes(recordings[5][2].read_bytes())
+    save_model("hubert", "hubert", {"num_hidden_layers": 6})
+    follow("guides/language-model.md")
+    exec("".join(blocks("guides/language-model.md", "python")), names := {})
+    corpus, model = names["corpus"], names["model"]
+    assert list(corpus["train"]["id"]) == [key for key, _, _ in recordings[:4]]
+    row = corpus["validation"][1]
+    assert (row["id"], row["speaker"]) == recordings[5][:2]
+    assert names["prompt"].tolist() == row["tokens"]
+    assert len(row["tokens"]) < len(row["units"])
+    assert names["units"][: len(row["units"])].tolist() == row["units"]
+    assert model(names["tokens"], labels=names["tokens"]).loss < np.log(500) - 0.05  # Better than chance.
+
+
 def test_voice_conversion(follow):
     speakers, voice = {"bob": blobs(10_400, 8), "alice": blobs(200, 8, 1)}, blobs(400, 768)
     user_files.so_vits_project(speakers)

@@ -123,7 +123,7 @@ def test_every_library_that_we_import_is_declared():
             if isinstance(node, ast.Import | ast.ImportFrom):
                 names = [node.module] if isinstance(node, ast.ImportFrom) else [alias.name for alias in node.names]
                 imported |= {name.partition(".")[0] for name in names}
-    listed = [*PROJECT["dependencies"], *EXTRAS["ssl"], *EXTRAS["faiss"], *EXTRAS["ray"]]
+    listed = [*PROJECT["dependencies"], *EXTRAS["ssl"], *EXTRAS["faiss"], *EXTRAS["ray"], *EXTRAS["subwords"]]
     declared = {canonicalize_name(Requirement(each).name) for each in listed}
     providers = metadata.packages_distributions()
     provided = {module for module, names in providers.items() if declared & set(map(canonicalize_name, names))}

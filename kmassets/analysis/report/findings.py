@@ -85,6 +85,7 @@ def measure_labels(labels: Labels, reference: Path | None, previous: Path | None
 
     file = LabelFile(labels.path)
     settings = Settings.of(labels=labels.id, reference=bool(reference), previous=previous and previous.parent.name)
+    settings |= Settings.of(subwords=labels.model and labels.model.record.id)
     task = Task(folder, labels.path.stem, FindingsFacts, "figures", settings, lambda: reference_files(reference))
     return work_of(task, measure, lambda receipt: Findings([receipt], None, file, receipt.facts), on_device=False)
 

@@ -53,11 +53,11 @@ def test_a_long_line_is_learned_from_to_its_end():
     line = np.array([0, 1] * 40_000 + [2, 3] * 40_000, np.int32)
     stretches = list(sample([line], 0.25))
     assert abs(sum(map(len, stretches)) - len(line) / 4) <= 1024
-    model = learn(stretches, 4, 9)
+    model = learn(stretches, 4, 15)
     theirs = sentencepiece.SentencePieceProcessor(model_proto=model)
     assert [theirs.id_to_piece(token) for token in range(3)] == ["<unk>", "<s>", "</s>"]
-    assert {theirs.id_to_piece(3), theirs.id_to_piece(4)} == {"一丁", "丂七"}
-    assert len(Subwords(model).encode(line)) == len(line) / 2
+    assert {"一丁" * 8, "丂七" * 8} <= set(map(theirs.id_to_piece, range(15)))
+    assert len(Subwords(model).encode(line)) == len(line) / 16
 
 
 def test_lists_and_pickles(large):
