@@ -37,7 +37,7 @@ def _speakers(run, folder):
         shutil.rmtree(folder / name)
 
 
-def _write_shards(run, folder, count):
+def write_shards(run, folder, count):
     """Wide, scaled a little differently in each shard so that no row repeats."""
     wide = frames(run, "wide")
     wide = wide[: len(wide) // _UTTERANCE * _UTTERANCE]
@@ -86,7 +86,7 @@ def _wrong_labels(folder, count):
 def _growth(run, scratch):
     results = {}
     for count in 1, 10, *[21] * run.long:
-        size = _write_shards(run, folder := scratch / str(count), count)
+        size = write_shards(run, folder := scratch / str(count), count)
         fit, label, private = results[count] = _fit_and_label(folder)
         wrong, checked = _wrong_labels(folder, count)
         yield target_row(

@@ -50,6 +50,7 @@ SECTIONS = {
     "front-ends": Section("Front ends", "front_ends"),
     "commands": Section("Commands", "commands"),
     "scale": Section("Scale", "scale"),
+    "streams": Section("Several streams", "streams"),
     "formats": Section("Reading and writing", "formats"),
     "containers": Section("Archives and tables", "containers"),
     "quality": Section("Evaluating and sweeping", "quality"),

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import lru_cache, reduce
 from os import PathLike
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, NoReturn, Self, cast, overload
@@ -19,6 +19,7 @@ from kmassets.core.codebook import UNTRIED, FrameKind
 from kmassets.core.corpus import Utterance
 from kmassets.core.errors import InputError, numbered
 from kmassets.core.moments import Moments
+from kmassets.core.quantiser import Quantiser
 from kmassets.core.wording import count, named
 
 if TYPE_CHECKING:
@@ -31,7 +32,7 @@ CodebookSource = str | PathLike[str] | values.Codebook | Matrix | Mapping[str, v
 """A codebook file of ours or of another tool, a ``Codebook`` or bare centroids, or one for each speaker by name."""
 Audio = ArrayLike | str | PathLike[str] | bytes | IO[bytes]
 """A waveform, an audio file, or the content of one."""
-_NORMALISED_AT_ONCE = 2**22
+_COPIED_AT_ONCE = 2**22
 _READY_SPEAKERS = 64
 
 
@@ -77,7 +78,9 @@ class Codebook(values.Codebook):
     def of(cls, value: values.Codebook, path: Path | None, *, threads: int | None = None, device: str = "cpu") -> Self:
         """One that a stage has made or read."""
         codebook = cls(value.centroids, threads=threads, device=device)
-        values.Codebook.__init__(codebook, codebook.centroids, value.kind, value.apply, value.moments, value.fit)
+        values.Codebook.__init__(
+            codebook, codebook.centroids, value.kind, value.apply, value.moments, value.fit, value.several
+        )
         codebook.path = path
         return codebook
 
@@ -153,8 +156,35 @@ class Codebook(values.Codebook):
         """Those that have centroids of their own in it. Empty if it has one set of centroids."""
         return []
 
+    @property
+    def streams(self) -> dict[str, "Codebook"]:
+        """A plain codebook for each layer and residual step, in the order of the labels' columns."""
+        if not self.several:
+            return dict.fromkeys(self.tables, self)
+        threads, device = self._compute.threads, self._compute.device
+        return {name: Codebook.of(own, None, threads=threads, device=device) for name, own in super().streams.items()}
+
+    def decode(self, units: ArrayLike, *, speaker: str | None = None) -> Matrix:
+        """The frames that units stand for: each layer's centroids added up, with a global normalisation undone.
+
+        :param units: as ``label`` gives them. Frames that were normalised by speaker stay normalised.
+        """
+        own, given = self._of_speaker(speaker), np.asarray(from_torch(units))
+        tables, columns = own.tables, given[:, None] if given.ndim == 1 else given
+        if columns.shape[1:] != (len(tables),) or (given.size and given.dtype.kind not in "iu"):
+            remedy = f"Give whole numbers, {f'in {len(tables)} columns' if own.several else 'one for each frame'}"
+            raise InputError("units", f"they are {given.dtype} of shape {given.shape}", remedy)
+        labels = dict(zip(tables, columns.astype(np.int64).T, strict=True))
+        for name, column in labels.items():
+            if len(wrong := column[(column < 0) | (column >= len(tables[name]))]):
+                cause = f"{f'stream {name}' if own.several else 'the codebook'} has no unit {wrong[0]}"
+                raise InputError("units", cause, f"Give units from 0 to {len(tables[name]) - 1:,}")
+        layers = [reduce(np.add, (tables[name][labels[name]] for name in steps)) for steps in own.steps_by_layer]
+        frames: Matrix = np.hstack(layers)
+        return (frames * own.moments.std + own.moments.mean).astype(frames.dtype) if own.moments else frames
+
     def label(self, frames: ArrayLike, *, speaker: str | None = None) -> Labels:
-        """Exact labels of (n, d) raw frames. A codebook fitted to globally normalised frames normalises them."""
+        """Exact labels of (n, d) raw frames: (n,), or (n, streams). A global normalisation is applied to them."""
         if self.apply == "speaker":
             cause = "it fits frames that are normalised by speaker"
             raise InputError(
@@ -194,6 +224,8 @@ class Codebook(values.Codebook):
     ) -> Labels | list[Labels]:
         """The units that ``kmassets label`` gives a waveform, an audio file or its bytes. A list gives a list.
 
+        Those of several streams have the shape (frames, streams).
+
         :param audio: a waveform is (samples,), or has up to 8 channels along its shorter axis.
         :param sample_rate: of waveforms, in Hz. Like the next two, it may be a list with a value for each recording.
         :param speaker: for a codebook that has each speaker's centroids, or that normalises by speaker.
@@ -228,6 +260,7 @@ class Codebook(values.Codebook):
             raise InputError(self._where, "its layer has not been found yet", "Encode some speech first, or name it")
         form, found = choose_format(Path(path), to), codebooks_of(self)
         normalised = self.apply != "none"
+        form.check_streams(Path(path), len(found.example.tables))
         form.check(Path(path), per_speaker=found.per_speaker, normalised=normalised, k=found.k, kind=self.kind)
         with saving(path) as temporary:
             form.write(temporary, found.content)
@@ -240,10 +273,12 @@ class Codebook(values.Codebook):
         return {key: value for key, value in vars(self).items() if key != "_ready"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _ready=_Ready())
+        vars(self).update({"several": {}} | state, _ready=_Ready())
 
     @property
     def _size(self) -> str:
+        if self.several:
+            return ", ".join(f"{name} with {len(own):,} centroids" for name, own in self.several.items())
         return f"{len(self.centroids):,} centroids of {self.centroids.shape[1]:,} columns"
 
     @property
@@ -272,22 +307,28 @@ class Codebook(values.Codebook):
     def _labeller(self) -> Labeller:
         with self._ready.lock:
             if self._ready.labeller is None:
-                labeller = self._compute.backend_on(self._devices()).labeller(self.centroids)
+                prepare = self._compute.backend_on(self._devices()).labeller
+                labeller: Labeller = Quantiser(self, prepare)
                 self._ready.labeller = labeller if self._devices() == ["cpu"] else _one_at_a_time(labeller)
             return self._ready.labeller
 
     def _label(self, rows: Matrix, moments: Moments | None) -> Labels:
-        if rows.shape[1] != self.centroids.shape[1]:
+        if rows.shape[1] != self.dim:
             cause = f"their shape is {rows.shape}, and the centroids' is {self.centroids.shape}"
+            cause += f" in each of {layers} layers" if (layers := len(self.steps_by_layer)) > 1 else ""
             raise InputError("frames", cause, "Give one frame to a row, of the kind that the codebook was fitted to")
         labeller = self._ready.labeller or self._labeller()
-        if moments is None:
+        if moments is None and not self.several:
             return labeller(rows)
-        labels, step = np.empty(len(rows), np.int32), max(1, _NORMALISED_AT_ONCE // rows.shape[1])
+        labels, step = self._no_labels(len(rows)), max(1, _COPIED_AT_ONCE // rows.shape[1])
         for start in range(0, len(rows), step):
             with numbered(range(start, start + step)):
-                labels[start : start + step] = labeller(moments.normalise(rows[start : start + step]))
+                block = rows[start : start + step]
+                labels[start : start + step] = labeller(moments.normalise(block) if moments else block)
         return labels
+
+    def _no_labels(self, frames: int) -> Labels:
+        return np.empty((frames, len(self.several)) if self.several else frames, np.int32)
 
     def _encode(
         self, utterance: Callable[[int], Utterance], speakers: list[str | None], statistics: "Statistics | None"
@@ -310,7 +351,7 @@ class Codebook(values.Codebook):
         def units(index: int) -> Labels:
             own = self._of_speaker(speakers[index])
             normaliser = own.moments if moments is None else moments[speakers[index]]
-            return np.concatenate([np.empty(0, np.int32), *(own._label(block, normaliser) for block in blocks(index))])  # noqa: SLF001
+            return np.concatenate([self._no_labels(0), *(own._label(block, normaliser) for block in blocks(index))])  # noqa: SLF001
 
         return on_all_cores(units, indices, front_end, self._compute)
 
@@ -324,12 +365,13 @@ class Codebook(values.Codebook):
 
         def opened(kind: FrameKind) -> "FrontEnd":
             front_end = open_shared(kind, self._devices()[0], self._compute)
-            require_width(kind, front_end, first.centroids.shape[1])
+            require_width(kind, front_end, first.dim)
             return front_end
 
         with ready.lock:
             if ready.front_end is None and ready.probation is None and self.needs_trial:
-                gauge, speaker = Gauge(first, first._labeller()), None if first is self else speakers[0]  # noqa: SLF001
+                plain = next(iter(first.streams.values()))
+                gauge, speaker = Gauge(plain, plain._labeller()), None if first is self else speakers[0]  # noqa: SLF001
                 ready.probation = Probation(self.kind, gauge, speaker, self._where)
             if probation := ready.probation:
                 if right := probation.hear(utterance, speakers, opened):
@@ -412,6 +454,8 @@ def codebooks_of(given: CodebookSource) -> "Codebooks":
     content: values.Codebook | values.SpeakerCodebooks
     if isinstance(given, Mapping):
         content = {name: _whole(own) for name, own in given.items()}
+        if any(own.several for own in content.values()):
+            raise InputError("speakers' codebooks", "one has several streams", "Give each speaker one stream")
     else:
         content = given.content() if isinstance(given, _OfSpeakers) else _whole(given)
     return Codebooks((), None, getattr(given, "path", None) or Path("codebook"), lambda: content, None)

@@ -6,6 +6,7 @@ from typing import Unpack
 from kmassets.api.exports import stored_corpus
 from kmassets.api.options import Options, corpus_of, executing, front_end_of
 from kmassets.api.steps import fit_speakers, label_normaliser
+from kmassets.core.errors import InputError
 from kmassets.stages.codebooks import Codebooks
 from kmassets.stages.fit.overall import fit_codebook
 from kmassets.stages.fit.request import FitRequest
@@ -29,7 +30,8 @@ def learn_kmeans(features: Path, request: FitRequest, output: Path, **options: U
 
 def dump_km_label(features: Path, model: Path, rank: int, output: Path, **options: Unpack[Options]) -> Labels:
     """Fairseq's: the labels of one rank. Only with ``replace`` are another codebook's other ranks removed."""
-    codebooks = Codebooks.load(model)
+    if (codebooks := Codebooks.load(model)).streams:
+        raise InputError(model, "has several streams, and this script writes one", "Use `kmassets label`")
     with executing(options | {"replace": True}, most_devices=1) as executor:
         corpus = stored_corpus(features, options, _DUMP_FIRST, executor)
         # The recipe appends to the dictionary afterwards, and training refuses a symbol that is in it twice.

@@ -66,6 +66,9 @@ def evaluate(
     if features is None and (split or front_end):
         raise InputError("--split and --front-end", "they describe --features", "Give that too, or leave them out")
     _refuse_ray(options)
+    if isinstance(labels, Labels) and len(labels.streams) > 1:
+        remedy = f"Give one of them, as in labels.files[{next(iter(labels.streams))!r}]"
+        raise InputError("labels", f"they have the streams {', '.join(labels.streams)}", remedy)
     path = labels.path if isinstance(labels, Labels) else _label_file(labels)
     files = {"reference": optional_path(reference), "manifest": optional_path(manifest)}
     with executing(options, most_devices=1) as executor:
@@ -73,13 +76,13 @@ def evaluate(
         if features is None or model is None:
             return found
         file, codebooks = LabelFile(path), codebooks_of(model)
-        require_codebook_of(file, codebooks)
+        stream = require_codebook_of(file, codebooks)
         given = InputOptions(split=split or file.split, front_end=front_end)
         corpus = corpus_of(features, given, partial(front_end_of_codebook, codebooks, given), executor)
         shards = surveyed(corpus, executor)
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:  # The last piece may be mapped still.
             normaliser = label_normaliser(corpus, codebooks, Path(scratch), executor)
-            inertia, frames = measure_inertia(shards, codebooks, normaliser, executor, Path(scratch))
+            inertia, frames = measure_inertia(shards, codebooks, normaliser, executor, Path(scratch), stream=stream)
         if inertia is None:
             raise corpus.no_frames(skipped_in(shards))
     omitted = list(omissions([*corpus.unlisted, *skipped_in(shards)], corpus.left_out))

@@ -43,7 +43,7 @@ from kmassets.stages.codebooks import Codebooks
 from kmassets.stages.features import Features
 from kmassets.stages.fit.overall import fit_codebook
 from kmassets.stages.fit.request import Engine, FitRequest
-from kmassets.stages.fit.speakers import fit_speaker_codebooks, speakers_format
+from kmassets.stages.fit.speakers import fit_speaker_codebooks, require_one_stream, speakers_format
 from kmassets.stages.label.check import LayerCheck
 from kmassets.stages.label.folder import claim_folder
 from kmassets.stages.label.merge import check_audio, check_forms, merge
@@ -124,6 +124,7 @@ class FitOptions(Options, total=False):
     apply: Normalisation
     percent: float | None
     balance: float | None
+    residual: int
     restarts: int
     passes: int | None
     spherical: bool
@@ -134,7 +135,7 @@ class FitOptions(Options, total=False):
 @overload
 def fit(
     source: Source | Sequence[Source] | ArrayLike,
-    k: int,
+    k: int | Sequence[int],
     output: PathName | None = None,
     *,
     per_speaker: Literal[False] = False,
@@ -152,7 +153,7 @@ def fit(
 @with_plain_numbers
 def fit(
     source: Source | Sequence[Source] | ArrayLike,
-    k: int,
+    k: int | Sequence[int],
     output: PathName | None = None,
     *,
     per_speaker: bool = False,
@@ -161,6 +162,7 @@ def fit(
     """Fit a codebook of ``k`` centroids to audio, stored features or an array of (frames, columns).
 
     :param source: a list of inputs gives one codebook for them all, which draws on each as ``balance`` says.
+    :param k: with several layers or ``residual`` steps, it may be a list of one for each layer or each stream.
     :param output: a file to write it to, whose suffix chooses the format. The fit is then not repeated needlessly.
     :param per_speaker: fit one for each speaker, and return them by name.
     """
@@ -174,7 +176,7 @@ def fit(
 
 def fit_file(
     source: Source | Sequence[Source] | ArrayLike,
-    k: int,
+    k: int | Sequence[int],
     output: PathName,
     *,
     per_speaker: bool = False,
@@ -184,7 +186,7 @@ def fit_file(
     to, apply = options.pop("to", None), options.pop("apply", "none")
     start, weights = options.pop("start", None), options.pop("weights", None)
     settings = FitSettings(
-        k,
+        1,
         options.pop("effort", "standard"),
         options.pop("seed", 0),
         options.pop("restarts", 1),
@@ -192,7 +194,8 @@ def fit_file(
         options.pop("spherical", False),
     )
     engine, percent = options.pop("engine", "native"), options.pop("percent", None)
-    request, sources = FitRequest(settings, engine, {}, percent, options.pop("balance", None)), _named(source)
+    request = FitRequest(settings, engine, {}, percent, options.pop("balance", None), options.pop("residual", 1))
+    request, sources = request.with_k(k), _named(source)
     if len(sources) < 2:
         request = replace(request, balance=None)
     elif per_speaker:
@@ -235,6 +238,7 @@ def fit_speakers(
     corpus: Corpus, request: FitRequest, output: Path, executor: Executor, *, to: str | None, apply: Normalisation
 ) -> Codebooks:
     """After the statistics that they are normalised by."""
+    require_one_stream(request, corpus.kind)
     speakers_format(corpus, request.settings.k, output, to, normalised=apply != "none")
     normaliser = Normaliser.of(
         apply, _own_statistics(corpus, apply, output.parent / PRIVATE / "cmvn" / output.name, executor)

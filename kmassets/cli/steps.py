@@ -1,5 +1,6 @@
 """The one-step commands. They never import Dagster."""
 
+import re
 from typing import Any
 
 import click
@@ -14,6 +15,14 @@ _rank = click.option(
 _percent = click.option(
     "--percent", type=float, metavar="FRACTION", help="Use this share of the utterances, such as 0.1."
 )
+
+
+def _clusters(text: str) -> list[int]:
+    if not all(part.strip().lstrip("+-").isdecimal() for part in text.split(",")):
+        raise click.BadParameter(f"{text!r} is not a whole number, or several with commas between them.")
+    if re.search(r",\s*0\d", text):
+        raise click.BadParameter(f"A comma parts one layer's k from the next. Write {text.replace(',', '')}.")
+    return [int(part) for part in text.split(",")]
 
 
 @command
@@ -51,7 +60,10 @@ def cmvn(**given: Any) -> None:
 
 @command
 @some_inputs
-@click.option("-k", type=int, required=True, help="The number of clusters.")
+@click.option(
+    "-k", type=_clusters, required=True, metavar="K", help="The number of clusters, or one for each layer: 500,1000."
+)
+@click.option("--residual", type=int, default=1, metavar="R", help="Fit R steps, each to what those before it left.")
 @click.option("-o", "--output", type=PATH, required=True, metavar="MODEL", help="Its suffix chooses the format.")
 @click.option("--to", metavar="FORMAT", help="The format or its consumer, such as speechbrain, whatever the suffix.")
 @click.option("--per-speaker", is_flag=True, help="A codebook for each speaker, as so-vits-svc wants.")

@@ -2,8 +2,8 @@
 
 import hashlib
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -35,9 +35,37 @@ class FrameKind:
 
     @property
     def layer(self) -> int | None:
-        """That of an encoder."""
-        found = re.fullmatch("hf:.+:([0-9]+)", self.front_end or "", re.DOTALL)
-        return int(found[1]) if found else None
+        """That of an encoder, if it gives only one."""
+        return self.layers[0] if len(self.layers) == 1 else None
+
+    @property
+    def layers(self) -> tuple[int, ...]:
+        """Those of an encoder. A frame holds the columns of each in turn."""
+        found = re.fullmatch("hf:.+:([0-9]+(?:,[0-9]+)*)", self.front_end or "", re.DOTALL)
+        return tuple(map(int, found[1].split(","))) if found else ()
+
+    def at_layers(self, layers: Sequence[int]) -> "FrameKind":
+        """The same encoder, giving other layers."""
+        return replace(self, front_end=f"{str(self.front_end).rpartition(':')[0]}:{spell_layers(layers)}")
+
+
+def spell_layers(layers: Sequence[int]) -> str:
+    """As they end a front end's name."""
+    return ",".join(map(str, layers))
+
+
+def stream_names(layers: Sequence[int | None], steps: int) -> list[list[str]]:
+    """Those of each layer's residual steps: ``L9``, ``L9r1``, or ``r0``, ``r1`` where there are no layers."""
+    return [
+        [f"L{layer}r{step}".removesuffix("r0") if layer else f"r{step}" for step in range(steps)]
+        for layer in layers or [None]
+    ]
+
+
+def stream_place(name: str) -> tuple[int | None, int]:
+    """The layer and the residual step that a stream's name stands for."""
+    layer, _, step = name.removeprefix("L").partition("r")
+    return int(layer) if layer else None, int(step or 0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +73,7 @@ class Codebook:
     """Centroids (k, d), float32 unless they were fitted to float64 frames."""
 
     centroids: Matrix
+    """Of several streams, the first one's."""
     kind: FrameKind = field(default_factory=FrameKind)
     apply: Normalisation = "none"
     """How frames are normalised before they meet the centroids."""
@@ -52,6 +81,41 @@ class Codebook:
     """The statistics behind ``apply == "global"``."""
     fit: Mapping[str, Any] = field(default_factory=dict)
     """The settings and figures of the fit, as JSON values."""
+    several: Mapping[str, Matrix] = field(default_factory=dict)
+    """Each stream's centroids, by layer and then by step. Empty if there is one stream."""
+
+    @property
+    def tables(self) -> Mapping[str, Matrix]:
+        """Each stream's centroids, however many streams there are."""
+        return self.several or {stream_names([self.kind.layer], 1)[0][0]: self.centroids}
+
+    @property
+    def steps_by_layer(self) -> list[list[str]]:
+        """The names of each layer's streams."""
+        layers: dict[int | None, list[str]] = {}
+        for name in self.tables:
+            layers.setdefault(stream_place(name)[0], []).append(name)
+        return list(layers.values())
+
+    @property
+    def dim(self) -> int:
+        """The columns of a frame, which holds all layers."""
+        return int(self.centroids.shape[1]) * len(self.steps_by_layer)
+
+    @property
+    def streams(self) -> Mapping[str, "Codebook"]:
+        """A plain codebook for each. That of a later step labels residuals, and so names no front end."""
+        if not self.several:
+            return dict.fromkeys(self.tables, self)
+        streams, layers, fits = {}, self.steps_by_layer, self.fit.get("streams", {})
+        mark = {UNTRIED: True} if UNTRIED in self.fit else {}
+        for index, (first, *later) in enumerate(layers):
+            kind = self.kind.at_layers(self.kind.layers[index : index + 1]) if len(layers) > 1 else self.kind
+            moments = self.moments and self.moments.part(index, len(layers))
+            streams[first] = Codebook(self.several[first], kind, self.apply, moments, fits.get(first, {}) | mark)
+            for name in later:
+                streams[name] = Codebook(self.several[name], FrameKind(rate=kind.rate), fit=fits.get(name, {}))
+        return streams
 
     @property
     def knows_its_frames(self) -> bool:
@@ -66,9 +130,10 @@ class Codebook:
     @cached_property
     def id(self) -> str:
         """Short name of everything that decides a label. It is the same in every file format."""
-        digest = hashlib.sha256(f"{self.centroids.shape} {self.apply}".encode())
+        shape = {name: own.shape for name, own in self.several.items()} or self.centroids.shape
+        digest = hashlib.sha256(f"{shape} {self.apply}".encode())
         transform = () if self.moments is None else (self.moments.mean, self.moments.variance)
-        for array in (self.centroids, *transform):
+        for array in (*self.tables.values(), *transform):
             digest.update(np.ascontiguousarray(array).data)
         return digest.hexdigest()[:12]
 

@@ -42,6 +42,10 @@ class Moments:
         with np.errstate(all="ignore"):
             return np.divide(frames - self.mean, self.std, out=result, casting="same_kind")
 
+    def part(self, index: int, parts: int) -> "Moments":
+        """Those of one of some equal runs of columns."""
+        return Moments(self.count, np.split(self.mean, parts)[index], np.split(self.variance, parts)[index])
+
     def merge(self, other: "Moments") -> "Moments":
         """The statistics of both sets of frames together."""
         if self.count is None or other.count is None:

@@ -27,9 +27,9 @@ def frame_settings(kind: FrameKind) -> Settings:
     """Another front end, or another option of one, makes another kind of result."""
     options, defaults = ({f"option {k}": v for k, v in each.items()} for each in (kind.options, default_options(kind)))
     own = Settings.of_kind(front_end=kind.portable_name, **options) | Settings.of(rate=kind.rate)
-    if kind.layer is None:
+    if not kind.layers:
         return own | Settings(defaults=defaults)
-    own |= Settings.of_kind(layer=kind.layer)
+    own |= Settings.of_kind(layer=kind.layer or kind.layers)
     if kind.options.get("weights"):  # Its place and its files are then noted, but are no part of any id.
         defaults |= {name: own.values[name] for name in ("front_end", "option revision") if name in own.values}
     return own | Settings(defaults=defaults, readers=(partial(_if_same_encoder, kind, own.values),))

@@ -23,19 +23,19 @@ def default_options(kind: FrameKind) -> Mapping[str, object]:
 
 
 def same_front_end(one: FrameKind, other: FrameKind) -> bool:
-    """Options aside. For encoders, that is the same layer of the same weights, wherever those are."""
-    if one.layer is None or other.layer is None:
+    """Options aside. For encoders, that is the same layers of the same weights, wherever those are."""
+    if not one.layers or not other.layers:
         return one.front_end == other.front_end
-    return one.layer == other.layer and _same_weights(one, other)
+    return one.layers == other.layers and _same_weights(one, other)
 
 
 def difference(ours: FrameKind, theirs: FrameKind) -> tuple[str, str] | None:
     """The first thing that keeps a codebook of one kind from labelling the other, as each has it."""
     if not same_front_end(ours, theirs):
-        if ours.layer is not None and ours.layer == theirs.layer:
+        if ours.layers and ours.layers == theirs.layers:
             return _with_weights(ours), _with_weights(theirs)
         return str(ours.front_end), str(theirs.front_end)
-    one, other = ({"pad": 0, **kind.options} if kind.layer else kind.options for kind in (ours, theirs))
+    one, other = ({"pad": 0, **kind.options} if kind.layers else kind.options for kind in (ours, theirs))
     for key in sorted((one.keys() & other.keys()) - _FREE_OPTIONS - IDENTITY):
         if one[key] != other[key]:
             return f"{key} = {one[key]}", f"{key} = {other[key]}"
@@ -49,7 +49,7 @@ def as_recorded(name: str, options: Mapping[str, object], recorded: Callable[[],
     """
     kind, keys = describe(name, options), {"normalize", "normalize_eps"}
     before = recorded() if is_encoder(kind) else None
-    if not before or before.layer is None or not _same_weights(before, kind):
+    if not before or not before.layers or not _same_weights(before, kind):
         return kind
     if "normalize" in options and kind.options["normalize"] != before.options.get("normalize"):
         return kind
@@ -78,7 +78,7 @@ def binding_options(name: str, own: FrameKind) -> dict[str, object]:
     if str(own.front_end).rpartition(":")[0] == name.strip().rpartition(":")[0] and own.portable_name == own.front_end:
         binding |= {key: own.options[key] for key in IDENTITY & own.options.keys()}  # The hub may have moved on.
     with suppress(InputError):  # Another model need not take this one's options.
-        if own.layer and same_front_end(describe(name, binding), own):
+        if own.layers and same_front_end(describe(name, binding), own):
             return binding
     return {}
 

@@ -7,12 +7,13 @@ from typing import TypeVar
 
 import numpy as np
 
-from kmassets.core.codebook import Codebook, FrameKind
+from kmassets.core.codebook import Codebook, FrameKind, SpeakerCodebooks
 from kmassets.core.errors import InputError
 from kmassets.core.moments import Moments
 from kmassets.core.wording import count, named
 from kmassets.execution.executor import Executor
 from kmassets.formats import codebooks, statistics
+from kmassets.formats.codebooks.names import stream_files
 from kmassets.formats.conversion import choose_conversion
 from kmassets.interop.export import Export
 from kmassets.stages.codebooks import load_codebooks
@@ -44,7 +45,7 @@ def convert(source: Path, output: Path, *, to: str | None = None, speaker: str |
     def write(draft: Draft, _executor: Executor) -> _Facts:
         if isinstance(form, statistics.StatisticsFormat):
             return _write_statistics(source, output, draft.path(output.name), form, speaker)
-        return _write_codebook(source, output, draft.path(output.name), form, speaker)
+        return _write_codebook(source, output, draft, form, speaker)
 
     chosen = form.settings if isinstance(form, codebooks.CodebookFormat) else {"format": form.name}
     settings, path = Settings.of(**chosen) | Settings.of_kind(speaker=speaker), str(source.absolute())
@@ -67,9 +68,30 @@ def _write_statistics(
 
 
 def _write_codebook(
-    source: Path, output: Path, temporary: Path, form: codebooks.CodebookFormat, speaker: str | None
+    source: Path, output: Path, draft: Draft, form: codebooks.CodebookFormat, speaker: str | None
 ) -> _Facts:
     content = _for_speaker(load_codebooks(source), speaker, source, holds_speakers=form.dump_speakers is not None)
+    if not (isinstance(content, Codebook) and content.several and form.dump_one):
+        return _write_file(content, output, draft.path(output.name), form, speaker)
+    if form.keeps_streams:
+        form.write(draft.path(output.name), content)
+        return _Facts([f"Codebook of the streams {', '.join(content.tables)}."], content.id, content.kind)
+    files = zip(content.tables, stream_files(output, form.name, content).items(), strict=True)
+    return _Facts(
+        [
+            f"{stream}: {' '.join(_write_file(own, output.parent / name, draft.path(name), form, None).summary)}"
+            for stream, (name, own) in files
+        ]
+    )
+
+
+def _write_file(
+    content: Codebook | SpeakerCodebooks,
+    output: Path,
+    temporary: Path,
+    form: codebooks.CodebookFormat,
+    speaker: str | None,
+) -> _Facts:
     if isinstance(content, Codebook) and form.dump_one is None:
         if speaker is None:
             remedy = "Name it with --speaker or, for another tool's .pt, pass --to speechbrain or --to torchaudio"

@@ -8,6 +8,7 @@ import dagster as dg
 from kmassets.core.errors import Problem
 from kmassets.core.wording import named, printable
 from kmassets.execution.executor import Executor
+from kmassets.formats.labels.km import of_stream
 from kmassets.orchestration import plots
 from kmassets.project import graph
 from kmassets.project.checks.scan import scan_labels
@@ -121,7 +122,8 @@ def _of_codebook(run: Run, *, is_new: bool) -> Metadata:
         shown |= {"decision": "restored", "work": f"done: {files.redone}"}
     else:
         shown |= {"decision": "unchanged", "drift": 0.0, "changed_share": 0.0}
-    return shown | ({"convergence": plots.convergence(choice.facts.fit.steps)} if choice.facts.fit.steps else {})
+    fits = (choice.facts.fit.streams or {"": choice.facts.fit}).items()
+    return shown | {of_stream("convergence", name): plots.convergence(fit.steps) for name, fit in fits if fit.steps}
 
 
 def _of_statistics(run: Run) -> Metadata:
@@ -130,9 +132,13 @@ def _of_statistics(run: Run) -> Metadata:
 
 
 def _of_label_set(run: Run, executor: Executor) -> Metadata:
-    codebooks, sizes = run.result(graph.CODEBOOK), scan_labels(run, executor, "train").sizes
+    labels, scans = run.result(graph.LABELS, "train"), scan_labels(run, executor, "train").values()
+    sizes = {
+        of_stream("cluster_sizes", stream): plots.cluster_sizes(scan.sizes, k)
+        for (stream, k), scan in zip(labels.streams.items(), scans, strict=True)
+    }
     path = dg.MetadataValue.path(run.result(graph.LABEL_SET).path)
-    return {"label_set": path, "codebook": codebooks.id, "cluster_sizes": plots.cluster_sizes(sizes, codebooks.k)}
+    return {"label_set": path, "codebook": labels.codebook} | sizes
 
 
 def _of_speakers(run: Run) -> Metadata:

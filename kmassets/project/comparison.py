@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kmassets.core.exact import distances_to_labels
+from kmassets.core.quantiser import Quantiser
 from kmassets.core.rows import Batch
 from kmassets.corpus.sampling import choose_evenly
 from kmassets.corpus.shards.base import Shard, frames_in
@@ -26,7 +26,7 @@ _UTTERANCES, _FRAMES = 500, 2**17
 
 
 class Figures(NamedTuple):
-    """Of one codebook."""
+    """Of one codebook. Its streams' figures are added up."""
 
     codebook: str
     k: int
@@ -56,16 +56,17 @@ def _measure(
     codebooks: Codebooks, shards: Sequence[Shard], normaliser: Normaliser, executor: Executor, scratch: Path
 ) -> Figures:
     require_usable(codebooks, shards, executor)
-    centroids, share = codebooks.example.centroids, min(1, _FRAMES / frames_in(shards))
-    label, sizes, total = executor.backend.labeller(centroids), np.zeros(len(centroids), np.int64), 0.0
+    quantiser, share = Quantiser(codebooks.example, executor.backend.labeller), min(1, _FRAMES / frames_in(shards))
+    sizes, total = [np.zeros(len(centroids), np.int64) for centroids in codebooks.example.tables.values()], 0.0
     for whole in (piece for shard in shards for piece in shard.pieces(executor, scratch) if len(piece.frames)):
         piece = whole.take(Batch(len(whole.frames), max(1, round(share * len(whole.frames)))).positions())
         for rows, _ in piece.blocks(executor.block_rows(piece.frames.shape[1])):
             with piece.naming_bad_rows(rows):
-                labels = label(block := normaliser(piece, rows))
-            total += float(distances_to_labels(block, centroids, labels).sum())
-            sizes += np.bincount(labels, minlength=len(sizes))
-    frames = int(sizes.sum())
-    shares = sizes[sizes > 0] / frames
-    perplexity = float(np.exp(-shares @ np.log(shares)))
-    return Figures(codebooks.id, len(centroids), frames, total / frames, len(shares), perplexity)
+                labels, distances = quantiser.measure(normaliser(piece, rows))
+            total += float(distances.sum())
+            for own, column in zip(sizes, labels.reshape(len(labels), -1).T, strict=True):
+                np.add.at(own, column, 1)
+    frames = int(sizes[0].sum())
+    shares = [own[own > 0] / frames for own in sizes]
+    perplexity = sum(float(np.exp(-own @ np.log(own))) for own in shares)
+    return Figures(codebooks.id, sum(map(len, sizes)), frames, total / frames, sum(map(len, shares)), perplexity)

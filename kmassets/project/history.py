@@ -12,6 +12,7 @@ from kmassets.core.errors import InputError
 from kmassets.core.files import address_of, as_path
 from kmassets.execution.executor import Executor
 from kmassets.formats.codebooks import CODEBOOK_FORMATS
+from kmassets.formats.codebooks.names import stream_files
 from kmassets.frontends.kinds import IDENTITY, same_front_end
 from kmassets.stages.codebooks import CodebookFacts, Codebooks, load_codebook
 from kmassets.stages.work import Work, work_of
@@ -83,8 +84,10 @@ class History:
                 raise InputError(self.path(codebook_id), "was deleted or edited just now", "Run again")
             codebook = replace(codebook, kind=self._located(codebook.kind))
             self.keep(codebook)
-            for name, form in ({_OWN_FILE: "npz"} | (_EXPORTS if codebook.apply == "none" else {})).items():
-                CODEBOOK_FORMATS[form].write(draft.path(name), codebook)
+            CODEBOOK_FORMATS["npz"].write(draft.path(_OWN_FILE), codebook)
+            for export, form in _EXPORTS.items() if codebook.apply == "none" else ():
+                for name, stream in stream_files(Path(export), form, codebook).items():
+                    CODEBOOK_FORMATS[form].write(draft.path(name), stream)
             return CodebookFacts.of(codebook)
 
         def recheck(receipt: Receipt[CodebookFacts]) -> str | None:
@@ -99,7 +102,7 @@ class History:
 
     def _located(self, kind: FrameKind) -> FrameKind:
         """With the place that its encoder is in now."""
-        now = self.encoder() if kind.layer else None
+        now = self.encoder() if kind.layers else None
         if now is None or now.front_end == kind.front_end or not same_front_end(kind, now):
             return kind
         return replace(

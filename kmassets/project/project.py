@@ -82,9 +82,11 @@ class Project:
     def request(self, **changes: object) -> FitRequest:
         """The global fit's settings, with some of the loop's changed."""
         codebook = self.settings.codebook
-        loop = codebook.changed(changes).model_dump(include={"k", "effort", "seed", "restarts", "passes", "spherical"})
+        changed = codebook.changed(changes)
+        loop = changed.model_dump(include={"effort", "seed", "restarts", "passes", "spherical"})
         balance = codebook.balance if len(codebook.splits) > 1 else None
-        return FitRequest(FitSettings(**loop), codebook.engine, percent=codebook.percent, balance=balance)
+        request = FitRequest(FitSettings(1, **loop), codebook.engine, {}, codebook.percent, balance, changed.residual)
+        return request.with_k(changed.k)
 
     def input(self, split: str) -> Input:
         """The split as the user gave it."""

@@ -11,6 +11,7 @@ import numpy as np
 from kmassets.core.codebook import Codebook, FrameKind, Normalisation
 from kmassets.core.errors import InputError
 from kmassets.core.exact import squared_distances
+from kmassets.core.quantiser import Quantiser
 from kmassets.corpus.balance import joined
 from kmassets.corpus.corpus import Corpus
 from kmassets.corpus.first_release import released_frames_id
@@ -27,6 +28,7 @@ from kmassets.stages.fit.fitter import Fitter
 from kmassets.stages.fit.request import FitRequest
 from kmassets.stages.fit.sample import Training, training_shards
 from kmassets.stages.fit.saved_progress import SavedProgress, resumable, using
+from kmassets.stages.fit.streams import fit_streams
 from kmassets.stages.normalise import Normaliser
 from kmassets.stages.work import Work, work_of
 from kmassets.store.receipt import VERSION, Receipt
@@ -143,9 +145,8 @@ class Reclustering:
         )
         with training_sample(self.project, self._corpus, request, executor) as training:
             shards, frames, _ = training
-            result = fitter.fit(shards, request, population=frames, saved=saved)
-            inertia = fitter.inertia(fitter.sample(shards), result.centroids)
-        codebook = training.noted_in(fitter.codebook(result, request, shards[0].kind, frames))
+            codebook = training.noted_in(fit_streams(fitter, shards, request, frames, saved))
+            inertia = fitter.inertia(fitter.sample(shards), codebook)
         return codebook, ChoiceFacts.of(codebook, decision="fresh", inertia=inertia)
 
     def _challenge(
@@ -163,14 +164,16 @@ class Reclustering:
             rest, held = hold_out(shards)
             if frames_in(rest) < request.settings.k or not frames_in(held):
                 rest = held = shards
-            result = fitter.fit(rest, request, population=frames, start=current.centroids, saved=saved)
+            challenger = training.noted_in(fit_streams(fitter, rest, request, frames, saved, start=current))
             judged, everywhere = fitter.sample(held), fitter.sample(shards)
-        old, new = (fitter.inertia(judged, centroids) for centroids in (current.centroids, result.centroids))
+        old, new = (fitter.inertia(judged, each) for each in (current, challenger))
         better = new < old * (1 - margin)
-        codebook = training.noted_in(fitter.codebook(result, request, shards[0].kind, frames)) if better else current
-        before, after = (executor.backend.labeller(each.centroids)(everywhere) for each in (current, codebook))
-        inertia = fitter.inertia(everywhere, codebook.centroids)
-        moved = float(squared_distances(codebook.centroids, current.centroids).mean())
+        codebook = challenger if better else current
+        before, after = (Quantiser(each, executor.backend.labeller)(everywhere) for each in (current, codebook))
+        inertia = fitter.inertia(everywhere, codebook)
+        moved = sum(
+            float(own.mean()) for own in map(squared_distances, codebook.tables.values(), current.tables.values())
+        )
         return codebook, ChoiceFacts.of(
             codebook,
             decision="replaced" if better else "kept",

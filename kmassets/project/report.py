@@ -35,7 +35,7 @@ def report(
         from kmassets.analysis.report.page import ShownSplit, write_report
 
         splits = [
-            ShownSplit(name, own.file, own.facts.found, skipped[name], own.facts.previous)
+            ShownSplit(name, own.file, own.facts.found, skipped[name], own.facts.previous, own.facts.others)
             for name, own in found.items()
         ]
         path, threads = draft.path(task.name), executor.compute.threads

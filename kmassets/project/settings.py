@@ -12,7 +12,9 @@ from pydantic import (
     BaseModel,
     BeforeValidator,
     ConfigDict,
+    Discriminator,
     Field,
+    Tag,
     ValidationError,
     ValidationInfo,
     model_validator,
@@ -22,6 +24,7 @@ from kmassets.core.arrays import MAX_CLUSTERS
 from kmassets.core.corpus import MAX_SHARDS
 from kmassets.core.errors import InputError
 from kmassets.core.files import address_of, as_path
+from kmassets.stages.fit.request import MOST_STEPS
 
 FILE_NAME = "kmassets.toml"
 
@@ -42,6 +45,10 @@ def _an_address(text: str) -> str:
 
 ProjectPath = Annotated[Path, AfterValidator(_from_the_file)]
 Clusters = Annotated[int, Field(ge=1, le=MAX_CLUSTERS, strict=True)]
+StreamClusters = Annotated[
+    Annotated[Clusters, Tag("<one>")] | Annotated[list[Clusters], Field(min_length=1), Tag("<list>")],
+    Discriminator(lambda value: "<list>" if isinstance(value, list) else "<one>"),
+]
 Shards = Annotated[int, Field(ge=1, le=MAX_SHARDS, strict=True)]
 Word = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 Effort = Annotated[Literal["quick", "standard", "thorough"], Word]
@@ -90,7 +97,8 @@ class CmvnSettings(_Table):
 class CodebookSettings(_Table):
     """``[codebook]``."""
 
-    k: Clusters = 100
+    k: StreamClusters = 100
+    residual: int = Field(default=1, ge=1, le=MOST_STEPS, strict=True)
     effort: Effort = "standard"
     seed: int = Field(default=0, ge=0, lt=2**63)
     engine: Annotated[Literal["native", "sklearn", "faiss"], Word] = "native"
@@ -194,7 +202,7 @@ def read_settings(path: Path) -> Settings:
 
 def _explain(path: Path | str, error: ValidationError) -> InputError:
     first = min(error.errors(), key=lambda found: found["type"] == "missing")  # A misspelt key explains a missing one.
-    key = ".".join(map(str, first["loc"]))
+    key = ".".join(str(part) for part in first["loc"] if part not in {"<one>", "<list>"})  # The forms of k.
     if first["type"] == "extra_forbidden":
         known = {name for table in _Table.__subclasses__() for name in table.model_fields} - {str(first["loc"][-1])}
         close = difflib.get_close_matches(str(first["loc"][-1]).lower(), sorted(known), 1)

@@ -25,7 +25,7 @@ from kmassets.stages import features as feature_stage
 from kmassets.stages.codebooks import Codebooks
 from kmassets.stages.features import Features
 from kmassets.stages.fit.request import FitRequest
-from kmassets.stages.fit.speakers import fit_speaker_codebooks
+from kmassets.stages.fit.speakers import fit_speaker_codebooks, require_one_stream
 from kmassets.stages.label.folder import claim_folder
 from kmassets.stages.label.merge import merge
 from kmassets.stages.label.ranks import label_ranks
@@ -93,11 +93,21 @@ def listed(at: At) -> Work[Listed]:
 
     def do(_executor: Executor) -> None:
         project.require_writable()
+        if at.split == "train" and not at.alone:
+            _require_fittable(project, corpus)
         lists.save()
         if watch:
             watch.save(project, at.split)
 
     return Work((), do, lambda: Listed((), None, corpus, watch, identities))
+
+
+def _require_fittable(project: Project, train: Corpus) -> None:
+    """Refuse settings that do not suit the front end's layers, before any frame is extracted."""
+    if not project.given_codebook and (request := project.request()).ks:
+        request.of_streams(train.kind)
+    if project.settings.speakers:
+        require_one_stream(speaker_request(project), train.kind)
 
 
 def features(at: At, utterances: Listed) -> Work[Features]:
@@ -167,7 +177,8 @@ def speaker_request(project: Project) -> FitRequest:
     speakers = project.settings.speakers
     assert speakers is not None  # noqa: S101
     return replace(
-        project.request(k=speakers.k, effort=speakers.effort or project.settings.codebook.effort), balance=None
+        project.request(k=speakers.k, residual=1, effort=speakers.effort or project.settings.codebook.effort),
+        balance=None,
     )
 
 

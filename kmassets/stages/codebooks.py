@@ -34,6 +34,8 @@ class FitRecord:
     settings: dict[str, object] = field(default_factory=dict)
     skipped: list[Problem] = field(default_factory=list)
     shares: list[Share] = field(default_factory=list)
+    streams: "dict[str, FitRecord]" = field(default_factory=dict)
+    """Each one's own, if there are several."""
 
     @classmethod
     def of(cls, codebook: Codebook) -> "FitRecord":
@@ -58,12 +60,14 @@ class CodebookFacts:
     @classmethod
     def of(cls, codebook: Codebook, **more: object) -> Self:
         """With any ``more`` that a subclass has."""
-        k, dim = codebook.centroids.shape
+        k, dim = max(map(len, codebook.tables.values())), codebook.dim
         return cls(codebook.id, codebook.kind, k, dim, codebook.apply, FitRecord.of(codebook), **more)
 
     def describe(self) -> Iterator[str]:
         """In sentences."""
-        fit, line = self.fit, f"Codebook {self.codebook}: {count(self.k, 'centroid')} of {self.dim} columns"
+        fit = self.fit
+        size = f"{len(fit.streams)} streams for frames" if fit.streams else count(self.k, "centroid")
+        line = f"Codebook {self.codebook}: {size} of {self.dim} columns"
         if fit.frames:
             drawn = f"{fit.sampled_frames:,} frames drawn from {len(fit.shares)} inputs"
             line += f", fitted to {drawn if fit.shares else _share(fit.sampled_frames, fit.frames)}"
@@ -72,6 +76,10 @@ class CodebookFacts:
         if fit.steps:
             line += f" in {count(len(fit.steps), 'step')}; inertia in the last step {fit.steps[-1][1]:.6g}"
         yield f"{line}."
+        for name, stream in fit.streams.items():
+            inertia = f"; inertia in the last step {stream.steps[-1][1]:.6g}" if stream.steps else ""
+            unused = f"; {stream.unused:,} will never be a label, for lack of distinct frames" if stream.unused else ""
+            yield f"  {name}: k = {stream.settings.get('k')}{inertia}{unused}."
         for own in fit.shares:
             size = f"{own.frames / self.kind.rate / 3600:,.2f} h" if self.kind.rate else count(own.frames, "frame")
             share = own.drawn / sum(each.drawn for each in fit.shares)
@@ -167,7 +175,7 @@ class Codebooks(Result):
         each: Mapping[str | None, Codebook] = (
             {None: self.content} if isinstance(self.content, Codebook) else self.content  # type: ignore[assignment]
         )
-        return {name: (codebook.id, len(codebook.centroids)) for name, codebook in each.items()}
+        return {name: (codebook.id, max(map(len, codebook.tables.values()))) for name, codebook in each.items()}
 
     @cached_property
     def id(self) -> str:
@@ -178,6 +186,11 @@ class Codebooks(Result):
     def k(self) -> int:
         """The most clusters that any has."""
         return max(k for _, k in self._outline.values())
+
+    @property
+    def streams(self) -> dict[str, int]:
+        """The k of each stream, if there are several."""
+        return {name: len(centroids) for name, centroids in self.example.several.items()}
 
     def only(self) -> Codebook:
         """The codebook, unless there is one for each speaker."""
@@ -192,10 +205,11 @@ class Codebooks(Result):
 
     def describe_steps(self) -> Iterator[str]:
         """Each step of the fit of a single codebook, as a table."""
-        yield f"{'step':>5} {'frames':>13} {'objective':>13} {'imbalance':>10} {'splits':>7}"
-        steps = self.facts.fit.steps if isinstance(self.facts, CodebookFacts) else []
-        for number, (rows, objective, imbalance, splits) in enumerate(steps, 1):
-            yield f"{number:5} {rows:13,} {objective:13.6g} {imbalance:10.3f} {splits:7,}"
+        fit = self.facts.fit if isinstance(self.facts, CodebookFacts) else FitRecord()
+        for name, own in (fit.streams or {"": fit}).items():
+            yield f"{'step':>5} {'frames':>13} {'objective':>13} {'imbalance':>10} {'splits':>7}  {name}".rstrip()
+            for number, (rows, objective, imbalance, splits) in enumerate(own.steps, 1):
+                yield f"{number:5} {rows:13,} {objective:13.6g} {imbalance:10.3f} {splits:7,}"
 
     def describe(self) -> Iterator[str]:
         """See ``Result``."""
@@ -234,7 +248,7 @@ def require_match(codebook: Codebook, path: Path | str, shards: Sequence[Shard],
             cause = f"was fitted to frames of {differs[0]}, and {shard.name} has frames of {differs[1]}"
             raise InputError(path, cause, "Use the codebook's front end, or fit one to these frames")
         shape = shard.shape[0], shard.shape[1] or dim
-        if shape[0] and shape[1] != codebook.centroids.shape[1]:
+        if shape[0] and shape[1] != codebook.dim:
             frames = shard.files[0] if dim is None else f"the front end {theirs.front_end}"
             cause = f"its centroids have the shape {codebook.centroids.shape}, and the frames of {frames} {shape}"
             transposed = shape[0] == codebook.centroids.shape[1]

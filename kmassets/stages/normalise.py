@@ -38,6 +38,13 @@ class Normaliser:
         """Its name in settings."""
         return "speaker" if self.speakers is not None else "none" if self.moments is None else "global"
 
+    def part(self, index: int, parts: int) -> "Normaliser":
+        """For one of the layers that frames hold side by side."""
+        if parts == 1:
+            return self
+        speakers = self.speakers and {name: own.part(index, parts) for name, own in self.speakers.items()}
+        return Normaliser(self.moments and self.moments.part(index, parts), speakers)
+
     def key(self, speaker: str | None) -> str:
         """A name for what it does to that speaker's frames."""
         moments = self.moments or (self.speakers or {}).get(speaker or "")

@@ -86,6 +86,8 @@ def evaluate(
     for (option, (low, high)), value in zip(_LIMITS.items(), (upsample, pad, rate, k), strict=True):
         if value is not None and not low <= value <= high:
             raise InputError(option, f"{value} is out of range", f"Give a number from {low:,} to {high:,}")
+    if labels.suffix == ".streams":
+        raise InputError(labels, "holds one rank of several streams", "Label without --rank, and give a stream's .km")
     counts, lengths = count_units(labels)
     if not lengths.any():
         raise InputError(labels, "holds no labels", "Give a .km file, with a line of cluster numbers per utterance")

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,6 +18,7 @@ from kmassets.core.arrays import Int64s
 from kmassets.core.errors import InputError
 from kmassets.core.pair_counts import PairCounts
 from kmassets.execution.executor import Executor
+from kmassets.formats.labels.km import of_stream
 from kmassets.stages.label.result import Labels
 from kmassets.stages.work import Result, Work, work_of
 from kmassets.store.settings import Settings
@@ -47,6 +48,8 @@ class FindingsFacts:
 
     found: Figures
     previous: Figures | None
+    others: dict[str, Figures] = field(default_factory=dict)
+    """The figures of the streams after the first."""
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -71,7 +74,7 @@ class Findings(Result):
         if self.scores:
             before = [f" (was {value:.4f})" for value in self.previous_scores or ()] or [""] * len(self.scores)
             parts = map("{} {:.4f}{}".format, ("PNMI", "phone purity", "cluster purity"), self.scores, before)
-            yield f"Units of {self.file.split} against its reference: {', '.join(parts)}."
+            yield f"Units of {of_stream(self.file.split, self.file.stream)} against its reference: {', '.join(parts)}."
 
 
 def measure_labels(labels: Labels, reference: Path | None, previous: Path | None, folder: Path) -> Work[Findings]:
@@ -81,7 +84,8 @@ def measure_labels(labels: Labels, reference: Path | None, previous: Path | None
         found, before = findings(labels.path, reference), None
         with suppress(InputError):  # The reference may have moved on with the corpus.
             before = findings(previous, reference)["figures"] if previous else None
-        return FindingsFacts(found, before)
+        later = list(labels.files.items())[1:]
+        return FindingsFacts(found, before, {stream: findings(path, reference)["figures"] for stream, path in later})
 
     file = LabelFile(labels.path)
     settings = Settings.of(labels=labels.id, reference=bool(reference), previous=previous and previous.parent.name)

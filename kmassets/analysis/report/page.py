@@ -1,8 +1,8 @@
 """From a codebook and its labels to the page."""
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +16,7 @@ from kmassets.analysis.report.templating import write_page
 from kmassets.core.codebook import Codebook
 from kmassets.core.errors import Problem
 from kmassets.core.moments import Moments
+from kmassets.formats.labels.km import of_stream
 
 _FIGURES = (
     ("utterances", "Utterances", "{:,}", ""),
@@ -48,6 +49,8 @@ class ShownSplit:
     skipped: Sequence[Problem]
     previous: Figures | None = None
     """The figures of the codebook that this one replaced."""
+    others: Mapping[str, Figures] = field(default_factory=dict)
+    """The figures of the codebook's other streams."""
 
 
 def write_report(
@@ -60,7 +63,12 @@ def write_report(
     history: Sequence[str] = (),
 ) -> None:
     """Units are counted and heard in the first split. ``history`` says how the codebook was chosen."""
-    first, k = splits[0], len(codebook.centroids)
+    first, whole = splits[0], codebook
+    if whole.several:
+        codebook = whole.streams[first.labels.stream]
+        streams = f"Of the streams {', '.join(whole.several)}, this page charts and plays {first.labels.stream}."
+        history = [*history, f"{streams} `kmassets report` makes the page of any other's file."]
+    k = len(codebook.centroids)
     figures, units = first.found["figures"], first.found["units"]
     rate, utterances = figures.get("rate"), first.labels.utterances
     recordings = utterances if first.labels.names_audio else None
@@ -73,7 +81,7 @@ def write_report(
     write_page(
         "report.html",
         path,
-        codebook=codebook,
+        codebook=whole,
         k=k,
         rate=rate,
         first=first,
@@ -81,7 +89,7 @@ def write_report(
         mapped=mapped,
         history=history,
         table=_table(splits),
-        settings=_settings(codebook),
+        settings=_settings(whole, codebook),
         skipped=skipped[:_MOST_SKIPPED],
         skipped_count=len(skipped),
         speakers=[(short(name), count) for name, count in speakers.most_common(_MOST_SPEAKERS)],
@@ -99,9 +107,11 @@ def write_report(
 def _table(splits: Sequence[ShownSplit]) -> list[list[str]]:
     columns = []
     for split in splits:
-        columns.append((split.name, split.found["figures"]))
+        name = of_stream(split.name, split.labels.stream)
+        columns.append((name, split.found["figures"]))
         if split.previous:
-            columns.append((f"{split.name}, previous codebook", split.previous))
+            columns.append((f"{name}, previous codebook", split.previous))
+        columns += [(of_stream(split.name, stream), figures) for stream, figures in split.others.items()]
     filled = [figures | _duration(figures) for _, figures in columns]
     rows = [
         [name, *(form.format(figures[key]) if key in figures else "" for figures in filled), meaning]
@@ -118,7 +128,7 @@ def _duration(figures: Figures) -> Figures:
     return {"duration": f"{minutes:.1f} min" if minutes < 120 else f"{minutes / 60:,.1f} h"}
 
 
-def _settings(codebook: Codebook) -> list[tuple[str, str]]:
+def _settings(codebook: Codebook, stream: Codebook) -> list[tuple[str, str]]:
     def listed(values: object) -> str:
         pairs = values.items() if isinstance(values, dict) else ()
         return ", ".join(f"{key} = {value}" for key, value in pairs if value not in (None, {}))
@@ -127,7 +137,7 @@ def _settings(codebook: Codebook) -> list[tuple[str, str]]:
     rows = [
         (
             "Codebook",
-            f"{codebook.id}: {len(codebook.centroids):,} centroids of {codebook.centroids.shape[1]:,} columns",
+            f"{codebook.id}: {len(stream.centroids):,} centroids of {stream.centroids.shape[1]:,} columns",
         ),
         ("Front end", codebook.kind.front_end or "unknown"),
         ("Its options", listed(dict(codebook.kind.options))),

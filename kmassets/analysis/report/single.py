@@ -22,13 +22,19 @@ def labels_report(labels: LabelFile, codebooks: Codebooks, output: Path, rate: f
     """The page of these labels."""
     if output.suffix.lower() not in {".html", ".htm"}:
         raise InputError(output, "is not the name of a page", "Give one that ends in .html")
-    require_codebook_of(labels, codebooks)
+    stream = require_codebook_of(labels, codebooks)
     codebook = codebooks.example
     rate = labels.rate(codebook.kind.rate, rate)
     skipped = [problem for rank in labels.ranks for problem in rank.record.skipped]
 
     def write(draft: Draft, executor: Executor) -> NoFacts:
-        found = findings(labels.path, labels.reference, codebooks.k, labels.given_manifest, rate)
+        found = findings(
+            labels.path,
+            labels.reference,
+            codebooks.streams.get(stream or "", codebooks.k),
+            labels.given_manifest,
+            rate,
+        )
         split = ShownSplit(labels.split, labels, found, skipped)
         write_report(draft.path(output.name), codebook, [split], executor.compute.threads, statistics=codebook.moments)
         return NoFacts()

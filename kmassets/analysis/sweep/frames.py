@@ -8,7 +8,7 @@ from pathlib import Path
 from kmassets.analysis.evaluate.comparison import Comparison
 from kmassets.analysis.figures import Figures
 from kmassets.analysis.sweep.judge import Judge, compared, stored_sample
-from kmassets.analysis.sweep.layers import extracting_layers, one_layer
+from kmassets.analysis.sweep.layers import one_layer, with_layers
 from kmassets.core.codebook import Codebook, Normalisation
 from kmassets.core.corpus import Stack
 from kmassets.core.errors import InputError, Problem
@@ -103,18 +103,21 @@ def read_frames(
     executor: Executor,
 ) -> Iterator[SweepFrames]:
     """The judged utterances come first, so that a reference that does not fit is refused before the long work."""
+    if len(train.kind.layers) > 1:
+        remedy = "Give audio, a front end of one layer, and the layers to compare with --layers"
+        raise InputError(str(train.kind.front_end), "a sweep fits one layer at a time", remedy)
     shards = surveyed(train, executor)
     rest, held = (shards, surveyed(valid, executor)) if valid else hold_out(shards)
     if not valid and sum(shard.size for shard in (*rest, *held)) > sum(shard.size for shard in shards):
         raise InputError(
             train.source, "has too few utterances to hold any out", "Give others to judge on with --valid"
         )
-    extracting = extracting_layers(executor, shards[0].kind, layers)
-    judged = stored_sample(held, judged_frames, folder / "judged", extracting)
+    rest, held = with_layers(rest, layers), with_layers(held, layers)
+    judged = stored_sample(held, judged_frames, folder / "judged", executor)
     if not any(shard.shape[0] for shard in judged):
         raise InputError((valid or train).source, "has no frames to judge on", "Give longer utterances with --valid")
     with compared(reference, valid or train, judged) as comparison:
-        stored, population = fit_sample(rest, largest, folder / "train", extracting)
+        stored, population = fit_sample(rest, largest, folder / "train", executor)
         if not population:
             raise train.no_frames(skipped_in(stored))
         _require_alike(stored, judged, (valid or train).source)

@@ -22,6 +22,7 @@ class CodebookFormat:
     dump_speakers: Callable[[IO[bytes], Iterable[tuple[str, Codebook]]], None] | None = None
     keeps_transform: bool = False
     keeps_float64: bool = False
+    keeps_streams: bool = False
     revision: int = 0
     """Raised when the files written so far must be written again."""
 
@@ -29,6 +30,12 @@ class CodebookFormat:
     def settings(self) -> dict[str, str | int]:
         """What a receipt records of the format."""
         return {"format": self.name, **({"format_revision": self.revision} if self.revision else {})}
+
+    def check_streams(self, path: Path | str, streams: int) -> None:
+        """Refuse several streams, unless one file can hold them."""
+        if streams > 1 and not self.keeps_streams:
+            remedy = "Write a .npz. `kmassets convert` then makes a file of each stream"
+            raise InputError(path, f"the {self.name} format holds one stream, not {streams}", remedy)
 
     def check(
         self,
@@ -70,6 +77,7 @@ class CodebookFormat:
     def write(self, path: Path, codebook: Codebook | SpeakerCodebooks) -> None:
         """Write straight to ``path``. Speakers are fetched one at a time, in the order of their names."""
         if isinstance(codebook, Codebook):
+            self.check_streams(_ANY_CODEBOOK, len(codebook.tables))
             self.check(_ANY_CODEBOOK, per_speaker=False, normalised=codebook.apply != "none")
         elif codebook:
             self.check(_ANY_CODEBOOK, per_speaker=True, normalised=False)
@@ -84,5 +92,7 @@ class CodebookFormat:
     def _checked(self, speakers: SpeakerCodebooks) -> Iterator[tuple[str, Codebook]]:
         for name in sorted(speakers):
             model = speakers[name]
+            if model.several:
+                raise InputError(f"speaker {name}", "its codebook has several streams", "Give each speaker one")
             self.check(f"speaker {name}", per_speaker=True, normalised=model.apply != "none")
             yield name, model

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from kmassets.core.codebook import FrameKind
+from kmassets.core.codebook import Codebook, FrameKind, stream_place
 from kmassets.core.errors import InputError
 
 _ENCODERS = ("hubert", "wavlm", "wav2vec2")
@@ -32,6 +32,27 @@ def check_name(path: Path, k: int | None, kind: FrameKind | None) -> None:
         name = name[: found.start(key)] + true[key] + name[found.end(key) :]
     said, held = (", ".join(f"{key} = {facts[key]}" for key in wrong) for facts in (stated, true))
     raise InputError(path, f"the name says {said}, and the codebook has {held}", f"Name it {name}")
+
+
+def stream_files(path: Path, consumer: str, codebook: Codebook) -> dict[str, Codebook]:
+    """Each stream by the name that its consumer looks for, from the folder of ``path``, whose name is their stem."""
+    if not codebook.several:
+        return {path.name: codebook}
+    layers, files = codebook.steps_by_layer, {}
+    for stream, own in codebook.streams.items():
+        (layer, step), k = stream_place(stream), len(own.centroids)
+        if consumer == "speechbrain":
+            if step or not layer:
+                cause = f"SpeechBrain takes one codebook for each layer, and {stream} is a residual step"
+                raise InputError(path, cause, "Fit without --residual, or choose another format")
+            name = re.sub(r"(_k\d+)?(_L\d+)?(\.pt)?$", "", path.name, flags=re.IGNORECASE) + f"_k{k}_L{layer}.pt"
+        elif consumer == "espnet" or path.suffix.lower() == ".mdl":
+            stem = re.sub(r"(_\d+)?(_RVQ_\d+)?(\.mdl)?$", "", path.name, flags=re.IGNORECASE)
+            name = f"L{layer}/" * (len(layers) > 1) + f"{stem}_{k}" + f"_RVQ_{step}" * (len(layers[0]) > 1) + ".mdl"
+        else:
+            name = f"{path.stem}.{stream}{path.suffix}"
+        files[name] = own
+    return files
 
 
 def _encoder_facts(path: Path, front_end: str) -> dict[str, str]:

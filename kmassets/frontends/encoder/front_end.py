@@ -40,10 +40,11 @@ _BYTES_PER_SAMPLE = 32  # A chunk is copied, and passes through float64 for its 
 
 
 class EncoderFrontEnd:
-    """The output of one transformer block. ``kind`` comes from ``describe``."""
+    """The output of one transformer block, or of several side by side. ``kind`` comes from ``describe``."""
 
     def __init__(self, kind: FrameKind, *, device: str = "cpu", threads: int = 1, memory: int = sys.maxsize) -> None:
-        name, self._layer = split_name(kind.front_end or "")
+        name, self._layers = split_name(kind.front_end or "")
+        self._layer = max(self._layers)
         self._options = options = EncoderOptions(**kind.options)
         place, checkpoint = find_device(device), Checkpoint(name, options.revision)
         self._name, self._architecture = checkpoint.name, Architecture.read(checkpoint)
@@ -55,7 +56,7 @@ class EncoderFrontEnd:
             self._encode = Adapter(model, checkpoint.config, place, options.precision, threads=threads)
         else:
             self._encode = Encoder(model, place, options.precision, threads=threads)
-        self.dim, self.sample_rate = self._encode.dim, options.sample_rate
+        self.dim, self.sample_rate = self._encode.dim * len(self._layers), options.sample_rate
         self.precision = self._encode.precision
         packs = isinstance(self._encode, Encoder) and self._encode.packs
         self.quicker = quicker_than(options.precision, place, packs=packs)
@@ -78,14 +79,17 @@ class EncoderFrontEnd:
             # Frames come back in pinned buffers, which torch keeps in sizes that are powers of two.
             self.shared_bytes = 4 * (LANES + 1) * max(frames, BATCH_FRAMES) * frame_bytes
             self.working_bytes += frames * frame_bytes
+        if len(self._layers) > 1:  # Each is held on its own, and again in the joined frames.
+            self.working_bytes += 2 * len(self._layers) * frames * frame_bytes
         self._slots = Slots(max(1, min(self.workers, (memory * 3 // 4 - self.shared_bytes) // self.working_bytes)))
 
     def extract(self, utterance: Utterance) -> Generator[Float32s, None, int]:
         """Yield a (frames, dim) block for each chunk; return the samples decoded."""
-        with closing(self.extract_layers(utterance, [self._layer])) as chunks:
+        with closing(self.extract_layers(utterance, self._layers)) as chunks:
             while True:
                 try:
-                    yield next(chunks)[0]
+                    blocks = next(chunks)
+                    yield blocks[0] if len(blocks) == 1 else np.hstack(blocks)
                 except StopIteration as end:
                     return int(end.value)
 

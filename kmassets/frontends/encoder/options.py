@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from kmassets.core.codebook import FrameKind
+from kmassets.core.codebook import FrameKind, spell_layers
 from kmassets.core.errors import InputError
 from kmassets.frontends.encoder.architecture import Architecture
 from kmassets.frontends.encoder.checkpoint import AbsentError, Checkpoint
@@ -32,29 +32,31 @@ class EncoderOptions:
     precision: str = option("float32", one_of("float32", "16bit", "8bit", "bfloat16"))
 
 
-def parse_name(name: str) -> tuple[str, int | None]:
-    """The model and the layer of ``hf:MODEL:LAYER`` or ``hf:MODEL``.
+def parse_name(name: str) -> tuple[str, tuple[int, ...]]:
+    """The model and the layers of ``hf:MODEL:LAYER``, ``hf:MODEL:6,9,12`` or ``hf:MODEL``.
 
     A path may hold colons. A number after the last is the layer, unless the path only exists with that number.
     """
     rest = name.strip()[len("hf:") :]
-    parts = re.fullmatch(r"(.+):([0-9]{1,4})", rest, re.DOTALL)
+    parts = re.fullmatch(r"(.+):([0-9]{1,4}(?: *, *[0-9]{1,4})*),?", rest, re.DOTALL)
     if parts is None or (_exists(rest) and not _exists(parts[1])):
-        return rest, None
-    return parts[1], int(parts[2])
+        return rest, ()
+    return parts[1], tuple(map(int, parts[2].split(",")))
 
 
 def _exists(path: str) -> bool:
     return os.path.exists(os.path.expanduser(path))  # noqa: PTH110, PTH111  Unlike Path's, these raise nothing.
 
 
-def split_name(name: str) -> tuple[str, int]:
-    """The model and the layer of ``hf:MODEL:LAYER``."""
-    model, layer = parse_name(name)
-    if layer is None:
+def split_name(name: str) -> tuple[str, tuple[int, ...]]:
+    """The model and the layers of a name that must have some."""
+    model, layers = parse_name(name)
+    if len(set(layers)) < len(layers):
+        raise InputError(f"front end {name!r}", "it names a layer twice", "Give each layer once")
+    if not layers:
         remedy = "Write hf:MODEL:LAYER, such as hf:facebook/hubert-base-ls960:9"
         raise InputError(f"front end {name!r}", "it needs a model and a layer number", remedy)
-    return model, layer
+    return model, layers
 
 
 def count_layers(model: str, revision: str | None = None) -> int:
@@ -65,17 +67,17 @@ def count_layers(model: str, revision: str | None = None) -> int:
 def describe_encoder(name: str, given: Mapping[str, Any]) -> FrameKind:
     """An encoder with the user's options, and the model's own settings for the rest."""
     where = f"front end {name!r}"
-    model, layer = split_name(name)
-    options = override(EncoderOptions(), given, where=where)
-    checkpoint = _find(model, layer, options)
+    model, layers = split_name(name)
+    options, ending = override(EncoderOptions(), given, where=where), spell_layers(layers)
+    checkpoint = _find(model, ending, options)
     architecture = Architecture.read(checkpoint)
-    if not 1 <= layer <= architecture.blocks:
-        raise InputError(where, f"the model has no layer {layer}", f"Give one from 1 to {architecture.blocks}")
+    if absent := [layer for layer in layers if not 1 <= layer <= architecture.blocks]:
+        raise InputError(where, f"the model has no layer {absent[0]}", f"Give one from 1 to {architecture.blocks}")
     family = architecture.family
     if options.final_proj and (family or "final_proj.weight" not in checkpoint.arrays):
         remedy = "Use a ContentVec model, or drop the option"
         raise InputError(checkpoint.name, "the model has no final_proj layer", remedy)
-    weights, remedy = name_weights(checkpoint, final_proj=options.final_proj), _ask_for_place(layer)
+    weights, remedy = name_weights(checkpoint, final_proj=options.final_proj), _ask_for_place(ending)
     if options.weights and not agree(options.weights, weights):
         cause = f"these are other weights ({weights}) than the frames were made with ({options.weights})"
         raise InputError(checkpoint.name, cause, remedy)
@@ -98,10 +100,10 @@ def describe_encoder(name: str, given: Mapping[str, Any]) -> FrameKind:
         options = override(options, {key: trained[key] for key in unstated & trained.keys()}, where=checkpoint.name)
     if not options.normalize and "normalize_eps" not in given:  # Then it must not tell two forms of a model apart.
         options = replace(options, normalize_eps=EncoderOptions.normalize_eps)
-    return FrameKind(f"hf:{checkpoint.name}:{layer}", asdict(options), options.sample_rate / architecture.hop)
+    return FrameKind(f"hf:{checkpoint.name}:{ending}", asdict(options), options.sample_rate / architecture.hop)
 
 
-def _find(model: str, layer: int, options: EncoderOptions) -> Checkpoint:
+def _find(model: str, layers: str, options: EncoderOptions) -> Checkpoint:
     """For recorded weights, any commit will do that has them, and a cached one is tried first."""
     for revision in (options.revision, "main") if options.weights and not _exists(model) else ():
         with suppress(InputError):
@@ -117,9 +119,9 @@ def _find(model: str, layer: int, options: EncoderOptions) -> Checkpoint:
         if not is_recorded:
             raise
         cause = f"the encoder that the frames were made with is not here: {error.cause}"
-        raise InputError(model, cause, _ask_for_place(layer)) from error
+        raise InputError(model, cause, _ask_for_place(layers)) from error
     return checkpoint
 
 
-def _ask_for_place(layer: int) -> str:
-    return f"Say where that model is, with --front-end hf:PLACE:{layer} or a project's front_end"
+def _ask_for_place(layers: str) -> str:
+    return f"Say where that model is, with --front-end hf:PLACE:{layers} or a project's front_end"

@@ -4,7 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from kmassets.core.arrays import Matrix
+from kmassets.core.backend import Labeller
 from kmassets.core.exact import nearest_by_brute_force
+from kmassets.core.quantiser import Quantiser
 from kmassets.corpus.durations import measured_rate
 from kmassets.corpus.survey import surveyed
 from kmassets.execution.executor import Executor
@@ -27,27 +30,30 @@ def label_lines(run: Run, executor: Executor) -> Verdict:
     """Each split's .km has one line for each utterance of its manifest."""
     faults, figures = [], {}
     for split, features in run.results(graph.FEATURES).items():
-        scan = scan_labels(run, executor, split)
-        listed, figures[f"{split}/lines"] = scan.listed, scan.lines
+        scans = scan_labels(run, executor, split)
+        listed, figures[f"{split}/lines"] = next((scan.listed, scan.lines) for scan in scans.values())
         if listed is None and features.corpus.utterances is None:  # Bare shards have only their .len.
             shards = features.corpus.shards()
             listed = sum(shard.shape[0] if shard.lengths is None else len(shard.lengths) for shard in shards)
-        if listed != scan.lines:
-            faults.append(f"{split}.km has {scan.lines:,} lines, and its manifest lists {listed or 0:,}.")
+        for name, scan in scans.items():
+            if listed != scan.lines:
+                faults.append(f"{name}.km has {scan.lines:,} lines, and its manifest lists {listed or 0:,}.")
     return Verdict.of(faults, "Every split has a line for each utterance.", figures)
 
 
 def label_rate(run: Run, executor: Executor) -> Verdict:
     """At the stated label rate, lines are as long as their audio."""
     faults, figures = [], {}
-    for split, labels in run.results(graph.LABELS).items():
-        timed = scan_labels(run, executor, split).timed
+    splits = run.results(graph.LABELS)
+    files = [(*own, labels) for split, labels in splits.items() for own in scan_labels(run, executor, split).items()]
+    for name, scan, labels in files:
+        timed = scan.timed
         if not (labels.rate and timed):
             continue
-        measured = figures[f"{split}/labels_a_second"] = measured_rate(timed)
+        measured = figures[f"{name}/labels_a_second"] = measured_rate(timed)
         if off := [each.id for each in timed if each.is_off(labels.rate)]:
             faults.append(
-                f"In {split}, {len(off)} of {len(timed)} lines, such as that of {off[0]}, do not last as long as "
+                f"In {name}, {len(off)} of {len(timed)} lines, such as that of {off[0]}, do not last as long as "
                 f"their audio at {labels.rate:g} labels a second. They have {measured:.1f} a second."
             )
     passed = "The lines last as long as their audio." if figures else "Not checked: no rate or no audio is known."
@@ -56,13 +62,17 @@ def label_rate(run: Run, executor: Executor) -> Verdict:
 
 def cluster_balance(run: Run, executor: Executor) -> Verdict:
     """Nearly every unit labels some frame of the train split, and no few of them take most frames."""
-    sizes, k = np.array(scan_labels(run, executor, "train").sizes, float), run.result(graph.CODEBOOK).k
-    shares = sizes / max(sizes.sum(), 1)
-    dead, imbalance = k - int(np.count_nonzero(sizes)), k * float(shares @ shares)
-    faults = [f"{dead:,} of {k:,} units label no frame of train."] if dead > _MOST_DEAD * k else []
-    if imbalance > _MOST_IMBALANCE:
-        faults.append(f"The imbalance is {imbalance:.1f}: unit {shares.argmax()} has {shares.max():.0%} of train.")
-    return Verdict.of(faults, "The units are in use and in balance.", {"dead": dead, "imbalance": imbalance})
+    faults, figures, ks = [], {"dead": 0, "imbalance": 0.0}, run.result(graph.LABELS, "train").streams.values()
+    for (name, scan), k in zip(scan_labels(run, executor, "train").items(), ks, strict=True):
+        shares = np.array(scan.sizes, float) / max(sum(scan.sizes), 1)
+        dead, imbalance = k - int(np.count_nonzero(shares)), k * float(shares @ shares)
+        if dead > _MOST_DEAD * k:
+            faults.append(f"{dead:,} of {k:,} units label no frame of {name}.")
+        if imbalance > _MOST_IMBALANCE:
+            largest = f"unit {shares.argmax()} has {shares.max():.0%} of {name}"
+            faults.append(f"The imbalance is {imbalance:.1f}: {largest}.")
+        figures = {"dead": figures["dead"] + dead, "imbalance": max(figures["imbalance"], imbalance)}
+    return Verdict.of(faults, "The units are in use and in balance.", figures)
 
 
 def current_codebook(run: Run, executor: Executor) -> Verdict:
@@ -80,9 +90,15 @@ def _strangers(run: Run, executor: Executor, codebooks: Codebooks, split: str) -
         return
     if damage := receipt.damage():
         yield f"{damage} after it was written."
-    normaliser, written = label_normaliser(run, codebooks, split), next(read_km(receipt.paths[0]), [()])[0]
+    normaliser, quantiser = label_normaliser(run, codebooks, split), Quantiser(codebooks.example, _brute_force)
     (first,) = surveyed(run.result(graph.FEATURES, split).corpus, executor, [0])
     for piece in first.select(np.arange(min(first.size, 1))).pieces(executor, run.project.out):
         rows = normaliser(piece, slice(0, min(len(piece.frames), _RELABELLED_FRAMES)))
-        if [nearest_by_brute_force(row, codebooks.example.centroids) for row in rows] != list(written[: len(rows)]):
-            yield f"The first labels of {split}.km are not the nearest centroids of their frames."
+        streams = quantiser(rows).reshape(len(rows), len(codebooks.example.tables)).T
+        for path, nearest in zip(receipt.paths, streams, strict=False):  # The streams' files come first.
+            if list(nearest) != list(next(read_km(path), [()])[0][: len(rows)]):
+                yield f"The first labels of {path.name} are not the nearest centroids of their frames."
+
+
+def _brute_force(centroids: Matrix) -> Labeller:
+    return lambda rows: np.array([nearest_by_brute_force(row, centroids) for row in rows], np.int32)

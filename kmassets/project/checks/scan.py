@@ -7,6 +7,7 @@ from kmassets.analysis.evaluate.evaluation import count_units
 from kmassets.core.corpus import Utterance
 from kmassets.corpus.durations import Timed, timed_sample
 from kmassets.execution.executor import Executor
+from kmassets.formats.labels.km import of_stream
 from kmassets.project import graph
 from kmassets.project.run import Run
 from kmassets.stages.label.result import utterances_of
@@ -27,9 +28,14 @@ class Scan:
     timed: list[Timed]
 
 
-def scan_labels(run: Run, executor: Executor, split: str) -> Scan:
-    """Of the files in ``out/labels``."""
-    labels, table, ids = (run.project.out / "labels" / f"{split}.{suffix}" for suffix in ("km", "tsv", "ids"))
+def scan_labels(run: Run, executor: Executor, split: str) -> dict[str, Scan]:
+    """Of the files in ``out/labels``, by their names less ``.km``: ``train``, or one such as ``train.L6`` a stream."""
+    names = [of_stream(split, stream) for stream in run.result(graph.LABELS, split).streams]
+    return {name: _scan_file(run, executor, split, name) for name in names}
+
+
+def _scan_file(run: Run, executor: Executor, split: str, name: str) -> Scan:
+    labels, table, ids = (run.project.out / "labels" / own for own in (f"{name}.km", f"{split}.tsv", f"{split}.ids"))
 
     def scan(_draft: Draft) -> Scan:
         counts, lengths = count_units(labels)
@@ -49,7 +55,7 @@ def scan_labels(run: Run, executor: Executor, split: str) -> Scan:
 
     files = [str(path) for path in (labels, table, ids)]
     task = Task(
-        run.project.out / PRIVATE / "checks", f"{split}.scan", Scan, "a check", inputs=files.copy, recheck=recheck
+        run.project.out / PRIVATE / "checks", f"{name}.scan", Scan, "a check", inputs=files.copy, recheck=recheck
     )
     return executor.ensure(task, scan, on_device=False).facts
 

@@ -12,14 +12,14 @@ from kmassets.core.arrays import Float64s, Matrix
 from kmassets.core.backend import Dataset
 from kmassets.core.codebook import Codebook, FrameKind
 from kmassets.core.errors import InputError
-from kmassets.core.exact import distances_to_labels
 from kmassets.core.kmeans.fit import FitResult, fit_centroids, may_group
 from kmassets.core.kmeans.meter import rows_of
 from kmassets.core.kmeans.plan import plan_fit
+from kmassets.core.quantiser import Quantiser
 from kmassets.core.rows import Batch, Rows
 from kmassets.corpus.shards.base import Shard
 from kmassets.execution.executor import Executor, Naming, Share
-from kmassets.stages.fit.frames import FitFrames
+from kmassets.stages.fit.frames import FitFrames, StreamView
 from kmassets.stages.fit.request import FitRequest
 from kmassets.stages.fit.saved_progress import SavedProgress
 from kmassets.stages.normalise import Normaliser
@@ -36,6 +36,7 @@ class Fitter:
     normaliser: Normaliser = field(default_factory=Normaliser)
     title: str = "Fitting"
     """What its progress is shown under."""
+    view: StreamView = field(default_factory=StreamView)
 
     def fit(
         self,
@@ -58,7 +59,7 @@ class Fitter:
         naming = ExitStack()
 
         def gather(sample: Batch) -> Rows | Dataset:
-            own = partial(_gather, settings.k, self.normaliser, weights)
+            own = partial(_gather, settings.k, self.normaliser, self.view, weights)
             rows, naming_bad_rows = executor.sample(own, shards, self.scratch, sample)
             naming.enter_context(naming_bad_rows())
             return rows
@@ -89,12 +90,12 @@ class Fitter:
 
     def frames(self, shards: Sequence[Shard], weights: Float64s | None = None) -> FitFrames:
         """The shards as normalised rows."""
-        return FitFrames(shards, self.normaliser, self.executor, self.scratch, weights)
+        return FitFrames(shards, self.normaliser, self.executor, self.scratch, weights, self.view)
 
     def codebook(self, result: FitResult, request: FitRequest, kind: FrameKind, frames: int) -> Codebook:
         """The fit's centroids, with what a user should know of them."""
         facts = {
-            "settings": dict(request.as_settings().values),
+            "settings": request.recorded(),
             "frames": frames,
             "sampled_frames": result.sampled,
             "unused": len(result.unused),
@@ -109,9 +110,9 @@ class Fitter:
         size = min(count, _MOST_MEASURED_ROWS, max(1024, self.executor.compute.memory // (32 * dim)))
         return frames.copy(Batch(count, size), self.executor.compute.memory // 4)
 
-    def inertia(self, rows: Matrix, centroids: Matrix) -> float:
-        """The mean squared distance of some rows to their nearest centroids."""
-        return float(distances_to_labels(rows, centroids, self.executor.backend.labeller(centroids)(rows)).mean())
+    def inertia(self, rows: Matrix, codebook: Codebook) -> float:
+        """The mean squared distance of some rows to what their labels stand for."""
+        return float(Quantiser(codebook, self.executor.backend.labeller).measure(rows)[1].mean())
 
     def _fit_with_library(self, rows: Matrix, request: FitRequest, start: Matrix | None) -> FitResult:
         from kmassets.backends.engines import fit_with_library
@@ -133,11 +134,12 @@ class Fitter:
 def _gather(
     k: int,
     normaliser: Normaliser,
+    view: StreamView,
     weights: Float64s | None,
     shards: list[Shard],
     executor: Executor,
     scratch: Path,
     share: Share,
 ) -> tuple[Rows, Naming]:
-    frames = FitFrames(shards, normaliser, executor, scratch, None if weights is None else weights[share.rows])
+    frames = FitFrames(shards, normaliser, executor, scratch, None if weights is None else weights[share.rows], view)
     return frames.gather(share.sample, int(frames.room(k) * share.portion * 3 / 4)), frames.naming_bad_rows

@@ -18,6 +18,7 @@ from kmassets.stages.fit.fitter import Fitter
 from kmassets.stages.fit.request import FitRequest
 from kmassets.stages.fit.sample import training_shards
 from kmassets.stages.fit.saved_progress import SavedProgress, resumable, unfinished_folder
+from kmassets.stages.fit.streams import fit_streams
 from kmassets.stages.normalise import Normaliser
 from kmassets.stages.work import Work, work_of
 from kmassets.store.settings import Settings
@@ -42,6 +43,7 @@ def fit_codebook(
     :param weights: a ``.npy`` of one positive number for each frame.
     """
     form = choose_format(output, to)
+    form.check_streams(output, len(request.of_streams(corpus.kind)))
     form.check(output, per_speaker=False, normalised=apply != "none", k=request.settings.k, kind=corpus.kind)
     if start and start.apply != apply:
         cause = f"it fits frames with the normalisation {start.apply!r}"
@@ -62,15 +64,8 @@ def fit_codebook(
             measured = shards if as_drawn else surveyed(corpus, executor)
             normaliser = measured_normaliser(apply, measured, executor, draft.scratch)
         fitter = Fitter(executor, draft.scratch, normaliser)
-        result = fitter.fit(
-            shards,
-            request,
-            population=frames,
-            start=start.centroids if start else None,
-            weights=_read_weights(weights, corpus, request, frames) if weights else None,
-            saved=saved,
-        )
-        codebook = training.noted_in(fitter.codebook(result, request, shards[0].kind, frames))
+        read = _read_weights(weights, corpus, request, frames) if weights else None
+        codebook = training.noted_in(fit_streams(fitter, shards, request, frames, saved, start=start, weights=read))
         form.write(draft.path(output.name), codebook)
         draft.skipped = skipped_in(shards)
         return CodebookFacts.of(codebook)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kmassets.core.codebook import Codebook
+from kmassets.core.codebook import Codebook, FrameKind
 from kmassets.core.corpus import shard_name
 from kmassets.core.errors import InputError
 from kmassets.core.kmeans.plan import plan_fit
@@ -62,7 +62,8 @@ def _balanced(inputs: Mapping[str, Corpus], request: FitRequest, folder: Path, e
     chosen = {name: _chosen(corpus, request, executor) for name, corpus in inputs.items()}
     counts = [_frames_of(inputs[name], shards) for name, shards in chosen.items()]
     parts = proportions(counts, balance := 1 if request.balance is None else request.balance)
-    total = min(sum(counts), _worth_reading(request, sum(counts), _width(inputs, chosen, executor)))
+    dim, kind = _width(inputs, chosen, executor), next(iter(inputs.values())).kind
+    total = min(sum(counts), _worth_reading(request, sum(counts), dim, kind))
     if balance == 1 and not any(corpus.is_audio for corpus in inputs.values()):
         total = sum(counts)  # The fit samples them where they lie, as it does one input.
     drawn, shares, seed = list[Shard](), list[Share](), request.settings.seed
@@ -97,9 +98,11 @@ def _width(inputs: Mapping[str, Corpus], chosen: Mapping[str, Sequence[Shard]], 
     return dim
 
 
-def _worth_reading(request: FitRequest, frames: int, dim: int) -> int:
+def _worth_reading(request: FitRequest, frames: int, dim: int, kind: FrameKind) -> int:
     """Neighbouring frames are alike, so a small sample takes more utterances than it has frames for."""
-    wanted = plan_fit(request.settings, frames, dim).sample.size if request.engine == "native" else frames
+    wanted, dim = frames, dim // max(1, len(kind.layers))
+    if request.engine == "native":
+        wanted = max(plan_fit(own.settings, frames, dim).sample.size for own in request.of_streams(kind).values())
     return max(wanted, min(4 * wanted, 2**20))
 
 
@@ -112,7 +115,7 @@ def fit_sample(
         return list(shards), frames
     count = size
     if request.engine == "native" and frames:
-        wanted = _worth_reading(request, frames, executor.front_end(shards[0].kind).dim)
+        wanted = _worth_reading(request, frames, executor.front_end(shards[0].kind).dim, shards[0].kind)
         count = math.ceil(size * min(1, wanted / frames))
     stored = stored_copy(choose_evenly(shards, count, request.settings.seed), folder, executor)
     stored[0].skipped = [*skipped_in(shards), *stored[0].skipped]

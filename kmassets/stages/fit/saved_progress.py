@@ -1,5 +1,6 @@
 """A long fit's progress on disk, so that a killed one resumes to the same result."""
 
+import copy
 import shutil
 import time
 import zipfile
@@ -55,6 +56,12 @@ class SavedProgress:
     def __init__(self, task: Task[Any], seconds: float, purpose: object = None) -> None:
         self._path, self._seconds, self._saved = unfinished_folder(task) / "fit.npz", seconds, time.monotonic()
         self._key = digest_of([task.settings.stated, purpose, [look_at(path) for path in task.inputs()]])
+
+    def of_part(self, name: str, follows: object) -> "SavedProgress":
+        """For one of the task's several fits, which counts only after the same earlier ones."""
+        part = copy.copy(self)
+        vars(part).update(_path=self._path.with_stem(f"fit-{name}"), _key=digest_of([self._key, follows]))
+        return part
 
     def load(self) -> Progress | None:
         """None if there is nothing to resume."""

@@ -65,10 +65,18 @@ def speakers_format(corpus: Corpus, k: int, output: Path, to: str | None, *, nor
     return form
 
 
+def require_one_stream(request: FitRequest, kind: FrameKind) -> None:
+    """Refuse several layers or residual steps."""
+    if len(streams := request.of_streams(kind)) > 1:
+        cause = f"each has one stream, and this fit has {', '.join(streams)}"
+        raise InputError("speakers' codebooks", cause, "Fit them to one layer, and without residual steps")
+
+
 def fit_speaker_codebooks(
     corpus: Corpus, request: FitRequest, output: Path, normaliser: Normaliser, *, to: str | None = None
 ) -> Work[Codebooks]:
     """One file of all speakers. Finished speakers are kept, so a failure loses none."""
+    require_one_stream(request, corpus.kind)
     form = speakers_format(corpus, request.settings.k, output, to, normalised=normaliser.apply != "none")
     fits = _SpeakerFits(corpus, request, normaliser, output, form)
     applied = digest_of([normaliser.key(name) for name in sorted(normaliser.speakers or [""])])

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from kmassets.core.errors import InputError
 from kmassets.execution.executor import Executor
-from kmassets.formats.labels.km import DICTIONARY_NAME, dictionary_text
+from kmassets.formats.labels.km import DICTIONARY_NAME, dictionary_name, dictionary_text
 from kmassets.stages.carry_over import keep
 from kmassets.stages.codebooks import Codebooks
 from kmassets.stages.label.result import LabelFacts, SubwordFacts, TokenFacts
@@ -37,8 +37,8 @@ def claim_folder(folder: Path, codebooks: Codebooks, *, dictionary: bool = True)
         for other in sorted(others, key=lambda receipt: not receipt.facts.ranks):  # Merged files first.
             keep(other, RankFiles(task.folder, other.facts.split, 1, ".km"))
             other.discard(edited=bool(executor.overwrite))
-        if dictionary:
-            draft.path(DICTIONARY_NAME).write_bytes(dictionary_text(codebooks.k).encode())
+        for stream, k in (codebooks.streams or {"": codebooks.k}).items() if dictionary else ():
+            draft.path(dictionary_name(stream)).write_bytes(dictionary_text(k).encode())
         return NoFacts()
 
     settings = Settings.of(codebook=codebooks.id, k=codebooks.k, written=dictionary or None)

@@ -6,9 +6,9 @@ from functools import lru_cache
 import numpy as np
 
 from kmassets.core.arrays import Labels, working_type
-from kmassets.core.backend import Labeller
 from kmassets.core.codebook import Codebook, SpeakerCodebooks
 from kmassets.core.errors import InputError
+from kmassets.core.quantiser import Quantiser
 from kmassets.corpus.shards.audio import AudioShard
 from kmassets.corpus.shards.base import Shard
 from kmassets.corpus.shards.piece import Piece
@@ -53,7 +53,8 @@ def _held_bytes(codebooks: Codebooks) -> int:
 
 def _prepared_bytes(codebooks: Codebooks) -> int:
     centroid = codebooks.example.centroids[0]
-    return 4 * working_type(centroid.dtype).itemsize * codebooks.k * (len(centroid) + 16)
+    k = sum(codebooks.streams.values()) or codebooks.k
+    return 4 * working_type(centroid.dtype).itemsize * k * (len(centroid) + 16)
 
 
 class PieceLabeller:
@@ -62,19 +63,20 @@ class PieceLabeller:
     def __init__(
         self, content: Codebook | SpeakerCodebooks, prepared: int, normaliser: Normaliser, executor: Executor
     ) -> None:
-        def prepare(speaker: str | None) -> Labeller:
+        def prepare(speaker: str | None) -> Quantiser:
             codebook = content if isinstance(content, Codebook) else content[speaker or ""]
-            return executor.backend.labeller(codebook.centroids)
+            return Quantiser(codebook, executor.backend.labeller)
 
         self._per_speaker, self._normaliser = not isinstance(content, Codebook), normaliser
+        self.streams = len(content.tables) if isinstance(content, Codebook) else 1
         self._labeller = lru_cache(prepared)(prepare)
 
     def __call__(self, piece: Piece, rows: slice) -> Labels:
-        """Exact labels."""
-        labels = np.empty(rows.stop - rows.start, np.int32)
+        """Exact labels, (rows, streams)."""
+        labels = np.empty((rows.stop - rows.start, self.streams), np.int32)
         for speaker, run in piece.runs(rows) if self._per_speaker else [(None, rows)]:
             if run.stop > run.start:
                 with piece.naming_bad_rows(run):
                     found = self._labeller(speaker)(self._normaliser(piece, run))
-                labels[run.start - rows.start : run.stop - rows.start] = found
+                labels[run.start - rows.start : run.stop - rows.start] = found.reshape(len(found), -1)
         return labels

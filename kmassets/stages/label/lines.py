@@ -79,7 +79,7 @@ def _label(
     writer = KmWriter(text := io.BytesIO())
     for piece in shard.pieces(executor, scratch):
         for rows, ends in piece.blocks(rows_at_once(k, piece.frames.shape[1], executor)):
-            writer.write(labeller(piece, rows), ends)
+            writer.write(labeller(piece, rows).ravel(), ends * labeller.streams)
             yield text.getvalue(), Lines(count=len(ends), frames=rows.stop - rows.start)
             text.truncate(text.seek(0))
             advance(rows.stop - rows.start)

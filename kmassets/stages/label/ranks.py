@@ -60,7 +60,8 @@ def label_ranks(
             applied = digest_of(list(map(normaliser.key, speakers)))
         settings = Settings.of_kind(codebook=codebooks.id, split=corpus.split) | Settings.of(statistics=applied)
         name, refresh = files.name(rank), partial(labelling.refreshed, rank)
-        own = Task(folder, name, LabelFacts, "labels", settings, outputs=[name], revision=revisions.LABELS)
+        outputs = [labelling.file_name(name.removesuffix(".km"))]
+        own = Task(folder, name, LabelFacts, "labels", settings, outputs=outputs, revision=revisions.LABELS)
         return reading(replace(own, refresh=refresh), corpus, rank)
 
     def take_folder(executor: Executor) -> None:
@@ -94,6 +95,10 @@ class _Labelling:
     normaliser: Normaliser
     claimed: Path | None
 
+    def file_name(self, shard: str) -> str:
+        """Lines that hold several streams are no ``.km``, and must not pass for one."""
+        return f"{shard}.streams" if self.codebooks.streams else f"{shard}.km"
+
     def require_rate(self, shards: Sequence[Shard]) -> None:
         """A rate that we did not measure ourselves is checked against the audio."""
         rate = self._kind(shards[0]).rate
@@ -110,7 +115,7 @@ class _Labelling:
 
     def write(self, executor: Executor, rank: Rank) -> LabelFacts:
         (shard, uncovered), draft = self._covered(rank.shard), rank.draft
-        path, carried = draft.path(f"{shard.name}.km"), self._carry(shard, rank)
+        path, carried = draft.path(self.file_name(shard.name)), self._carry(shard, rank)
         fresh = shard
         if carried:
             fresh = shard.select(np.flatnonzero([u.id not in carried for u in shard.utterances or ()]))
@@ -138,6 +143,7 @@ class _Labelling:
             str(shard.root) if shard.root else None,
             shard.recordings or (recordings_of(self._timed(shard)) if shard.root else None),
             precisions=precisions,
+            streams=self.codebooks.streams,
         )
 
     def _kind(self, shard: Shard) -> FrameKind:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Self, cast
 import numpy as np
 
 from kmassets.core.arrays import Matrix
-from kmassets.core.codebook import Codebook, FrameKind
+from kmassets.core.codebook import Codebook, FrameKind, spell_layers
 from kmassets.core.corpus import Utterance
 from kmassets.core.errors import InputError
 from kmassets.execution.parallel import in_order
@@ -30,7 +30,7 @@ _GOING_ON = "To go on all the same, pass --trust (trust=True in Python, trust = 
 
 def lacks_layer(name: str | None) -> bool:
     """Whether it is ``hf:MODEL``."""
-    return (name or "").strip().lower().startswith("hf:") and parse_name(name or "")[1] is None
+    return (name or "").strip().lower().startswith("hf:") and not parse_name(name or "")[1]
 
 
 def front_end_for_codebook(codebook: Codebook, name: str | None, options: Mapping[str, object]) -> FrameKind | None:
@@ -42,7 +42,7 @@ def front_end_for_codebook(codebook: Codebook, name: str | None, options: Mappin
         return as_codebook(name, options, own)
     if codebook.needs_trial:
         return FrameKind(name.strip(), dict(options))
-    return as_codebook(f"{name.strip()}:{own.layer}" if own.layer else name, options, own)
+    return as_codebook(f"{name.strip()}:{spell_layers(own.layers)}" if own.layers else name, options, own)
 
 
 def require_width(kind: FrameKind, front_end: FrontEnd, dim: int) -> None:
@@ -70,9 +70,11 @@ class Trial:
 
     @classmethod
     def of_audio(cls, kind: FrameKind) -> Self:
-        """One that compares layers, if there are any."""
+        """One that compares layers, if the frames are those of one."""
         name = (kind.front_end or "").strip()
-        return cls(kind, *parse_name(name)) if name.lower().startswith("hf:") else cls(kind)
+        if not name.lower().startswith("hf:") or len(kind.layers) > 1:
+            return cls(kind)
+        return cls(kind, parse_name(name)[0], kind.layer)
 
     @cached_property
     def deepest(self) -> FrameKind:
@@ -94,7 +96,7 @@ class Trial:
                 return
 
     def _frames(self, front_end: FrontEnd, excerpt: Utterance) -> dict[int, Matrix]:
-        layers = range(1, (parse_name(str(self.deepest.front_end))[1] or 0) + 1) if self.model else [0]
+        layers = range(1, (self.deepest.layer or 0) + 1) if self.model else [0]
         chunks = [[np.empty((0, front_end.dim), np.float32)] * len(layers)]
         with suppress(InputError):  # The labelling reports bad audio.
             if self.model:
