@@ -19,6 +19,7 @@ from kmassets.frontends.encoder.families import Family
 from kmassets.frontends.encoder.lanes import without_tf32
 from kmassets.frontends.encoder.layers import Layer, Layers
 
+_INPUT_PARTS = {"feature_projection", "conv1", "conv2"}  # In 8 bits, w2v-BERT's alone changes 2% of labels.
 _ALONE = threading.Lock()  # Building a model, and computing on a GPU, change settings of the whole process.
 
 
@@ -130,10 +131,10 @@ class _Product(nn.Module):
         self.forward = function
 
 
-def _replace_products(module: nn.Module, layers: Layers) -> None:
+def _replace_products(module: nn.Module, usual: Layers) -> None:
     """One at a time, so that the weights are never held twice."""
     for name in [name for name, _ in module.named_children()]:
-        child = module.get_submodule(name)
+        child, layers = module.get_submodule(name), usual.finer() if name in _INPUT_PARTS else usual
         if isinstance(child, nn.Linear):
             setattr(module, name, _Product(child, _linear(child, layers)))
         elif isinstance(child, nn.Conv1d) and layers.device.type == "cpu" and _is_plain(child):

@@ -18,6 +18,7 @@ class Convolutions:
     def __init__(self, weights: Weights, architecture: Architecture) -> None:
         self._architecture, self._layers = architecture, weights.layers
         first, *rest = (weights.under(str(index)) for index in range(len(architecture.kernels)))
+        rest[-2:] = map(Weights.finer, rest[-2:])  # They have the fewest rows.
         self._rest = [self._layer(*each) for each in zip(rest, architecture.strides[1:], strict=True)]
         self._first: Layer | None = None
         if architecture.normalises_over_time:
@@ -32,13 +33,13 @@ class Convolutions:
         """A convolution with its normalisation and GELU."""
         filters, bias = weights["conv.weight"].transpose(1, 2), weights.get("conv.bias")
         if self._architecture.normalises_over_time:
-            return self._layers.convolution(filters, bias, stride, gelu=True)
+            return weights.layers.convolution(filters, bias, stride, gelu=True)
         if exact:
             convolve = over_windows(
-                self._layers.linear(filters.flatten(1), bias, exact=True), filters.shape[1], stride
+                weights.layers.linear(filters.flatten(1), bias, exact=True), filters.shape[1], stride
             )
         else:
-            convolve = self._layers.convolution(filters, bias, stride, gelu=False)
+            convolve = weights.layers.convolution(filters, bias, stride, gelu=False)
         normalise = weights.layer_norm("layer_norm", _EPS, gelu=True)
         return lambda rows: normalise(convolve(rows))
 

@@ -66,6 +66,10 @@ class Layers:
         """The nearest to the one asked for that these layers have."""
         self.dtype = torch.bfloat16 if precision == "bfloat16" else torch.float32
 
+    def finer(self) -> "Layers":
+        """For the few products that cost little and whose errors matter most, such as those of the blocks' input."""
+        return self
+
     def in_tiles(
         self, function: Callable[..., Tensor], *inputs: Tensor, tile: int = TILE_FRAMES, window: int = 1, hop: int = 1
     ) -> Tensor:

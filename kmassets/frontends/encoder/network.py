@@ -23,14 +23,14 @@ class Network:
         self._convolutions = Convolutions(weights.under("feature_extractor.conv_layers"), architecture)
         has_norm = "layer_norm.weight" in projection
         self._projection_norm = projection.layer_norm("layer_norm", architecture.eps) if has_norm else nothing
-        self._project = projection.linear("projection")
+        self._project = projection.finer().linear("projection")
         self._positions = PositionEmbedding(encoder.under("pos_conv_embed"))
         # Other models have this norm after their last block, where fairseq skips it whenever a layer is named.
         self._norm = nothing if architecture.norm_first else encoder.layer_norm("layer_norm", architecture.eps)
         self._blocks = [Block(encoder.under(f"layers.{index}"), architecture) for index in range(blocks)]
         is_wavlm = architecture.model_type == "wavlm"
         self._distances = encoder["layers.0.attention.rel_attn_embed.weight"] if is_wavlm else None
-        self._head = weights.linear("final_proj") if final_proj else nothing
+        self._head = weights.finer().linear("final_proj") if final_proj else nothing
 
     def prepare(self, samples: Tensor) -> Waveform:
         """The part of the work that the host does for each waveform."""

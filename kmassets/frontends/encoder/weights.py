@@ -21,6 +21,10 @@ class Weights:
         """The weights of a part."""
         return replace(self, prefix=f"{self.prefix}{name}.")
 
+    def finer(self) -> "Weights":
+        """The same, for ``Layers.finer``."""
+        return replace(self, layers=self.layers.finer())
+
     def __contains__(self, name: str) -> bool:
         return self.prefix + name in self.tensors
 

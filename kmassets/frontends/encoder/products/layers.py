@@ -36,6 +36,10 @@ class CompiledLayers(Layers):
             prove(each)
         prove_attention()
 
+    def finer(self) -> Layers:
+        """As in ``Layers``."""
+        return CompiledLayers("16bit", self.cores) if self.precision == "8bit" else self
+
     def tiles(self, count: int, tile: int) -> Iterator[tuple[int, int, int]]:
         """Tiles of about equal length, none padded."""
         length = -(-count // -(-count // tile))
