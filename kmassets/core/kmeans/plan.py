@@ -84,8 +84,8 @@ class _Budget(NamedTuple):
 
 
 _BUDGETS = {
-    "quick": _Budget(7, 5e8, 20, 0.6, 2, (3,), 5, 1),
-    "standard": _Budget(40, 1e10, 50, 0.4, 10, (4, 3, 3, 3), 10, 2),
+    "quick": _Budget(7, 5e8, 20, 0.6, 2, (3,), 4, 1),
+    "standard": _Budget(40, 1e10, 50, 0.4, 10, (4, 3, 3, 3), 6, 2),
     "thorough": _Budget(300, 2e11, 240, 0.25, 50, (4, *[3] * 19), 40, 3),
 }
 _MOST_ROWS_A_CLUSTER = 128**2  # Beyond this, a larger corpus gets no longer fit.
