@@ -220,7 +220,9 @@ def subwords(at: At, train: Labels) -> Work[Vocabulary] | None:
 def merged(at: At, ranks: Labels, vocabulary: Vocabulary | None = None) -> Work[Labels]:
     """The files that training reads."""
     settings = at.project.settings.labels
-    return merge(ranks, settings.forms, write_audio=settings.write_audio, model=vocabulary and vocabulary.receipt)
+    return merge(
+        ranks, settings.forms, write_audio=settings.write_audio, model=vocabulary.receipt if vocabulary else None
+    )
 
 
 def label_set(at: At, splits: Mapping[str, Labels]) -> Work[LabelSet]:

@@ -128,6 +128,21 @@ def test_a_budget_that_is_too_small_names_one_that_is_enough(kmassets):
     assert last == {"id": "1", "speaker": "", "units": [], "durations": [], "tokens": []}
 
 
+def test_each_stream_has_its_own_subwords_and_columns(label, kmassets):
+    kmassets("fit", "train", "-k", 4, "--residual", 2, "-o", "steps.npz")
+    label("valid", "--form", "parquet", "--form", "asr2", model="steps.npz")
+    label("train", "--subwords", 20, model="steps.npz")
+    table = parquet.read_table("lab/parquet/valid.parquet").to_pydict()
+    for stream in "r0", "r1":
+        tokens = assert_tokens_match("lab", "valid", f".{stream}")
+        assert table[f"tokens_{stream}"] == tokens
+        frames = map(np.repeat, table[f"units_{stream}"], table[f"durations_{stream}"])
+        assert list(map(list, frames)) == list(map(list, read_lines(f"lab/valid.{stream}.km")))
+        assert km.evaluate(f"lab/valid.{stream}.km").figures["tokens"] == sum(map(len, tokens))
+        assert Path(f"lab/asr2/valid.{stream}/text.rm.km4").exists()
+    assert table["tokens_r0"] != table["tokens_r1"]
+
+
 def test_a_project_keeps_subwords_with_each_label_set(tmp_path):
     site = Site(tmp_path / "p", 2, labels={"subwords": 40, "forms": ["parquet", "slamkit"]}).run()
     (first,) = site.out.glob("label_sets/[!.]*")

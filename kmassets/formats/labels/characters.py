@@ -22,7 +22,7 @@ def as_text(units: Labels) -> str:
     """The characters of units below ``MAX_UNITS``."""
     points = units.astype("<u4") + _FIRST
     points[points >= _GAP_START] += _GAP_END - _GAP_START
-    return points.tobytes().decode("utf-32-le")
+    return str(points.tobytes(), "utf-32-le")
 
 
 def as_units(text: str) -> Labels:

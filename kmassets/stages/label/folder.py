@@ -7,7 +7,7 @@ from kmassets.execution.executor import Executor
 from kmassets.formats.labels.km import DICTIONARY_NAME, dictionary_name, dictionary_text
 from kmassets.stages.carry_over import keep
 from kmassets.stages.codebooks import Codebooks
-from kmassets.stages.label.result import LabelFacts, SubwordFacts, TokenFacts
+from kmassets.stages.label.result import SUBWORDS, LabelFacts, SubwordFacts, TokenFacts
 from kmassets.stages.rank_files import RankFiles
 from kmassets.stages.work import Result, Work, plain, work_of
 from kmassets.store.ownership import Claim, is_unreadable, require_replaceable
@@ -30,8 +30,8 @@ def claim_folder(folder: Path, codebooks: Codebooks, *, dictionary: bool = True)
         files = dict.fromkeys(name for name in strays if not is_unreadable(task.folder, name))
         claim = Claim(task.folder, "labels", Settings.of_kind(codebook=codebooks.id))
         require_replaceable(claim, executor.overwrite, others, files)
-        for name in names:
-            made = read_receipt(task.folder, name, TokenFacts) or read_receipt(task.folder, name, SubwordFacts)
+        tokens = [read_receipt(task.folder, name, TokenFacts) for name in names]
+        for made in (*tokens, read_receipt(task.folder, SUBWORDS, SubwordFacts)):
             if made and made.facts.codebook != codebooks.id:
                 made.discard(edited=bool(executor.overwrite))
         for other in sorted(others, key=lambda receipt: not receipt.facts.ranks):  # Merged files first.
