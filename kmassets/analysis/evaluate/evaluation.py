@@ -111,8 +111,7 @@ def evaluate(
     units = k or len(counts.frames)
     unit_counts = np.pad(counts.frames, (0, units - len(counts.frames)))
     figures: dict[str, Any] = {**usage_figures(counts, units, rate), "k_stated": bool(k), "utterances": len(lengths)}
-    if tokens := file.tokens:
-        figures |= _token_figures(count_units(tokens)[0], figures["frames"], rate)
+    figures |= _token_figures(file.tokens, figures["frames"], rate)
     if speakers is not None:
         lengths = fit_lines(labels, lengths, len(speakers), "the list of speakers has")
         figures |= speaker_figures(read_km(labels), lengths, speakers, units)
@@ -135,7 +134,10 @@ def count_units(labels: Path) -> tuple[UnitCounts, Int64s]:
     return counts, line_lengths(counted())
 
 
-def _token_figures(counts: UnitCounts, frames: int, rate: float | None) -> dict[str, float]:
+def _token_figures(path: Path | None, frames: int, rate: float | None) -> dict[str, float]:
+    if path is None:
+        return {}
+    counts = count_units(path)[0]
     tokens = int(counts.frames.sum())
     figures: dict[str, float] = {"tokens": tokens, "tokens_used": int(np.count_nonzero(counts.frames))}
     if rate:
