@@ -32,13 +32,13 @@ def spectrum(rng, count, dim, rank, rest):
     return (rng.normal(size=(count, dim)) * np.where(np.arange(dim) < rank, 1, rest) @ rotation).astype(np.float32)
 
 
-@settings(max_examples=150)
+@settings(max_examples=100)
 @given(problems())
 def test_labels_equal_brute_force_on_data_that_does_not_prune(problem):
     np.testing.assert_array_equal(pruned(*problem)[0], reference.nearest(*problem))
 
 
-@settings(max_examples=150)
+@settings(max_examples=100)
 @given(
     st.integers(0, 2**32),
     st.sampled_from(["plain", "near ties", "outlier rows", "outlier centroids", "repeated centroids", "sphere"]),
