@@ -155,5 +155,7 @@ def test_a_project_keeps_subwords_with_each_label_set(tmp_path):
     redone = {"subwords.model", "train.tokens", "valid.tokens", "train.parquet", "valid.parquet"}
     assert changed(before, site.out / "labels") == redone
     assert assert_tokens_match(site.out / "labels", "valid") != assert_tokens_match(first, "valid")
+    pace = km.evaluate(site.out / "labels/valid.km").figures["tokens_a_second"]
+    assert f">{pace:.1f}<" in (site.out / "report.html").read_text("utf-8").split("Tokens a second")[1][:200]
     site.set(labels={"subwords": None}).run()
     assert not {"subwords.model", "train.tokens", "valid.tokens"} & times(site.out / "labels").keys()

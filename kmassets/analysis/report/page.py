@@ -29,6 +29,7 @@ _FIGURES = (
     ("mean_run_length", "Mean run", "{:,.2f}", "Frames in a row with the same unit"),
     ("bitrate", "Bit/s", "{:,.0f}", ""),
     ("bitrate_deduplicated", "Bit/s without repeats", "{:,.0f}", "What a language codebook over the units sees"),
+    ("tokens_a_second", "Tokens a second", "{:,.1f}", "Of subwords"),
     ("speaker_nmi", "Speaker information", "{:.4f}", "0 to 1: what a unit tells of the speaker. Lower suits content"),
     ("pnmi", "PNMI", "{:.4f}", "0 to 1: what a unit tells of the phone. Higher is better"),
     ("phone_purity", "Phone purity", "{:.4f}", "Frames that are of their unit's commonest phone"),
