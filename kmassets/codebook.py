@@ -16,5 +16,6 @@ class Codebook(current.Codebook):
     """Turns into ``kmassets.Codebook`` as it is unpickled."""
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(vars(current.Codebook.of(state["_model"], None)), _compute=state["_compute"])
+        model = Model(**{name: value for name, value in vars(state["_model"]).items() if name != "id"})
+        vars(self).update(vars(current.Codebook.of(model, None)), _compute=state["_compute"])
         object.__setattr__(self, "__class__", current.Codebook)

@@ -119,6 +119,17 @@ def test_ranks_python_and_stored_features_agree(kmassets, world, layered):
     ]
 
 
+def test_new_audio_is_labelled_beside_the_old_lines(tmp_path):
+    write_tones(tmp_path / "audio", "a", [0, 2])
+    codebook = km.fit(tmp_path / "audio", 4, residual=3, **QUICK)
+    before = km.label(tmp_path / "audio", codebook, tmp_path / "out")
+    write_tones(tmp_path / "audio", "a", [1])
+    after = km.label(tmp_path / "audio", codebook, tmp_path / "out")
+    assert after.ranks[0].facts.reused_frames == before.frames
+    units = codebook.encode(sorted(tmp_path.glob("audio/*/*")))
+    assert lines(after.files["r2"]) == [own[:, 2].tolist() for own in units]
+
+
 def test_exports_have_their_consumers_names(kmassets, world, layered):
     kmassets("convert", world / "km.npz", "espnet/km.mdl")
     for stream, name in ("L3", "L3/km_7_RVQ_0"), ("L1r1", "L1/km_5_RVQ_1"):

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import lru_cache, reduce
+from functools import lru_cache, partial, reduce
 from os import PathLike
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, NoReturn, Self, cast, overload
@@ -54,6 +54,7 @@ class _Ready:
     labeller: Labeller | None = None
     front_end: "FrontEnd | None" = None
     probation: "Probation | None" = None
+    streams: "dict[str, Codebook] | None" = None
 
 
 class Codebook(values.Codebook):
@@ -161,8 +162,9 @@ class Codebook(values.Codebook):
         """A plain codebook for each layer and residual step, in the order of the labels' columns."""
         if not self.several:
             return dict.fromkeys(self.tables, self)
-        threads, device = self._compute.threads, self._compute.device
-        return {name: Codebook.of(own, None, threads=threads, device=device) for name, own in super().streams.items()}
+        plain = partial(Codebook.of, path=None, threads=self._compute.threads, device=self._compute.device)
+        self._ready.streams = self._ready.streams or {name: plain(own) for name, own in super().streams.items()}
+        return dict(self._ready.streams)
 
     def decode(self, units: ArrayLike, *, speaker: str | None = None) -> Matrix:
         """The frames that units stand for: each layer's centroids added up, with a global normalisation undone.
@@ -292,6 +294,7 @@ class Codebook(values.Codebook):
     def _take(self, kind: FrameKind, *, is_tried: bool) -> None:
         fit = {key: value for key, value in self.fit.items() if key != UNTRIED}
         vars(self).update(kind=kind, fit=fit if is_tried else fit | {UNTRIED: True})
+        self._ready.streams = None
 
     def _of_speaker(self, _speaker: str | None) -> "Codebook":
         return self

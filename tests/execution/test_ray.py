@@ -74,6 +74,20 @@ def test_uneven_shards_in_a_shared_folder(cluster, kmassets, frames, case):
 
 
 @slow
+@pytest.mark.usefixtures("kmassets")
+def test_residuals_are_computed_on_the_nodes(cluster, frames):
+    write_uneven([cluster.folder / node / "steps" for node in ("one", "two")], frames, [20_000])
+    own = cluster.OWN_DISK / "steps"
+    cluster.kmassets("fit", own, "-k", 30, "--residual", 2, "-o", "km.npz")
+    cluster.kmassets("label", own, "--model", "km.npz", "-o", "l")
+    for name, centroids in Codebook.load("km.npz").tables.items():
+        wanted = reference.nearest(frames, centroids)
+        assert read_lines(f"l/train.{name}.km") == wanted.reshape(-1, 100).tolist()
+        assert reference.inertia(frames, centroids) < 0.8 * np.square(frames).sum(axis=1).mean()
+        frames = frames - centroids[wanted]
+
+
+@slow
 def test_shards_that_only_their_own_node_has(cluster, kmassets, frames):
     write_uneven([cluster.folder / node / "own" for node in ("one", "two", "one")], frames, [10_000, 50_000])
     write_uneven(["f"] * 3, frames, [10_000, 50_000])

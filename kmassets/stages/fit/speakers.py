@@ -130,7 +130,7 @@ class _SpeakerFits:
         key_then = keys
         if task.last and task.last.record.version < VERSION:
             key = partial(released_speaker_key, recorded=task.last.facts.kind, digests=draft.digests)
-            request = self.request.as_settings().values
+            request = self.request.recorded()
             key_then = {n: key(groups[n], request=request, normalisation=self.normaliser.key(n)) for n in keys}
         speakers = {
             name: replace(own, key=keys[name]) for name, own in before.items() if own.key == key_then.get(name)

@@ -122,8 +122,8 @@ def test_npz_keeps_everything_and_opens_in_numpy(path):
 
 def test_a_newer_npz_is_refused(path):
     with zipfile.ZipFile(path, "w") as archive:
-        archive.writestr("codebook.json", '{"version": 2}')
-    with pytest.raises(InputError, match=r"version 2.*Upgrade kmassets"):
+        archive.writestr("codebook.json", '{"version": 3}')
+    with pytest.raises(InputError, match=r"version 3.*Upgrade kmassets"):
         read_codebook(path)
 
 
