@@ -15,6 +15,9 @@ import kmassets as km
 from benchmarks.toy_project import write_tones
 from kmassets.formats.labels.km import separate_streams
 from kmassets.frontends.encoder.front_end import EncoderFrontEnd
+from kmassets.project.comparison import compare
+from kmassets.project.run import Run
+from kmassets.stages.codebooks import Codebooks
 from kmassets.stages.fit.fitter import Fitter
 from tests import reference
 from tests.frontends.test_encoder import save_model
@@ -187,6 +190,10 @@ def test_a_project_keeps_its_streams_through_changes(tmp_path, monkeypatch):
     assert [own.tolist() for own in starts] == [own.tolist() for own in first.tables.values()]
     assert_exact()
     km.Project(tmp_path).run()
+    with site.project.executor() as executor:
+        (compared,) = compare(Run(site.project), executor, [Codebooks.load(site.out / "models/codebook.npz")])
+    left = residual_labels(np.concatenate(site.frames("valid")), km.Project(tmp_path).codebook.tables.values())[1]
+    assert (compared.k, compared.inertia) == (17, pytest.approx(np.square(left).sum(axis=1).mean(), rel=1e-5))
     assert "valid.r1" in (site.out / "report.html").read_text()
     assert len(list(site.out.glob("label_sets/*/dict.r1.km.txt"))) == 2
     assert site.set(codebook={"k": 12, "residual": None}).run().choice["decision"] == "fresh"

@@ -41,9 +41,11 @@ class FitRecord:
     def of(cls, codebook: Codebook) -> "FitRecord":
         """Empty for another tool's codebook."""
         try:
-            return msgspec.convert(dict(codebook.fit), cls)
+            record = msgspec.convert(dict(codebook.fit), cls)
         except msgspec.ValidationError:
             return cls()
+        in_order = [name for name in codebook.several if name in record.streams]  # A file sorts them by name.
+        return replace(record, streams={name: record.streams[name] for name in in_order})
 
 
 @dataclass(frozen=True)
