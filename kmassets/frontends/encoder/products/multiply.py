@@ -7,7 +7,9 @@ and one of the values that their sums start from.
 from itertools import chain, cycle
 from typing import Any
 
+from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 
 from kmassets.compiled import simd
 from kmassets.compiled.jit import inlined, kernel
@@ -35,59 +37,53 @@ def _gelu(builder: Any, vector: Any) -> Any:
     return builder.fsub(positive, builder.fdiv(size, simd.multiply_add(builder, excess, two, two)))
 
 
+def _tile_function(module: Any, kind: Any, vectors: int) -> Any:
+    """The code for one width of tile. It is a function of its own, so that nothing else competes for registers."""
+    signature = ir.FunctionType(ir.VoidType(), [LONG] * 9)
+    function = cgutils.get_or_insert_function(module, signature, f"multiply_tile_{kind}_{vectors}")
+    if not function.is_declaration:
+        return function
+    function.linkage = "internal"
+    function.attributes.add("noinline")
+    builder = ir.IRBuilder(function.append_basic_block())
+    codes, codes_stride, panel, start, start_stride, out, out_stride, count, words = function.args
+
+    def row_at(address: Any, stride: Any, row: Any) -> Any:
+        return builder.inttoptr(builder.add(address, builder.mul(stride, row)), INT.as_pointer())
+
+    panel, last = builder.inttoptr(panel, INT.as_pointer()), builder.sub(count, LONG(1))
+    numbers = (simd.call(builder, "llvm.smin.i64", LONG, [LONG(row), last]) for row in range(TILE_ROWS))
+    rows, sums = [row_at(codes, codes_stride, row) for row in numbers], new_sums(builder, kind, vectors)
+    if kind == ir.IntType(8):
+        firsts = load_line(builder, panel, builder.add(words, LONG(1)), INTS, vectors)
+        for total, first in zip(chain(*sums), cycle(firsts)):
+            builder.store(first, total)
+    add_products(builder, kind, sums, rows, panel, LONG(0), words)
+    scales = [] if kind == FLOAT else load_line(builder, panel, words, FLOATS, vectors)
+    for row, own in enumerate(sums):
+        with builder.if_then(builder.icmp_signed("<", last, LONG(row)), likely=False):
+            builder.ret_void()
+        before, after = row_at(start, start_stride, LONG(row)), row_at(out, out_stride, LONG(row))
+        for vector, total in enumerate(own):
+            value, column = builder.load(total), LONG(vector * LANES)
+            addend = builder.load(simd.pointer_to(builder, before, column, FLOATS), align=4)
+            if scales:
+                scale = simd.repeat(builder, builder.load(simd.pointer_to(builder, rows[row], words, FLOAT)))
+                value = builder.fmul(builder.sitofp(value, FLOATS), scales[vector])
+                value = simd.multiply_add(builder, value, scale, addend)
+            else:
+                value = builder.fadd(value, addend)
+            builder.store(value, simd.pointer_to(builder, after, column, FLOATS), align=4)
+    builder.ret_void()
+    return function
+
+
 @simd.instruction(types.none, None, *[types.int64] * 10)
-def _multiply_tile(
-    builder: Any,
-    element: Any,
-    codes: Any,
-    codes_stride: Any,
-    panel: Any,
-    start: Any,
-    start_stride: Any,
-    out: Any,
-    out_stride: Any,
-    count: Any,
-    words: Any,
-    vectors: Any,
-) -> None:
-    """Write ``start`` plus the products of ``count`` rows with a panel's first vectors. ``out`` may be ``start``."""
-    kind, panel = element.type.pointee, builder.inttoptr(panel, INT.as_pointer())
-    # Rows past the last repeat it, which gives the same values twice.
-    numbers = [
-        simd.call(builder, "llvm.smin.i64", LONG, [LONG(row), builder.sub(count, LONG(1))]) for row in range(TILE_ROWS)
-    ]
-
-    def rows_at(address: Any, stride: Any) -> list[Any]:
-        return [builder.inttoptr(builder.add(address, builder.mul(stride, row)), INT.as_pointer()) for row in numbers]
-
-    def places(address: Any, stride: Any, used: int) -> list[Any]:
-        rows = rows_at(address, stride)
-        return [simd.pointer_to(builder, row, LONG(index * LANES), FLOATS) for row in rows for index in range(used)]
-
-    rows = rows_at(codes, codes_stride)
+def _multiply_tile(builder: Any, element: Any, vectors: Any, *arguments: Any) -> None:
+    """Write ``start`` plus the products of up to ``TILE_ROWS`` rows with a panel's first vectors."""
     for used in range(1, PANEL_VECTORS + 1):
         with builder.if_then(builder.icmp_signed("==", vectors, LONG(used))):
-            sums = new_sums(builder, kind, used)
-            if kind != FLOAT and kind.width == 8:
-                firsts = load_line(builder, panel, builder.add(words, LONG(1)), INTS, used)
-                for total, first in zip(chain(*sums), cycle(firsts)):
-                    builder.store(first, total)
-            add_products(builder, kind, sums, rows, panel, LONG(0), words)
-            starts = iter(places(start, start_stride, used))
-            results = []
-            for row, own in zip(rows, sums, strict=True):
-                for index, total in enumerate(own):
-                    value, before = builder.load(total), builder.load(next(starts), align=4)
-                    if kind == FLOAT:
-                        results.append(builder.fadd(value, before))
-                        continue
-                    value = builder.fmul(
-                        builder.sitofp(value, FLOATS), load_line(builder, panel, words, FLOATS, used)[index]
-                    )
-                    scale = simd.repeat(builder, builder.load(simd.pointer_to(builder, row, words, FLOAT)))
-                    results.append(simd.multiply_add(builder, value, scale, before))
-            for result, place in zip(results, places(out, out_stride, used), strict=True):
-                builder.store(result, place, align=4)
+            builder.call(_tile_function(builder.module, element.type.pointee, used), arguments)
 
 
 @inlined
@@ -113,7 +109,7 @@ def multiply_panel(
             fetched += _CACHE_LINE
         rows, target = min(TILE_ROWS, count - first), out[0] + first * out[1]
         source, before = codes[0] + first * codes[1], start[0] + first * start[1]
-        _multiply_tile(element, source, codes[1], panel, before, start[1], target, out[1], rows, words, vectors)
+        _multiply_tile(element, vectors, source, codes[1], panel, before, start[1], target, out[1], rows, words)
         for row in range(rows if gelu else 0):
             for vector in range(vectors):
                 place = target + row * out[1] + 4 * LANES * vector
