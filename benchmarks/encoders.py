@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 import soundfile
 import torch
+from threadpoolctl import threadpool_limits
 
 import kmassets
 from benchmarks import encoder_peers as peers
@@ -77,7 +78,7 @@ def _race(run, name, paths):
         rows = encode(path)
         return rows, codebook.label(rows)
 
-    with run.scratch() as folder, ThreadPoolExecutor(run.threads) as pool:
+    with run.scratch() as folder, ThreadPoolExecutor(run.threads) as pool, threadpool_limits(1, "blas"):
         for runtime, precision, encode in _contestants(run, name, paths[0], folder):
             encode(paths[0])  # OpenVINO hangs if two threads make its first call.
             work = partial(lambda encode: list(pool.map(partial(units, encode), paths)), encode)

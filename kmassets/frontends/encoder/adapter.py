@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from threadpoolctl import ThreadpoolController
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -21,6 +22,29 @@ from kmassets.frontends.encoder.layers import Layer, Layers
 
 _INPUT_PARTS = {"feature_projection", "conv1", "conv2"}  # In 8 bits, w2v-BERT's alone changes 2% of labels.
 _ALONE = threading.Lock()  # Building a model, and computing on a GPU, change settings of the whole process.
+
+
+class _OneBlasThread:
+    """Keeps numpy from waking threads that spin on our cores. The whole process shares that, so users are counted."""
+
+    def __init__(self) -> None:
+        self._lock, self._users, self._limit = threading.Lock(), 0, ExitStack()
+        self._blas = ThreadpoolController().select(user_api="blas")
+
+    def __enter__(self) -> None:
+        with self._lock:
+            self._users += 1
+            if self._users == 1:
+                self._limit.enter_context(self._blas.limit(limits=1))
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users:
+                self._limit.close()
+
+
+_ONE_BLAS_THREAD = _OneBlasThread()
 
 
 class _Enough(Exception):  # noqa: N818
@@ -97,7 +121,8 @@ class Adapter:
         if self._extractor is None:
             return samples[None]
         # The rate is the option's business. Without rounding up, w2v-BERT needs no mask.
-        inputs = self._extractor(samples, sampling_rate=self._extractor.sampling_rate, pad_to_multiple_of=None)
+        with _ONE_BLAS_THREAD:
+            inputs = self._extractor(samples, sampling_rate=self._extractor.sampling_rate, pad_to_multiple_of=None)
         return np.asarray(inputs["input_features"], np.float32)
 
 
@@ -165,9 +190,11 @@ def _convolution(module: nn.Conv1d, layers: Layers) -> Layer:
     if groups == 1 and module.in_channels > 1:  # Samples are never rounded.
         convolve = layers.convolution(filters.transpose(1, 2).contiguous(), bias, stride, gelu=False)
     else:
+        image_filters = filters[:, :, None].contiguous(memory_format=torch.channels_last)
 
         def convolve(rows: Tensor) -> Tensor:
-            return functional.conv1d(rows.T[None], filters, bias, stride, groups=groups)[0].T
+            image = rows[None, None].permute(0, 3, 1, 2)  # Rows of frames already are a channels-last image.
+            return functional.conv2d(image, image_filters, bias, (1, stride), groups=groups)[0, :, 0].T
 
     def apply(inputs: Tensor) -> Tensor:
         rows = functional.pad(inputs[0].T, (0, 0, reach, reach)) if reach else inputs[0].T

@@ -9,7 +9,7 @@ from kmassets.frontends.encoder.pack import Pack, Waveform
 from kmassets.frontends.encoder.weights import Weights
 
 _EPS = 1e-5  # These normalisations ignore the configuration's.
-_TILE_FRAMES = 32  # The first layer has 64 rows for each.
+_TILE_FRAMES = 64  # The first layer has 64 rows for each.
 
 
 class Convolutions:

@@ -32,6 +32,11 @@ class Cores:
         self._count, self._busy, self._lock = count, 0, threading.Lock()
         self._pool, self.torch_threads = ThreadPoolExecutor(count), torch.get_num_threads()
 
+    @property
+    def spare(self) -> int:
+        """How many could help a caller now."""
+        return max(0, self._count - max(1, self._busy))
+
     @contextmanager
     def computing(self) -> Iterator[None]:
         """Count the calling thread as busy, and keep torch on it."""
@@ -79,7 +84,7 @@ class Cores:
 
     def _borrow(self, wanted: int) -> int:
         with self._lock:
-            lent = max(0, min(wanted, self._count - max(1, self._busy)))
+            lent = max(0, min(wanted, self.spare))
             self._busy += lent
             return lent
 

@@ -13,11 +13,12 @@ from kmassets.frontends.encoder.pack import Pack
 
 Layer = Callable[[Tensor], Tensor]
 
-TILE_FRAMES = 256
+TILE_FRAMES = 384
 BIASED_QUERIES = 256
 """WavLM's attention bias is made for this many frames at a time: whole, it takes over a gigabyte."""
 _TILE_LENGTHS = 8
-_GPU_TILE_FACTOR = 32
+_LEAST_SHARED_TILE = 48
+_GPU_TILE_FACTOR = 16
 
 
 class GatedBias(NamedTuple):
@@ -85,7 +86,10 @@ class Layers:
                 parts = [functional.pad(part, (0, 0, 0, spare * hop)) for part in parts]
             return function(*parts)[:rows]
 
-        outputs = self.cores.map(apply, self.tiles((len(inputs[0]) - window) // hop + 1, tile))
+        count = (len(inputs[0]) - window) // hop + 1
+        if self.is_compiled and window == 1:  # Each row's result is then the same in any tile.
+            tile = min(tile, max(_LEAST_SHARED_TILE, -(-count // (1 + self.cores.spare))))
+        outputs = self.cores.map(apply, self.tiles(count, tile))
         return torch.cat(outputs) if len(outputs) > 1 else outputs[0].contiguous()
 
     def tiles(self, count: int, tile: int) -> Iterator[tuple[int, int, int]]:
