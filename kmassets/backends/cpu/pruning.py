@@ -21,8 +21,7 @@ AXES = 64, 96, 128, 160, 192, 256
 AXES_VALUES = 2**21
 """The size of the sample that the axes are found from."""
 _REFINEMENTS = 2
-_LEFT_COSTS = 4, 7  # For each column of a centroid that the axes leave, if all fit the cache and if not.
-_CACHE_BYTES = 2**19
+_LEFT_COST = 7  # For each column of a centroid that the axes leave.
 _BOUND_COST = 32  # For each centroid, besides its columns.
 _ROW_COST = 32  # For each column of a row.
 _LOOSENESS = 0.035  # What rounding takes from a score's bound, over the product of the norms.
@@ -35,8 +34,7 @@ _TRIAL_CENTROIDS = 2048
 
 def _cost(k: int, dim: int, axes: int, left: float) -> float:
     """Of pruning a row, as a share of screening it whole."""
-    each = _LEFT_COSTS[k * dim > _CACHE_BYTES]
-    return ((axes + _ROW_COST + each * left) * dim + k * (axes + _BOUND_COST)) / (k * (dim + _BOUND_COST))
+    return ((axes + _ROW_COST + _LEFT_COST * left) * dim + k * (axes + _BOUND_COST)) / (k * (dim + _BOUND_COST))
 
 
 def rows_worth_a_trial(screen: Screen, *, has_axes: bool = False) -> float:
