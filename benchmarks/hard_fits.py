@@ -27,7 +27,7 @@ def measure(run):
 def _race(run, name, train, held_out, k, effort, peer, target):
     results = []
     for fit, rows in (partial(fitted, effort), train), (peers.FITS[peer], train.astype(np.float32, copy=False)):
-        fit(rows[:3000], min(k, 2100))
+        fit(rows[:30_000], min(k, 2100))
         taken, centroids = best_of(partial(fit, rows, k), run)
         results.append((taken, inertia(run, train, centroids), inertia(run, held_out, centroids)))
     return _row(f"{name}, {len(train):,} x {train.shape[1]}, k = {k:,}, `{effort}`", peer, *results, target)

@@ -95,7 +95,7 @@ def test_shards_that_only_their_own_node_has(cluster, kmassets, frames):
     kmassets("fit", "f", "-k", 30, "-o", "local.npz")
     cluster.kmassets("fit", own, "-k", 30, "-o", "remote.npz")
     assert_as_good(frames, "remote.npz", "local.npz")
-    said = cluster.kmassets("label", own, "--model", "remote.npz", "-o", "l")
+    said = cluster.kmassets("label", own, "--model", "remote.npz", "-o", "l", "--trust")  # A trial's rows would count.
     assert sorted(rows_by_node(said)) == [20_000, 40_000]
     wanted = reference.nearest(frames, Codebook.load("remote.npz").centroids)
     assert read_lines("l/train.km") == wanted.reshape(-1, 100).tolist()

@@ -109,7 +109,7 @@ def test_kernels_that_fail_or_are_wrong_give_way_to_torch(attend, cause, monkeyp
 def test_weights_that_do_not_fit_never_reach_a_kernel(name, packed):
     model = tiny("base")
     model.tensors[f"encoder.layers.1.{name}"] = model.tensors[f"encoder.layers.1.{name}"][..., 1:]
-    with pytest.raises(InputError, match="do not load as config"):
+    with pytest.raises(InputError, match="do not load as its settings"):
         Encoder(model, CPU, "float32", packed=packed)
 
 

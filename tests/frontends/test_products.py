@@ -77,16 +77,17 @@ def test_grouped_convolutions(precision, seed, extra, geometry):
     assert_close(found, functional.gelu(expected), rows, filters, precision, kernel * size)
 
 
-@pytest.mark.skipif(not HERE, reason="torch computes encoders on this processor")
+@each_precision
 @quick
-@given(seeds, st.integers(1, 330), st.sampled_from([3, 64, 80]), st.sampled_from([0.1, 1, 8]))
-def test_attention(seed, count, size, sharpness):
+@given(seeds, st.integers(1, 130) | st.integers(500, 1100), st.sampled_from([3, 64, 80]), st.sampled_from([0.1, 1, 8]))
+def test_attention(precision, seed, count, size, sharpness):
     inputs = noise(seed, (count, 3 * 2 * size))[0] * sharpness
     parts = inputs.double().view(count, 3, 2, size).permute(1, 2, 0, 3)
     expected = functional.scaled_dot_product_attention(*parts).transpose(0, 1).flatten(1)
-    found = CompiledLayers("float32").attend(inputs, 2, None, None)
+    found = CompiledLayers(precision).attend(inputs, 2, None, None)
     # A score's rounding error is multiplied by the size of the values.
-    torch.testing.assert_close(found.double(), expected, rtol=0, atol=4e-6 * (sharpness + sharpness**3))
+    error = 4e-6 if precision == "float32" else 4e-4
+    torch.testing.assert_close(found.double(), expected, rtol=0, atol=error * (sharpness + sharpness**3))
 
 
 @each_precision

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -284,8 +285,10 @@ def test_a_project(kmassets, bucket, expected):
 
 
 @pytest.mark.slow
-def test_ray(kmassets, bucket, expected):
-    kmassets("label", bucket.put_folder("c"), "--model", "km.npz", "-o", bucket / "out", "--ray-address", "local")
+def test_ray(bucket, expected):
+    """In a process of its own, since each can join only one cluster."""
+    command = "label", bucket.put_folder("c"), "--model", "km.npz", "-o", bucket / "out", "--ray-address", "local"
+    subprocess.run([sys.executable, "-m", "kmassets", *command], check=True)
     assert bucket.get("out/train.km") == expected
 
 

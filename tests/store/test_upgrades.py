@@ -25,7 +25,7 @@ def with_new_setting(value):
     class Newer(FitSettings):
         patience: int = 3
 
-    return lambda **loop: Newer(**loop, patience=value)
+    return lambda k, **loop: Newer(k, **loop, patience=value)
 
 
 @pytest.mark.parametrize("store", [True, False])

@@ -3,21 +3,21 @@
 from functools import partial
 from typing import Any
 
-from torch import Tensor, nn
+from torch import Tensor
 from transformers import AttentionInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
-from kmassets.frontends.encoder.cores import Cores
+from kmassets.frontends.encoder.layers import Layers
 from kmassets.frontends.encoder.products.heads import RelativeKeys, attend
 
 # ruff: noqa: ANN401  transformers' modules have attributes of any type.
 _NAME = "kmassets"
 
 
-def replace_attention(model: Any, cores: Cores) -> bool:
+def replace_attention(model: Any, layers: Layers) -> bool:
     """Change a model in place. Returns whether no attention is left that holds all its scores."""
     for module in model.modules():
-        module.kmassets_cores = cores
+        module.kmassets_attend = partial(attend, precision=layers.precision, cores=layers.cores)
         if getattr(module, "position_embeddings_type", None) == "relative_key" and hasattr(module, "linear_q"):
             module.forward = partial(_with_relative_keys, module)
     AttentionInterface.register(_NAME, _plain)
@@ -27,7 +27,7 @@ def replace_attention(model: Any, cores: Cores) -> bool:
 
 
 def _plain(
-    module: nn.Module, query: Tensor, key: Tensor, value: Tensor, attention_mask: Tensor | None, **more: Any
+    module: Any, query: Tensor, key: Tensor, value: Tensor, attention_mask: Tensor | None, **more: Any
 ) -> tuple[Tensor, None]:
     """The tensors are (1, heads, frames, columns), and the result is (1, frames, heads, columns)."""
     if attention_mask is not None or more.get("position_bias") is not None or query.shape != key.shape:
@@ -35,9 +35,8 @@ def _plain(
     size = query.shape[3]
     if (scaling := more.get("scaling")) not in {None, size**-0.5}:
         query = query * (scaling * size**0.5)
-    queries, keys, values = (each[0].transpose(0, 1).contiguous() for each in (query, key, value))
-    cores: Any = module.kmassets_cores
-    return attend(queries, keys, values, cores).view(1, *queries.shape), None
+    queries, keys, values = (each[0].transpose(0, 1) for each in (query, key, value))
+    return module.kmassets_attend(queries, keys, values).view(1, *queries.shape), None
 
 
 def _with_relative_keys(module: Any, hidden_states: Tensor, **_: object) -> tuple[Tensor, None]:
@@ -47,4 +46,4 @@ def _with_relative_keys(module: Any, hidden_states: Tensor, **_: object) -> tupl
         for linear in (module.linear_q, module.linear_k, module.linear_v)
     )
     bias = RelativeKeys(module.distance_embedding.weight.detach(), module.left_max_position_embeddings)
-    return module.linear_out(attend(queries, keys, values, module.kmassets_cores, bias))[None], None
+    return module.linear_out(module.kmassets_attend(queries, keys, values, bias=bias))[None], None

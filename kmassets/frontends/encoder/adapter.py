@@ -73,7 +73,7 @@ class Adapter:
             if layers.is_compiled:
                 from kmassets.frontends.encoder.adapted_attention import replace_attention
 
-                is_lean = replace_attention(self._model, self._cores)
+                is_lean = replace_attention(self._model, layers)
         with blaming_weights(model.name):
             self(np.zeros(self._shape.window, np.float32), [model.blocks])
         # Values for each sample in the first convolution, and for each pair of frames in attention.

@@ -1,4 +1,4 @@
-"""One head's attention in float32, for a few queries at a time, so that its scores stay in the cache."""
+"""One head's attention in float32 or int16, for a few queries at a time, so that its scores stay in the cache."""
 
 import math
 from typing import Any
@@ -10,11 +10,11 @@ from kmassets.compiled.jit import inlined, kernel
 from kmassets.compiled.processor import LANES
 from kmassets.compiled.simd import FLOATS, INTS, VECTOR
 from kmassets.compiled.tile import PANEL, TILE_ROWS
-from kmassets.core.arrays import Float32s
+from kmassets.core.arrays import Float32s, Matrix
 from kmassets.frontends.encoder.products.multiply import multiply_panel
+from kmassets.frontends.encoder.products.rounding import new_row, round_row
 
 QUERIES = 8 * TILE_ROWS
-_KEYS = 256  # Whose values are multiplied at once.
 _POWER_SERIES = [math.log(2) ** power / math.factorial(power) for power in range(7)]
 
 
@@ -60,13 +60,20 @@ def _add_near(scores: Float32s, near: Float32s, first: int) -> None:
         scores[key] += near[key - first]
 
 
+@inlined
+def _scale(row: int, columns: int, factor: np.float32) -> None:
+    for place in range(row, row + 4 * columns, 4 * LANES):
+        simd.store_at(place, simd.load_at(place) * simd.splat(factor))
+
+
 @kernel
 def attend_head(
-    queries: tuple[int, int],
-    keys: int,
-    values: int,
-    out: tuple[int, int],
-    shape: tuple[int, int],
+    element: Matrix,
+    queries: tuple[int, int, int],
+    keys: tuple[int, int],
+    values: tuple[int, int, int],
+    out: tuple[int, int, int],
+    factor: float,
     mask: Float32s,
     scores: Float32s,
     distances: int,
@@ -74,34 +81,41 @@ def attend_head(
     near: Float32s,
     reach: int,
 ) -> None:
-    """``shape`` is (frames, a head's columns), and each pair is an address and a row's stride.
+    """Add the result to ``out``, which is an address, a row's stride, and columns that fill whole vectors.
 
-    ``keys`` is (panels, columns, PANEL) and ``values`` is (panels, frames, PANEL). ``mask`` is hugely negative for
-    the keys that fill the last panel. ``scores`` is room for ``QUERIES`` rows that are longer than the mask.
-    ``out`` starts as zeros, and fills whole vectors. ``distances`` is 0, or the address of WavLM's bias for each
-    offset, with a vector's worth of zeros after it. ``near`` has no columns, or for each query what to add to its
-    products with the keys from ``reach`` before it on.
+    ``queries`` is the address, a row's stride and the words of their codes. ``keys`` and ``values`` are the address
+    of their panels and a segment's stride, and the values' third number is the keys in a segment.
+
+    ``mask`` has a value for each key, hugely negative for those that only fill the last segment. ``scores`` is room
+    for twice ``QUERIES`` rows, each longer than the mask.
+
+    ``gates`` has a value for each query. ``distances`` is 0, or the address of WavLM's bias for each offset, with
+    zeros for the keys that fill. ``near`` has no columns, or for each query what to add to its products with the keys
+    from ``reach`` before it on.
     """
-    count, size = shape
-    columns, nothing = -(-size // LANES) * LANES, (0, 0)
-    room, stride, factor = int(scores.ctypes.data), scores.strides[0], np.float32(1 / math.sqrt(size))
+    count, padded, segment, nothing = len(gates), len(mask), values[2], (0, 0)
+    room, stride, kept = int(scores.ctypes.data), scores.strides[0], new_row()
+    codes, words = room + QUERIES * stride, segment * element.itemsize // 4
     for first in range(0, count, QUERIES):
         rows, own = min(QUERIES, count - first), (queries[0] + first * queries[1], queries[1])
-        for key in range(0, count, PANEL):
+        for key in range(0, padded, PANEL):
             start, target = (int(mask.ctypes.data) + 4 * key, 0), (room + 4 * key, stride)
-            multiply_panel(mask, own, keys + 4 * key * size, start, target, (rows, size, PANEL), nothing, False)
+            panel = keys[0] + key // PANEL * keys[1]
+            multiply_panel(element, own, panel, start, target, (rows, queries[2], PANEL), nothing, False)
         for row in range(rows):
             if near.shape[1]:
                 _add_near(scores[row, :count], near[first + row], first + row - reach)
             bias = distances + 4 * (count - 1 - first - row) if distances else 0
-            scores[row, -1] = 1 / _soften(room + row * stride, count, factor, bias, gates[first + row])
-        for column in range(0, columns, PANEL):
-            target = out[0] + first * out[1] + 4 * column, out[1]
-            for key in range(0, count, _KEYS):
-                panel = values + 4 * (column * count + key * PANEL)
-                part = rows, min(_KEYS, count - key), columns - column
-                multiply_panel(mask, (room + 4 * key, stride), panel, target, target, part, nothing, False)
+            scores[row, -1] = 1 / _soften(room + row * stride, padded, np.float32(factor), bias, gates[first + row])
+        for key in range(0, padded, segment):
+            weights = room + 4 * key, stride
+            if element.itemsize < 4:
+                for row in range(rows):
+                    round_row(element, weights[0] + row * stride, 0, segment, segment, kept, codes + row * stride)
+                weights = codes, stride
+            for column in range(0, out[2], PANEL):
+                target = out[0] + first * out[1] + 4 * column, out[1]
+                panel = values[0] + (column // PANEL * padded + key) // segment * values[1]
+                multiply_panel(element, weights, panel, target, target, (rows, words, out[2] - column), nothing, False)
         for row in range(rows):
-            for column in range(0, columns, LANES):
-                place = out[0] + (first + row) * out[1] + 4 * column
-                simd.store_at(place, simd.load_at(place) * simd.splat(scores[row, -1]))
+            _scale(out[0] + (first + row) * out[1], out[2], scores[row, -1])

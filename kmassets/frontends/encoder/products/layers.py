@@ -25,7 +25,7 @@ def nearest_precision(precision: str) -> str | None:
 
 
 class CompiledLayers(Layers):
-    """Factors are rounded to ``precision``. The first convolution, attention and all else are float32."""
+    """Factors are rounded to ``precision``. The first convolution and all else are float32."""
 
     is_compiled = True
 
@@ -34,7 +34,7 @@ class CompiledLayers(Layers):
         self.precision = precision
         for each in {"float32", precision}:
             prove(each)
-        prove_attention()
+        prove_attention(precision)
 
     def finer(self) -> Layers:
         """As in ``Layers``."""
@@ -94,7 +94,7 @@ class CompiledLayers(Layers):
     def attend(self, inputs: Tensor, heads: int, pack: Pack, bias: GatedBias | None) -> Tensor:  # noqa: ARG002
         """As in ``Layers``."""
         queries, keys, values = inputs.view(len(inputs), 3, heads, -1).unbind(1)
-        return attend(queries, keys, values, self.cores, bias)
+        return attend(queries, keys, values, self.precision, self.cores, bias)
 
 
 def _windows(codes: Tensor, kernel: int, stride: int) -> Tensor:

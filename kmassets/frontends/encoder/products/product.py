@@ -74,7 +74,8 @@ class Product:
         codes = codes[..., : words + 2 * (self._element.itemsize < 4)]
         if spare := -self.width % PANEL:
             codes = functional.pad(codes, (0, 0, 0, 0, 0, spare))
-        self._panels = codes.unflatten(0, (-1, PANEL)).permute(0, 2, 3, 1).contiguous()
+        self.panels = codes.unflatten(0, (-1, PANEL)).permute(0, 2, 3, 1).contiguous()
+        """(panels, segments, lines, PANEL)"""
         self._bias = torch.zeros(whole_vectors(self.width))
         if bias is not None:
             self._bias[: self.width] = bias.view(self.width)
@@ -88,11 +89,11 @@ class Product:
     ) -> Tensor:
         """The bias, or else ``start``, plus the product. ``start`` and ``out`` are rows of ``empty``'s."""
         count, segments, _ = codes.shape
-        if segments != self._panels.shape[1]:
-            raise ValueError(f"{segments} segments do not fit weights that have {self._panels.shape[1]}")
+        if segments != self.panels.shape[1]:
+            raise ValueError(f"{segments} segments do not fit weights that have {self.panels.shape[1]}")
         out = self.empty(count) if out is None else out
         if count:
-            panels = self._panels.data_ptr(), 4 * PANEL * self._panels.shape[2]
+            panels = self.panels.data_ptr(), 4 * PANEL * self.panels.shape[2]
             before = (self._bias.data_ptr(), 0) if start is None else _place(start)
             shape = count, segments, self._words, len(self._bias)
             multiply(self._element, _place(codes), panels, before, _place(out), shape, gelu)

@@ -29,7 +29,7 @@ _SIGNS = [1.0 - 2 * (pow(column + 1, 65, 131) != 1) for column in range(ROTATED)
 
 
 @simd.instruction(types.int64)
-def _new_row(builder: Any) -> Any:
+def new_row(builder: Any) -> Any:
     """The address of room for a row on the stack."""
     return builder.ptrtoint(cgutils.alloca_once(builder, FLOATS, MOST_COLUMNS // LANES), LONG)
 
@@ -80,7 +80,8 @@ def _read(row: int, minus: int, column: int, width: int) -> simd.Vector:
 
 
 @inlined
-def _round_row(element: Matrix, row: int, minus: int, width: int, padded: int, kept: int, codes: int) -> None:
+def round_row(element: Matrix, row: int, minus: int, width: int, padded: int, kept: int, codes: int) -> None:
+    """Write one segment's whole numbers and their scale. ``kept`` is a ``new_row``."""
     peak = even = odd = simd.splat(0)
     for column in range(0, padded, STEP):
         first, second = _read(row, minus, column, width), _read(row, minus, column + LANES, width)
@@ -118,7 +119,7 @@ def round_rows(
     ``rows`` and ``codes`` are an address and the first two strides. Unless ``minus`` is 0, the floats at that
     address, which have the strides of ``rows``, are subtracted first.
     """
-    kept = _new_row()
+    kept = new_row()
     for row in range(shape[0]):
         for segment in range(shape[1]):
             offset, target = row * rows[1] + segment * rows[2], codes[0] + row * codes[1] + segment * codes[2]
@@ -127,4 +128,4 @@ def round_rows(
                 for column in range(0, shape[2], LANES):
                     simd.store_at(target + 4 * column, _read(source, other, column, shape[2]))
             else:
-                _round_row(element, source, other, shape[2], padded, kept, target)
+                round_row(element, source, other, shape[2], padded, kept, target)
