@@ -1,5 +1,7 @@
 """Precisions and long recordings, from the command to the labels."""
 
+import subprocess
+import sys
 import threading
 import time
 from itertools import count
@@ -86,3 +88,21 @@ def test_slots_come_back_after_an_error_with_nothing_left_running():
     assert not running
     meeting = threading.Barrier(2, timeout=60)
     assert sorted(slots.in_order(lambda _: meeting.wait(), range(2))) == [0, 1]
+
+
+IN_A_DATA_LOADER = """
+import sys, numpy as np, torch, kmassets as km
+codebook, wave = km.Codebook.load("km.npz", threads=4), np.random.default_rng(0).normal(0, 0.1, 90_000)
+expected = codebook.encode(wave, 16000).tolist()
+work = lambda _: (codebook.encode(wave, 16000).tolist(), torch.get_num_threads())
+torch.multiprocessing.set_start_method("fork")
+loader = torch.utils.data.DataLoader([0], None, num_workers=1, collate_fn=work, timeout=120)
+assert list(loader) == [(expected, 1)]
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="forks")
+@pytest.mark.usefixtures("kmassets")
+def test_a_warm_codebook_works_in_a_forked_data_loader(front_end):
+    km.fit("audio", 5, "km.npz", front_end=front_end, options={"max_chunk": 40_000})
+    subprocess.run([sys.executable, "-c", IN_A_DATA_LOADER], check=True)

@@ -16,13 +16,14 @@ R = TypeVar("R")
 @contextmanager
 def one_thread(afterwards: int) -> Iterator[None]:
     """Keep torch on the calling thread: with more, the order of its sums would follow their number."""
-    torch.get_num_threads()  # Makes torch set this thread up now, not later over our setting.
+    before = torch.get_num_threads()  # Also makes torch set this thread up now, not later over our setting.
     torch.set_num_threads(1)
     try:
         with torch.inference_mode():
             yield
     finally:
-        torch.set_num_threads(afterwards)
+        # A new thread starts from the last setting of any thread, so only the main one's is surely the program's.
+        torch.set_num_threads(before if threading.current_thread() is threading.main_thread() else afterwards)
 
 
 class Cores:
@@ -73,8 +74,11 @@ class Cores:
                 take_one()
         finally:
             waiting.clear()
-            wait(helpers)
-        for helper in helpers:
+            # One that has not begun is not needed. In a forked process, whose pool has no threads, none ever begins.
+            begun = [helper for helper in helpers if not helper.cancel()]
+            self._add(len(begun) - len(helpers))
+            wait(begun)
+        for helper in begun:
             helper.result()
         return [results[index] for index in range(len(results))]
 

@@ -3,7 +3,7 @@
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import chain, islice
 from typing import TypeVar
 
@@ -15,12 +15,12 @@ class Slots:
     """Room for ``count`` chunks under way. Every caller has one, and more only while some are free."""
 
     def __init__(self, count: int) -> None:
-        self._free, self._lock, self._pool = count, threading.Lock(), ThreadPoolExecutor(2 * count)
+        self._count, self._free, self._lock = count, count, threading.Lock()
 
     def in_order(self, work: Callable[[T], R], chunks: Iterable[T]) -> Generator[R, None, None]:
         """``map``. The next chunk is read while the last ones are worked on."""
         running: deque[Future[R]] = deque()
-        held, chunks = self._take(anyway=True), iter(chunks)
+        held, chunks, pool = self._take(anyway=True), iter(chunks), ThreadPoolExecutor(self._count)
         try:
             opening = deque(islice(chunks, 2))
             if len(opening) < 2:
@@ -34,11 +34,11 @@ class Slots:
                     yield running.popleft().result()
                     if held > 1 and self._free < 0:  # Other utterances have come.
                         held -= self._give(1)
-                running.append(self._pool.submit(work, chunk))
+                running.append(pool.submit(work, chunk))
             while running:
                 yield running.popleft().result()
         finally:
-            wait([future for future in running if not future.cancel()])
+            pool.shutdown(cancel_futures=True)
             self._give(held)
 
     def _take(self, *, anyway: bool = False) -> int:
