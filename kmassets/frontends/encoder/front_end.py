@@ -36,6 +36,7 @@ from kmassets.frontends.encoder.slots import Slots
 from kmassets.frontends.encoder.tensor_files import Arrays
 
 _TILE_BYTES = 96 * 2**20  # A tile's intermediate values, and the code that oneDNN compiles for each length of tile.
+_LENT_CORE_BYTES = 32 * 2**20
 _BYTES_PER_SAMPLE = 32  # A chunk is copied, and passes through float64 for its statistics.
 
 
@@ -51,11 +52,12 @@ class EncoderFrontEnd:
         shape = self._architecture
         self._step = options.max_chunk + -options.max_chunk % shape.hop
         model = Model(self._name, _Tensors(checkpoint.arrays), shape, self._layer, options.final_proj)
+        sharing = max(1, min(threads, memory // 8 // _LENT_CORE_BYTES))  # The cores that may work on one chunk.
         self._encode: Encoder | Adapter
         if shape.family:
-            self._encode = Adapter(model, checkpoint.config, place, options.precision, threads=threads)
+            self._encode = Adapter(model, checkpoint.config, place, options.precision, threads=sharing)
         else:
-            self._encode = Encoder(model, place, options.precision, threads=threads)
+            self._encode = Encoder(model, place, options.precision, threads=sharing)
         self.dim, self.sample_rate = self._encode.dim * len(self._layers), options.sample_rate
         self.precision = self._encode.precision
         packs = isinstance(self._encode, Encoder) and self._encode.packs
