@@ -10,7 +10,14 @@ import numpy as np
 
 from kmassets.backends.cpu.groups import CpuGroupFitter
 from kmassets.backends.cpu.proofs import prove_pruning, prove_screen, prove_sums
-from kmassets.backends.cpu.pruning import AXES_VALUES, Pruner, best_axes, principal_axes, rows_worth_a_trial
+from kmassets.backends.cpu.pruning import (
+    AXES_VALUES,
+    Pruner,
+    best_axes,
+    has_main_axes,
+    principal_axes,
+    rows_worth_a_trial,
+)
 from kmassets.backends.cpu.screen import Precision, Screen, quickest_screen, readable_in_place, row_addresses
 from kmassets.backends.cpu.sums import add_rows, order_by_label
 from kmassets.backends.cpu.workers import Workers
@@ -114,9 +121,9 @@ class CpuLabeller:
             self.screen, self._rows_to_preparing = screen, rows_worth_a_trial(screen)
         if len(rows) >= self._rows_to_preparing:
             self._rows_to_preparing = math.inf
-            _prune(
-                self.screen, principal_axes(self.screen.packed.centred, self._backend.workers), sample, watchful=True
-            )
+            centred, workers = self.screen.packed.centred, self._backend.workers
+            if has_main_axes(centred, workers):
+                _prune(self.screen, principal_axes(centred, workers), sample, watchful=True)
 
 
 def _prune(screen: Screen, axes: Float32s, sample: Matrix, *, watchful: bool) -> None:

@@ -30,6 +30,7 @@ _WORTHWHILE = 0.85  # Of the cost without pruning.
 _REPAID = 20  # How many times the cost of a trial the work must be, since the trial may fail.
 _MOST_COLUMNS = 1536  # Beyond it, the covariance takes more memory than a job sets aside.
 _TRIAL_CENTROIDS = 2048
+_GLANCED, _LEAST_FAVOUR = 128, 1.5
 
 
 def _cost(k: int, dim: int, axes: int, left: float) -> float:
@@ -69,6 +70,17 @@ def _multiply(left: Matrix, right: Matrix, workers: Workers, precision: Precisio
         [slice(start, start + size) for start in range(0, len(left), size)],
     )
     return out
+
+
+def has_main_axes(points: Float32s, workers: Workers) -> bool:
+    """A glance that spares most failing trials: whether the points' spread favours some directions at all."""
+    sample = _bounded(points[:: -(-len(points) // _GLANCED)])
+    sample -= sample.mean(axis=0)
+    products = _multiply(sample, sample, workers).astype(np.float64)
+    squares = products.diagonal()
+    # Two points that have no favoured direction have a mean squared cosine of one over their columns.
+    between, possible = (total - np.square(squares).sum() for total in (np.square(products).sum(), squares.sum() ** 2))
+    return bool((between - possible / len(sample) ** 2) * points.shape[1] >= _LEAST_FAVOUR * possible)
 
 
 def principal_axes(points: Float32s, workers: Workers) -> Float32s:

@@ -101,11 +101,12 @@ def test_it_switches_on_once_calls_add_up_and_off_for_rows_that_defeat_it(trials
     assert not label.screen.shortcut
 
 
-def test_it_switches_off_after_one_trial_on_data_that_does_not_prune(trials):
-    frames, centroids = problem(1)
+@pytest.mark.parametrize(("rest", "expected"), [(1, []), (0.3, [0])], ids=["at a glance", "after one trial"])
+def test_it_switches_off_on_data_that_does_not_prune(trials, rest, expected):
+    frames, centroids = problem(rest)
     label = CpuBackend(2).labeller(centroids)
     label(frames), label(frames)
-    assert (trials, label.screen.shortcut) == ([0], None)
+    assert (trials, label.screen.shortcut) == (expected, None)
 
 
 def test_it_switches_nothing_on_for_few_rows(monkeypatch):
