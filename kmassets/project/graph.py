@@ -81,7 +81,7 @@ CHOICE = Step(
     "project",
     steps.choice,
     [Need(FEATURES, "fitted"), _NORMALISED_BY],
-    settings=[*_FIT, *(f"codebook.{key}" for key in ("k", "use", "splits", "balance"))],
+    settings=[*_FIT, *(f"codebook.{key}" for key in ("k", "residual", "use", "splits", "balance"))],
 )
 CODEBOOK = Step("global_codebook", "project", steps.codebook, [Need(CHOICE)], published=published.codebook)
 LABELS = Step(

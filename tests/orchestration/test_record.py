@@ -99,6 +99,7 @@ def test_a_run_records_what_was_done_without_it(tmp_path, kmassets):
     [
         ({"compute": {"threads": 1}, "codebook": {"seed": 0}}, set()),
         ({"codebook": {"k": 5}}, {"global_codebook", "labels", "merged_labels", "report"}),
+        ({"codebook": {"residual": 2}}, {"global_codebook", "labels", "merged_labels", "report"}),
         ({"cmvn": {"formats": ["kaldi"]}}, {"cmvn_stats", "report"}),
         ({"labels": {"forms": ["units"]}}, {"merged_labels", "report"}),
     ],
