@@ -288,8 +288,7 @@ class _Source:
         """Of a column, on average. Weights do not count."""
         parts = gen_batches(self.count, _VALUES_AT_ONCE // self._frames.shape[1])
         blocks = (self._frames[part if self._kept is None else self._kept[part]].astype(np.float64) for part in parts)
-        moments = (Moments(len(block), block.mean(axis=0), block.var(axis=0)) for block in blocks)
-        return float(reduce(Moments.merge, moments).variance.mean())
+        return float(reduce(Moments.merge, map(Moments.of, blocks)).variance.mean())
 
     def __enter__(self) -> Self:
         return self

@@ -97,7 +97,7 @@ class Codebook:
             layers.setdefault(stream_place(name)[0], []).append(name)
         return list(layers.values())
 
-    @property
+    @cached_property
     def dim(self) -> int:
         """The columns of a frame, which holds all layers."""
         return int(self.centroids.shape[1]) * len(self.steps_by_layer)

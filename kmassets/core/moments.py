@@ -21,6 +21,11 @@ class Moments:
     """Population variance, not floored."""
 
     @classmethod
+    def of(cls, rows: Matrix) -> Self:
+        """Of (count, columns) values, in float64."""
+        return cls(len(rows), rows.mean(0, np.float64), rows.var(0, np.float64))
+
+    @classmethod
     def from_sums(cls, count: float, sums: Float64s, squares: Float64s) -> Self:
         """From the raw sums that most toolkits store."""
         mean = sums / count

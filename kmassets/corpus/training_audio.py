@@ -71,7 +71,7 @@ class TrainingAudio:
         if address_of(utterance.path) or whole_file_samples(utterance._replace(samples=None)) is None:
             return None
         audio = probe(utterance._replace(start=0.0, end=None))
-        is_mean = audio.channels == 1 or (utterance.channel is None and self.mix == "mean")
+        is_mean = audio.channels == 1 or self.mix == "mean"
         return audio.samples if audio.plain and is_mean and audio.sample_rate == FAIRSEQ_SAMPLE_RATE else None
 
     def _write(self, utterance: Utterance, path: Path, gain: float) -> float:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from kmassets.core.quality import entropy
 from kmassets.core.quantiser import Quantiser
 from kmassets.core.rows import Batch
 from kmassets.corpus.sampling import choose_evenly
@@ -67,6 +68,5 @@ def _measure(
             for own, column in zip(sizes, labels.reshape(len(labels), -1).T, strict=True):
                 np.add.at(own, column, 1)
     frames = int(sizes[0].sum())
-    shares = [own[own > 0] / frames for own in sizes]
-    perplexity = sum(float(np.exp(-own @ np.log(own))) for own in shares)
-    return Figures(codebooks.id, sum(map(len, sizes)), frames, total / frames, sum(map(len, shares)), perplexity)
+    used, perplexity = sum(int(np.count_nonzero(own)) for own in sizes), sum(2 ** entropy(own) for own in sizes)
+    return Figures(codebooks.id, sum(map(len, sizes)), frames, total / frames, used, perplexity)

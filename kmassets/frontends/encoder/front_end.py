@@ -176,5 +176,4 @@ class _Tensors(Mapping[str, Tensor]):
 
 
 def _moments(samples: Float32s) -> Moments:
-    column = samples[:, None]
-    return Moments(len(column), column.mean(0, np.float64), column.var(0, np.float64))
+    return Moments.of(samples[:, None])

@@ -17,6 +17,7 @@ from kmassets.core.arrays import Float64s, Labels, Matrix
 from kmassets.core.backend import Labeller
 from kmassets.core.codebook import Codebook
 from kmassets.core.moments import Moments
+from kmassets.core.quality import entropy
 
 _GOOD_MISFIT, _CLEAR_LEAD, _SLIGHT_LEAD = 1.02, 0.03, 0.015
 _EXPLAINED_MISFIT, _DOUBTFUL_MISFIT, _HOPELESS_MISFIT = 1.1, 1.25, 1.4
@@ -76,15 +77,15 @@ class Gauge:
             return None
         # Medians, so that a little speech amid silence does not count as varied frames.
         variety = np.median(np.square(seen - np.median(seen, axis=0)).sum(axis=1))
-        shares, offset = np.unique(labels, return_counts=True)[1] / len(labels), rows.mean(axis=0) - self._centre
+        sizes, offset = np.unique(labels, return_counts=True)[1], rows.mean(axis=0) - self._centre
         is_hopeless = (
             score.misfit >= _HOPELESS_MISFIT
             and variety >= _LEAST_VARIETY * self._spread
-            and np.exp(-shares @ np.log(shares)) <= _FEW_UNITS * self.k
+            and 2 ** entropy(sizes) <= _FEW_UNITS * self.k
             and np.square(self._projected(offset)).sum() >= _FAR_OFF * score.moments.variance.sum()
             and self._score(rows - offset)[0].misfit >= 1  # Loudness and microphones only shift a filter bank's.
         )
-        used = f"{len(frames):,} frames use {len(shares):,} of its {self.k:,} units"
+        used = f"{len(frames):,} frames use {len(sizes):,} of its {self.k:,} units"
         return f"{used}, with a misfit of {score.misfit:.2f} where the right kind gives about 1 or less", bool(
             is_hopeless
         )
@@ -103,7 +104,7 @@ class Gauge:
         if self._spherical:  # Such a centroid stands for a direction.
             nearest *= (rows * nearest).sum(axis=1, keepdims=True)
         seen, error = self._projected(rows), np.square(self._projected(rows - nearest)).sum(axis=0)
-        return Score(Moments(len(seen), seen.mean(axis=0), seen.var(axis=0)), error), labels
+        return Score(Moments.of(seen), error), labels
 
 
 @dataclass
