@@ -71,3 +71,8 @@ def make_checked(run: Run, steps: Sequence[graph.Step[Result]], executor: Execut
     if publishes:
         run.make([graph.LABEL_SET], executor)
     return verdicts
+
+
+def make_report(run: Run, executor: Executor) -> None:
+    """Bring the report up to date."""
+    run.make([graph.FINDINGS, graph.REPORT], executor)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from kmassets.analysis.checks import Balance, Timing, judge_balance, judge_rate
 from kmassets.core.arrays import Matrix
 from kmassets.core.backend import Labeller
 from kmassets.core.exact import nearest_by_brute_force
@@ -21,8 +22,6 @@ from kmassets.stages.codebooks import Codebooks
 from kmassets.stages.label.result import LabelFacts
 from kmassets.store.receipt import read_receipt
 
-_MOST_DEAD = 0.01
-_MOST_IMBALANCE = 3.0
 _RELABELLED_FRAMES = 64
 
 
@@ -42,37 +41,22 @@ def label_lines(run: Run, executor: Executor) -> Verdict:
 
 
 def label_rate(run: Run, executor: Executor) -> Verdict:
-    """At the stated label rate, lines are as long as their audio."""
-    faults, figures = [], {}
-    splits = run.results(graph.LABELS)
-    files = [(*own, labels) for split, labels in splits.items() for own in scan_labels(run, executor, split).items()]
-    for name, scan, labels in files:
-        timed = scan.timed
-        if not (labels.rate and timed):
-            continue
-        measured = figures[f"{name}/labels_a_second"] = measured_rate(timed)
-        if off := [each.id for each in timed if each.is_off(labels.rate)]:
-            faults.append(
-                f"In {name}, {len(off)} of {len(timed)} lines, such as that of {off[0]}, do not last as long as "
-                f"their audio at {labels.rate:g} labels a second. They have {measured:.1f} a second."
-            )
-    passed = "The lines last as long as their audio." if figures else "Not checked: no rate or no audio is known."
-    return Verdict.of(faults, passed, figures)
+    """At the stated label rate, a sample of the lines last as long as their audio."""
+    files = [
+        Timing(name, scan.lines, labels.rate, scan.timed)
+        for split, labels in run.results(graph.LABELS).items()
+        for name, scan in scan_labels(run, executor, split).items()
+    ]
+    figures = {f"{own.name}/labels_a_second": measured_rate(own.timed) for own in files if own.rate and own.timed}
+    return Verdict.of(*judge_rate(files), figures)
 
 
 def cluster_balance(run: Run, executor: Executor) -> Verdict:
     """Nearly every unit labels some frame of the train split, and no few of them take most frames."""
-    faults, figures, ks = [], {"dead": 0, "imbalance": 0.0}, run.result(graph.LABELS, "train").streams.values()
-    for (name, scan), k in zip(scan_labels(run, executor, "train").items(), ks, strict=True):
-        shares = np.array(scan.sizes, float) / max(sum(scan.sizes), 1)
-        dead, imbalance = k - int(np.count_nonzero(shares)), k * float(shares @ shares)
-        if dead > _MOST_DEAD * k:
-            faults.append(f"{dead:,} of {k:,} units label no frame of {name}.")
-        if imbalance > _MOST_IMBALANCE:
-            largest = f"unit {shares.argmax()} has {shares.max():.0%} of {name}"
-            faults.append(f"The imbalance is {imbalance:.1f}: {largest}.")
-        figures = {"dead": figures["dead"] + dead, "imbalance": max(figures["imbalance"], imbalance)}
-    return Verdict.of(faults, "The units are in use and in balance.", figures)
+    scans, ks = scan_labels(run, executor, "train"), run.result(graph.LABELS, "train").streams.values()
+    files = [Balance.of(name, scan.sizes, k) for (name, scan), k in zip(scans.items(), ks, strict=True)]
+    figures = {"dead": sum(own.dead for own in files), "imbalance": max(own.imbalance for own in files)}
+    return Verdict.of(*judge_balance(files), figures)
 
 
 def current_codebook(run: Run, executor: Executor) -> Verdict:
