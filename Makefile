@@ -3,13 +3,20 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test lint benchmark
+.PHONY: demo test test-installs lint docs benchmark
 
 demo: .venv/has-package
 	$(BIN)/kmassets demo .
 
 test: .venv/has-test
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
+
+test-installs: .venv/has-test
+	$(BIN)/python -m pip install --quiet uv gcp-storage-emulator
+	$(BIN)/python -m pytest tests/installs.py $(ARGS)
+
+docs: .venv/has-test
+	$(BIN)/python -m tests.generated_docs
 
 lint: .venv/has-test
 	$(BIN)/ruff check .

@@ -1,60 +1,32 @@
-"""The references say what the code does. ``python -m tests.test_docs`` rewrites docs/commands.md."""
+"""The references say what the code does."""
 
 import json
 import pkgutil
 import re
 from pathlib import Path
 
-import click
 import pytest
 
-from kmassets.cli import main
+from kmassets import __all__ as public_names
 from kmassets.project import settings
+from tests import generated_docs
 from tests.corpora import write_voices
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
-def command_reference():
-    """Options that several commands have are listed once."""
-    parent = click.Context(main, info_name="kmassets")
-    contexts = [click.Context(command, parent, name) for name, command in main.commands.items()]
-    options = {
-        context: [
-            record
-            for p in context.command.params
-            if isinstance(p, click.Option) and (record := p.get_help_record(context))
-        ]
-        for context in contexts
-    }
-    shared = [
-        record
-        for record in options[contexts[list(main.commands).index("label")]]
-        if sum(record in own for own in options.values()) > 3
-    ]
-
-    def table(records):
-        rows = (f"| `{name.replace('|', chr(92) + '|')}` | {' '.join(text.split())} |" for name, text in records)
-        return ["| Option | Meaning |", "| --- | --- |", *rows, ""] if records else []
-
-    lines = [
-        "# Commands",
-        "",
-        "This page is made from `kmassets COMMAND --help`. [Inputs](inputs.md) says what INPUT can be.",
-        "",
-    ]
-    for context, records in options.items():
-        usage = " ".join(piece for piece in context.command.collect_usage_pieces(context) if piece != "[OPTIONS]")
-        lines += [f"## kmassets {context.info_name} {usage}", "", " ".join(context.command.help.split()), ""]
-        lines += table([record for record in records if record not in shared])
-        if common := [f"`{name.split()[0]}`" for name, text in shared if (name, text) in records]:
-            lines += [f"[Shared options](#shared-options): {', '.join(common)}.", ""]
-    return "\n".join([*lines, "## Shared options", "", *table(shared)])
+@pytest.mark.parametrize("name", generated_docs.PAGES)
+def test_a_generated_page_is_current(name):
+    assert (ROOT / name).read_text("utf-8") == generated_docs.PAGES[name](), "Run: make docs"
 
 
-def test_the_command_reference_is_current():
-    assert (ROOT / "docs/commands.md").read_text("utf-8") == command_reference()
+def test_the_python_reference_has_every_public_name():
+    assert sorted(name for part in generated_docs.PUBLIC.values() for name in part) == sorted(public_names)
+
+
+def test_the_python_reference_explains_every_member_and_parameter():
+    assert generated_docs.unexplained() == []
 
 
 @pytest.mark.parametrize(
@@ -108,7 +80,3 @@ def test_links_lead_somewhere_and_the_readme_leads_to_every_page():
     links = {page: re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text("utf-8")) for page in PAGES}
     assert [(page.name, link) for page in PAGES for link in links[page] if not (page.parent / link).exists()] == []
     assert set(PAGES[1:]) <= {ROOT / link for link in links[PAGES[0]]}
-
-
-if __name__ == "__main__":
-    (ROOT / "docs/commands.md").write_text(command_reference(), "utf-8", newline="\n")

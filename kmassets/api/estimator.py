@@ -35,30 +35,41 @@ _MAX_ITER, _TOL, _DRAWN_STARTS = 300, 1e-4, 10  # scikit-learn's defaults.
 
 
 class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator):  # type: ignore[misc]
-    """K-means with exact labels. Dense input of any real type is read where it lies, memory-mapped or not.
+    """A scikit-learn estimator for k-means, with exact labels. It reads dense input in place, memory-mapped or not.
 
-    It takes the arguments of ``sklearn.cluster.KMeans``. Any of ``max_iter``, ``tol`` and ``algorithm`` asks for plain
-    Lloyd passes over all rows, as there, instead of the effort's steps.
+    It takes the arguments of ``sklearn.cluster.KMeans``. By default it fits on batches of rows, which is much faster.
+    Giving any of ``max_iter``, ``tol`` and ``algorithm`` asks for scikit-learn's method instead: Lloyd passes over all
+    rows. The differences are in docs/scikit-learn.md.
 
-    :param effort: how many steps to take, on batches of what size.
-    :param random_state: an integer is the seed; otherwise one is drawn.
-    :param init: or centroids to improve, which keep their ids, or ``init(X, n_clusters, random_state)`` giving them.
-    :param n_init: fit this many times and keep the best. ``"auto"`` is 10 for ``"random"`` or a callable, else 1.
-    :param max_iter: the most passes, 300 unless given.
+    :param n_clusters: the number of centroids.
+    :param effort: how long to work on the fit: ``"quick"``, ``"standard"`` or ``"thorough"``.
+    :param random_state: an integer seed. With ``None`` or a ``RandomState``, a seed is drawn.
+    :param init: ``"k-means++"``, ``"random"``, a function ``init(X, n_clusters, random_state)``, or an array of
+        centroids to improve. Those keep their numbers, and one that attracts no rows takes part of another cluster.
+    :param n_init: fit this many times and keep the best. ``"auto"`` is 10 for ``"random"`` or a function, else 1.
+    :param max_iter: the most passes. It is 300 if only ``tol`` or ``algorithm`` is given.
     :param tol: passes end once the centroids' squared moves add up to no more than this share of a column's mean
-        variance, 1e-4 unless given.
-    :param algorithm: both give the same centroids, so both run the same passes.
+        variance. It is 1e-4 if only ``max_iter`` or ``algorithm`` is given. With 0, they end when no row moves.
+    :param algorithm: ``"lloyd"`` or ``"elkan"``. They give the same centroids, so both run the same code.
     :param verbose: print a line for each step.
     :param copy_x: has no effect, as the input is never written to.
-    :param spherical: keep the centroids at unit length, so that labels go by cosine similarity.
-    :param compute_labels: end with the pass over all rows that fills ``labels_`` and ``inertia_``.
-    :param memory: bytes, or text such as ``"4GB"``, that copies of the input may take.
+    :param spherical: keep the centroids at unit length, so that labels go by cosine similarity. Rows are not
+        normalised, so longer ones pull harder.
+    :param compute_labels: end with a pass over all rows that fills ``labels_`` and ``inertia_``.
+    :param threads: by default, every core that the process may use.
+    :param memory: the bytes, or text such as ``"4GB"``, that copies of the input may take. By default, half of all.
+    :param device: ``"cpu"``, ``"auto"``, ``"cuda"`` or ``"cuda:N"``.
 
-    :ivar cluster_centers_: (n_clusters, n_features) float32 if that holds the input's type, else float64.
+    A fit sets these attributes:
+
+    :ivar cluster_centers_: the centroids, in float32 if that holds every value of the input's type, else in float64.
+    :ivar labels_: each row's nearest centroid.
     :ivar inertia_: the weighted sum of squared distances over all rows, in float64.
-    :ivar n_samples_in_: the rows given.
-    :ivar n_samples_seen_: those of them that the fit drew on.
-    :ivar history_: rows, objective, imbalance and splits of each of the ``n_iter_`` steps.
+    :ivar n_samples_in_: the number of rows given.
+    :ivar n_samples_seen_: how many of them the batches were drawn from.
+    :ivar n_iter_: the number of steps, in the restart that was kept.
+    :ivar history_: each step's ``rows``, ``objective`` (the mean squared distance before the move), ``imbalance`` (1
+        for equal clusters, k if one has every row) and ``splits``.
     """
 
     cluster_centers_: Matrix
@@ -95,14 +106,20 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         self.compute_labels, self.threads, self.memory, self.device = compute_labels, threads, memory, device
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Find the centroids. Rows of zero weight take no part, and NaN is noticed only in rows that are read."""
+        """Find the centroids of the rows of ``X``. NaN is noticed only in rows that are read.
+
+        :param sample_weight: a weight for each row. Rows of zero weight take no part, and the others are then copied.
+        """
         frames = self._frames(X, reset=True)
         weights = _weights(sample_weight, len(frames))
         self._fit(frames, weights)
         return self._finish(frames, weights)
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Make each centroid the mean of all rows that it has been given. A first call starts with a fit."""
+        """Move each centroid to the mean of all the rows that it has been given, weighted by ``sample_weight``.
+
+        A first call starts with a fit, so it needs ``n_clusters`` rows. After ``fit``, clusters count as equal.
+        """
         first = not hasattr(self, "cluster_centers_")
         frames = self._frames(X, reset=first)
         weights = _weights(sample_weight, len(frames))
@@ -121,16 +138,16 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         return self._finish(frames, weights)
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Labels:
-        """Fit, and label the same rows."""
+        """Fit with any ``sample_weight``, and return the labels of the same rows."""
         self.fit(X, sample_weight=sample_weight)
         return self.labels_ if self.compute_labels else self.predict(X)
 
     def predict(self, X: Any) -> Labels:
-        """Each row's nearest centroid by direct float64 distances, the lowest id among equals."""
+        """Return each row's nearest centroid by direct float64 distances. Ties go to the lowest number."""
         return self._label(self._frames(X, reset=False))
 
     def transform(self, X: Any) -> Matrix:
-        """(rows, n_clusters) Euclidean distances."""
+        """Return the Euclidean distance from each row to each centroid, as (rows, n_clusters)."""
         frames = self._frames(X, reset=False)
         # Distances from dot products keep their digits only near the origin.
         centre = Origin.among(self.cluster_centers_).centre.astype(np.float64)
@@ -146,7 +163,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         return distances
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """Minus the weighted sum of squared distances to the nearest centroids."""
+        """Return minus the sum of squared distances to the nearest centroids, weighted by ``sample_weight``."""
         frames = self._frames(X, reset=False)
         return -self._inertia(frames, self._label(frames), _weights(sample_weight, len(frames)))
 
@@ -176,7 +193,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         return np.asarray(frames)
 
     def _tolerance(self) -> float | None:
-        """None unless plain passes are asked for."""
+        """The tolerance that ends Lloyd passes, or None if the fit goes by its effort."""
         if self.algorithm not in (None, "lloyd", "elkan"):
             raise InputError("algorithm", f"{self.algorithm!r} is unknown", "Give 'lloyd' or 'elkan', or leave it out")
         if self.tol is None:
@@ -285,7 +302,7 @@ class _Source:
 
     @cached_property
     def variance(self) -> float:
-        """Of a column, on average. Weights do not count."""
+        """The mean of the columns' variances, without weights."""
         parts = gen_batches(self.count, _VALUES_AT_ONCE // self._frames.shape[1])
         blocks = (self._frames[part if self._kept is None else self._kept[part]].astype(np.float64) for part in parts)
         return float(reduce(Moments.merge, map(Moments.of, blocks)).variance.mean())
@@ -329,7 +346,7 @@ def _whole(name: str, value: object, least: int = 1) -> int:
 
 
 def _relative(weights: Float64s, *, rounded: bool) -> Float64s:
-    """Shares of the largest weight. An effort's steps turn on the last bits, which are noise that a scale changes."""
+    """Each weight as a share of the largest. Rounding drops the last bits, which change with the weights' scale."""
     shares: Float64s = weights / weights.max()
     if rounded:
         fractions, exponents = np.frexp(shares)

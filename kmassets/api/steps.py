@@ -62,9 +62,12 @@ from kmassets.store.stamps import digest_of
 
 @with_plain_numbers
 def extract(source: PathName, output: PathName, *, rank: int | None = None, **options: Unpack[Options]) -> Features:
-    """Turn audio into frames, and write them to the folder ``output`` as fairseq's feature shards.
+    """Turn audio into frames, and store them as fairseq's feature shards. The command is ``kmassets features``.
 
-    :param rank: only this shard. A later call without it finishes the rest.
+    :param source: a folder of audio, a list of audio, or any other input of docs/inputs.md.
+    :param output: the folder to write to.
+    :param rank: extract only the shard of this number. A later call without it does the rest.
+    :param options: the keywords for the input and for the machine, such as ``front_end`` and ``shards``.
     """
     split = input_of(source, options).split
     with (
@@ -87,10 +90,14 @@ def cmvn(
     percent: float | None = None,
     **options: Unpack[Options],
 ) -> Statistics:
-    """Measure each column's mean and variance, and write ``cmvn.json`` and ``am.mvn`` if ``output`` names a folder.
+    """Measure the mean and variance of each column of a corpus's frames, and return them as ``Statistics``.
 
-    :param to: other tools whose files to write, such as ``wenet``. Audio then gets that tool's own front end.
-    :param percent: the share of the utterances to measure, such as 0.1.
+    :param source: audio, stored features, or the ``Features`` that ``extract`` returned.
+    :param output: a folder to write ``cmvn.json`` and ``am.mvn`` to. Without one, no file is left.
+    :param to: other toolkits whose files to write too, such as ``"wenet"``. Audio then gets that toolkit's front end.
+    :param per_speaker: also measure each speaker's frames on their own.
+    :param percent: measure only this share of the utterances. As in fairseq, it is a fraction: 0.1 is a tenth.
+    :param options: the keywords for the input and for the machine.
     """
     tools = [tool.lower() for tool in ([to] if isinstance(to, str) else to)]
     with (
@@ -115,21 +122,34 @@ def cmvn(
 
 
 class FitOptions(Options, total=False):
-    """With the settings of a fit, which docs/fitting.md explains."""
+    """Keywords that only ``fit`` takes. The method behind them is in docs/fitting.md."""
 
     to: str | None
+    """The format of ``output``, or the tool that will load it, such as ``"speechbrain"``, whatever its suffix."""
     effort: Effort
+    """How long to work on the fit: ``"quick"``, ``"standard"`` (the default) or ``"thorough"``."""
     seed: int
+    """The random seed, 0 by default. The same frames, settings and seed give the same codebook."""
     engine: Engine
+    """``"native"`` by default. ``"sklearn"`` fits as fairseq's recipe does, and ``"faiss"`` as faiss does."""
     apply: Normalisation
+    """Normalise the frames first, by ``"global"`` or ``"speaker"`` statistics. The default is ``"none"``."""
     percent: float | None
+    """Fit only this share of the utterances. As in fairseq, it is a fraction: 0.1 is a tenth."""
     balance: float | None
+    """With several inputs, draw from each in proportion to its hours to this power, such as 0.7."""
     residual: int
+    """Fit this many streams, each to the error that the earlier ones left. The default is 1."""
     restarts: int
+    """Fit this many times, and keep the best. The default is 1."""
     passes: int | None
+    """Run exactly this many passes of plain k-means over all frames, instead of an effort."""
     spherical: bool
+    """Keep the centroids at unit length, so that labels go by cosine similarity."""
     start: PathName | values.Codebook | Matrix | None
+    """A codebook to improve. Its units keep their numbers."""
     weights: PathName | None
+    """A ``.npy`` file with a positive weight for each stored frame."""
 
 
 @overload
@@ -159,12 +179,15 @@ def fit(
     per_speaker: bool = False,
     **options: Unpack[FitOptions],
 ) -> Codebook | dict[str, Codebook]:
-    """Fit a codebook of ``k`` centroids to audio, stored features or an array of (frames, columns).
+    """Run k-means on a corpus's frames, and return the centroids as a ``Codebook``.
 
-    :param source: a list of inputs gives one codebook for them all, which draws on each as ``balance`` says.
-    :param k: with several layers or ``residual`` steps, it may be a list of one for each layer or each stream.
-    :param output: a file to write it to, whose suffix chooses the format. The fit is then not repeated needlessly.
-    :param per_speaker: fit one for each speaker, and return them by name.
+    :param source: audio, stored features, ``Features``, or an array of (frames, columns). A list of inputs gives one
+        codebook for them all.
+    :param k: the number of centroids. With several streams, it may be a list with one for each layer or each stream.
+    :param output: a file to write the codebook to, whose suffix chooses the format. A repeated call then finds it up
+        to date, and a killed fit resumes. Without one, no file is left.
+    :param per_speaker: fit a codebook for each speaker, and return a dict of them by the speaker's name.
+    :param options: the keywords of ``fit``, and those for the input and for the machine.
     """
     with _folder(None) as scratch:
         fitted = fit_file(source, k, output or scratch / "codebook.npz", per_speaker=per_speaker, **options)
@@ -182,7 +205,7 @@ def fit_file(
     per_speaker: bool = False,
     **options: Unpack[FitOptions],
 ) -> Codebooks:
-    """``fit``, as far as the file."""
+    """Fit as ``fit`` does, but return the stored result, whose summary the command prints."""
     to, apply = options.pop("to", None), options.pop("apply", "none")
     start, weights = options.pop("start", None), options.pop("weights", None)
     settings = FitSettings(
@@ -220,7 +243,7 @@ def fit_file(
 
 
 def _named(source: object) -> dict[str, Source]:
-    """The inputs, by the names that the summary gives them. Frames in memory are none."""
+    """The inputs of a fit, by the names that its summary gives them. An array of frames gives an empty dict."""
     given = cast("Sequence[Source]", source if isinstance(source, list | tuple) else [source])
     sources: dict[Path, tuple[str, Source]] = {}
     for own in given if given and isinstance(given[0], str | PathLike | Features) else ():
@@ -237,7 +260,7 @@ def _named(source: object) -> dict[str, Source]:
 def fit_speakers(
     corpus: Corpus, request: FitRequest, output: Path, executor: Executor, *, to: str | None, apply: Normalisation
 ) -> Codebooks:
-    """After the statistics that they are normalised by."""
+    """Fit a codebook for each speaker, after measuring any statistics that their frames are normalised by."""
     require_one_stream(request, corpus.kind)
     speakers_format(corpus, request.settings.k, output, to, normalised=apply != "none")
     normaliser = Normaliser.of(
@@ -259,13 +282,17 @@ def label(
     trust: bool = False,
     **options: Unpack[Options],
 ) -> Labels:
-    """Label every frame with its nearest centroid, and write fairseq's ``.km`` files to the folder ``output``.
+    """Give every frame the number of its nearest centroid, write fairseq's label files, and return ``Labels``.
 
-    :param rank: only this shard. A later call without it finishes the rest, and merges them.
-    :param forms: other forms to write the labels in: such as ``parquet`` or ``espnet``. docs/labels.md has them.
+    :param source: audio, stored features, or the ``Features`` that ``extract`` returned.
+    :param codebook: a ``Codebook``, a codebook's file or an array of centroids; or a dict with one for each speaker.
+    :param output: the folder to write to.
+    :param rank: label only the shard of this number. A later call without it does the rest, and joins the shards.
+    :param forms: other forms to write the labels in too, such as ``"parquet"``. They are listed in docs/labels.md.
     :param subwords: learn a vocabulary of this many tokens from the train split, and write each split's tokens.
-    :param write_audio: write the utterances that fairseq cannot load as whole 16 kHz files, and list those in the tsv.
-    :param trust: label with a codebook that names no front end, without first trying it on some of the input.
+    :param write_audio: write the utterances that fairseq cannot load as 16 kHz files, and list those in the manifest.
+    :param trust: do not first test whether a codebook that names no front end suits these frames.
+    :param options: the keywords for the input and for the machine.
     """
     codebooks, forms = codebooks_of(codebook), [forms] if isinstance(forms, str) else forms
     with (
@@ -305,7 +332,7 @@ def _finished(
 
 
 def front_end_of_codebook(codebooks: Codebooks, given: InputOptions) -> FrameKind:
-    """What turns audio into a codebook's frames. Any options that the user gives are options of that."""
+    """The front end that makes a codebook's frames from audio, with any options that the user gave."""
     kind = front_end_for_codebook(codebooks.example, given.get("front_end"), given.get("options") or {})
     if kind is None:
         raise InputError(codebooks.path, "names no front end to turn this audio into frames", "Pass --front-end")
@@ -313,7 +340,7 @@ def front_end_of_codebook(codebooks: Codebooks, given: InputOptions) -> FrameKin
 
 
 def label_normaliser(corpus: Corpus, codebooks: Codebooks, folder: Path, executor: Executor) -> Normaliser:
-    """What the codebooks ask of the frames that are labelled into ``folder``."""
+    """The normalisation that the codebooks expect. Statistics that it needs are kept under ``folder``."""
     apply: Normalisation = "none" if codebooks.example.moments else codebooks.example.apply
     return Normaliser.for_codebook(
         codebooks.example, _own_statistics(corpus, apply, folder / PRIVATE / "cmvn", executor)
@@ -339,6 +366,6 @@ def _in_memory(frames: ArrayLike) -> Corpus:
 
 @contextmanager
 def _folder(name: PathName | None) -> Iterator[Path]:
-    """That folder, or a temporary one."""
+    """The named folder, or a temporary one if there is no name."""
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         yield Path(name or scratch)
