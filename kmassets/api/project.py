@@ -12,7 +12,7 @@ from kmassets.core.files import as_path
 from kmassets.execution.executor import Executor
 from kmassets.execution.progress import Reporter
 from kmassets.project import graph, project
-from kmassets.project.checks import make_checked
+from kmassets.project.checks import make_checked, make_report
 from kmassets.project.outcome import Outcome, describe_fits, describe_project
 from kmassets.project.run import OutOfDateError, Run
 from kmassets.project.scaffold import write_project
@@ -83,7 +83,7 @@ class Project(project.Project):
         """Write ``out/report.html`` of labels that are up to date."""
         run = Run(self)
         with self.executor(reporter) as executor:
-            run.make([graph.FINDINGS, graph.REPORT], executor)
+            make_report(run, executor)
         return run.result(graph.REPORT)
 
     def describe_codebooks(self) -> Iterator[str]:

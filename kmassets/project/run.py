@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar, cast
 
+from kmassets.analysis.checks import Checked
 from kmassets.core import objects
 from kmassets.core.errors import BadFilesError, KmassetsError, SeveralErrors
 from kmassets.core.wording import count, named
@@ -48,6 +49,8 @@ class Run:
         self._works: dict[_Place, Work[Result] | None] = {}
         self._results: dict[_Place, Result | None] = {}
         self._needs: dict[_Place, list[object]] = {}
+        self.checked: list[Checked] = []
+        """The verdicts that the report is to show."""
         self.reasons: dict[Path, str] = {}
         """Why it has set about each task, by the task's folder and name."""
 
@@ -154,7 +157,7 @@ class Run:
 
     def _arguments(self, place: _Place) -> tuple[At, list[object]]:
         step, split, ranks = place
-        at = At(self.project, split, ranks, self._alone, self._fresh)
+        at = At(self.project, split, ranks, self._alone, self._fresh, self.checked)
         return at, [self._needed(need, at) if need.when(self.project) else None for need in step.needs]
 
     def _needed(self, need: Need, at: At) -> object:

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from kmassets.analysis.checks import Checked
 from kmassets.analysis.report.findings import Findings, measure_labels
 from kmassets.core.corpus import Listing
 from kmassets.core.errors import InputError
@@ -53,6 +54,8 @@ class At:
     alone: bool
     """Whether the ranks are done on their own, and so must not look at the whole corpus."""
     fresh: bool
+    checked: Sequence[Checked]
+    """The verdicts of the run's checks. They are filled in just before the report is written."""
 
 
 @dataclass(frozen=True, repr=False, eq=False)
