@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kmassets.core.corpus import Utterance
+from kmassets.formats.label_forms import FormName
 
 
 @dataclass(frozen=True)
 class LabelForm:
     """A way to write the labels of a split, made from its finished ``.km``."""
 
-    name: str
+    name: FormName
     templates: tuple[str, ...]
     convert: Callable[..., None]
     """Takes the ``.km``, the utterances' names if the form has them, and a path for each template."""

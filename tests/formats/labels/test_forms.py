@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 
 from kmassets.core.corpus import Utterance
 from kmassets.core.errors import InputError
-from kmassets.formats.labels import LABEL_FORMS, named_lines, words
+from kmassets.formats.label_forms import FORM_NAMES
+from kmassets.formats.labels import LABEL_FORMS, named_lines, tables, words
 
 LINES = st.lists(st.lists(st.sampled_from([0, 0, 0, 7, 123]), max_size=12), min_size=1, max_size=6)
 
@@ -85,3 +86,7 @@ def test_splits_share_no_file():
     assert len(set(names)) == len(names)
     assert "espnet/a/pseudo_labels_km5.txt" in names
     assert [name for name, form in LABEL_FORMS.items() if not form.needs_names] == ["units"]
+
+
+def test_every_name_that_is_offered_has_one_writer():
+    assert sorted(FORM_NAMES) == sorted([*LABEL_FORMS, *tables.TABLE_FORMS])
