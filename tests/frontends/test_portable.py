@@ -1,15 +1,17 @@
 """An encoder is known by its weights: nothing is refused or redone when only their place or their form changes."""
 
 import json
+import os
 import shutil
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
 import torch
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 
 from benchmarks.toy_project import write_tones
+from kmassets.core.errors import InputError
 from kmassets.formats.codebooks import CODEBOOK_FORMATS
 from kmassets.frontends import describe
 from kmassets.frontends.kinds import difference
@@ -92,6 +94,32 @@ def test_the_design_is_part_of_the_weights():
     assert difference(describe("hf:folder:2"), describe("hf:copy:2")) is None
     edit_json(Path("copy/config.json"), num_attention_heads=2)
     assert difference(describe("hf:folder:2"), describe("hf:copy:2"))
+
+
+@pytest.mark.parametrize("kept_from", [0, 2**24])
+def test_one_changed_value_makes_other_weights(kept_from, monkeypatch, tmp_path):
+    monkeypatch.setenv("KMASSETS_WORK", str(tmp_path / "work"))
+    monkeypatch.setattr("kmassets.core.findings.KEPT_FROM_BYTES", kept_from)
+    original, file = describe("hf:copy:2"), Path("copy/model.safetensors")
+    with monkeypatch.context() as patch:
+        if not kept_from:
+            patch.delattr("kmassets.frontends.encoder.identity._hash")
+        assert describe("hf:copy:2") == original
+    weights, before = load_file("folder/model.safetensors"), file.stat()
+    next(own for name, own in weights.items() if name.endswith("0.attention.v_proj.weight"))[6, 5] += 1e-3
+    save_file(weights, file, {"format": "pt"})
+    os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert file.stat().st_size == before.st_size
+    assert "weights" in difference(original, describe("hf:copy:2"))[0]
+
+
+def test_fine_tuning_that_is_not_merged_is_refused():
+    Path("copy/adapter_config.json").write_text("{}")
+    lora = {"encoder.layers.0.attention.q_proj.lora_A": torch.ones(2, 32)}
+    save_file(load_file("folder/model.safetensors") | lora, "other/model.safetensors")
+    for name in "copy", "other":
+        with pytest.raises(InputError, match="merge_and_unload"):
+            describe(f"hf:{name}:2")
 
 
 def test_a_projection_counts_only_where_it_is_used():

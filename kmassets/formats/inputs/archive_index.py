@@ -1,24 +1,16 @@
 """What an archive holds. That of a large archive is kept in the user's cache, so that it is searched only once."""
 
-import os
 import stat
-import zlib
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-import msgspec
-import xxhash
-
 from kmassets.core import files
-from kmassets.core.addresses import work_folder
-from kmassets.core.copies import writing
-from kmassets.core.errors import InputError, KmassetsError
+from kmassets.core.errors import InputError
+from kmassets.core.findings import recalled
 from kmassets.formats.binary_file import read_head, unreadable
 from kmassets.formats.inputs.notes import Notes
 
-KEPT_FROM_BYTES = 2**24
 _REVISION = 1  # Raise it when the same archive would get another index.
 COPY_AGAIN = "Copy or download it again"
 
@@ -57,7 +49,10 @@ def indexed(path: str, search: Callable[[], Index], notes: Notes, option: str | 
     """
     notes.depend_on([path])
     try:
-        return _recalled(path, search, option)
+        status = files.stat(path)
+        if not (status.st_size and stat.S_ISREG(status.st_mode)):
+            return Index(faults=[("", "is empty, or is not a file", COPY_AGAIN)])
+        return recalled([path], (_REVISION, option), search, Index)
     except OSError as error:
         notes.repeatable, refusal = False, unreadable(path, error)
         return Index(faults=[("", refusal.cause, refusal.remedy)])
@@ -67,22 +62,3 @@ def head_of(path: str) -> bytes:
     """The first bytes. Unlike ``read_head``, it leaves the system's refusal to ``indexed``."""
     with files.open_file(path):
         return read_head(path, 512)
-
-
-def _recalled(path: str, search: Callable[[], Index], option: str | None) -> Index:
-    status = files.stat(path)
-    if not (status.st_size and stat.S_ISREG(status.st_mode)):
-        return Index(faults=[("", "is empty, or is not a file", COPY_AGAIN)])
-    if status.st_size < KEPT_FROM_BYTES and not files.address_of(path):
-        return search()
-    state = repr([_REVISION, option, status.st_size, status.st_ino, status.st_mtime_ns, status.st_ctime_ns])
-    kept = work_folder() / "indexes" / xxhash.xxh3_128_hexdigest(os.fsencode(path))
-    with suppress(OSError, zlib.error, msgspec.DecodeError):
-        made_at, index = msgspec.msgpack.decode(zlib.decompress(kept.read_bytes()), type=tuple[str, Index])
-        if made_at == state:
-            return index
-    index = search()
-    # It only saves time, so a cache that cannot be written, or a name that is not text, stops nothing.
-    with suppress(OSError, KmassetsError, UnicodeEncodeError), writing(kept) as temporary:
-        temporary.write_bytes(zlib.compress(msgspec.msgpack.encode((state, index)), 1))
-    return index

@@ -22,6 +22,7 @@ PARTS = ("feature_extractor", "feature_projection", "layer_norm", "encoder")
 
 _WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
 _PIECES, _PIECE_BYTES = 512, 2048
+_MERGE = "Merge it into the model, as PEFT's merge_and_unload does, and save that in a new folder"
 _DISK_ERRORS = {errno.ENOSPC, errno.EDQUOT, errno.EACCES, errno.EROFS, errno.ENOTDIR}
 
 
@@ -44,6 +45,8 @@ class Checkpoint:
         if os.path.isdir(path):  # noqa: PTH112
             self.name = str(folder := Path(path).resolve())
             self._folder = folder
+            if self._find("adapter_config.json"):
+                raise InputError(self.name, "it holds a PEFT adapter, which would be left out", _MERGE)
         elif os.path.isfile(path):  # noqa: PTH113
             # A link keeps its name: in the hub's cache, it leads away from its config.json.
             self._folder = Path(path).parent.resolve()
@@ -74,13 +77,13 @@ class Checkpoint:
     @property
     def revision(self) -> str:
         """The hub's commit, or a fingerprint of the files."""
-        return self._fingerprint(self._weight_files()) if self._folder else self._commit
+        return self._fingerprint(self.weight_files()) if self._folder else self._commit
 
     def has_revision(self, revision: str) -> bool:
         """Whether these files were known by that ``revision``, here or in another place."""
         commits = {self._commit}
         with suppress(OSError):  # Where `hf download --local-dir` notes the commit of each file.
-            notes = (own.parent / f".cache/huggingface/download/{own.name}.metadata" for own in self._weight_files())
+            notes = (own.parent / f".cache/huggingface/download/{own.name}.metadata" for own in self.weight_files())
             commits.add(" ".join({note.read_text(errors="replace").partition("\n")[0] for note in notes}))
         if re.fullmatch("[0-9a-f]{40}", revision):
             return revision in commits
@@ -158,7 +161,8 @@ class Checkpoint:
             if index and isinstance(parts := _read_json(index).get("weight_map"), dict):
                 yield [self._require(part) for part in sorted({Path(str(part)).name for part in parts.values()})]
 
-    def _weight_files(self) -> list[Path]:
+    def weight_files(self) -> list[Path]:
+        """The files that hold the weights, downloaded if need be."""
         for download in False, True:  # Any weights in the cache will do, without asking the hub for another format.
             if files := next(self._containers(download=download), None):
                 return files
@@ -168,11 +172,13 @@ class Checkpoint:
     def arrays(self) -> Arrays:
         """The weights of ``PARTS`` and of ``final_proj``, by their ``plain_name``."""
         stored = self._translated.arrays if self._translated else {}
-        for path in () if self._translated else self._weight_files():
+        for path in () if self._translated else self.weight_files():
             stored |= _read_arrays(path)
         own = str(self.config.get("model_type"))  # A model with a head keeps the encoder under one of these.
         prefix = rf"^({re.escape(own)}|{re.escape(own.replace('-', '_'))}|model)\."
         named = {plain_name(re.sub(prefix, "", name)): array for name, array in stored.items()}
+        if lora := next((name for name in named if "lora_" in name and "decoder" not in name), None):
+            raise InputError(self.name, f"it holds LoRA weights ({lora}), which would be left out", _MERGE)
         return {name: array for name, array in named.items() if name.partition(".")[0] in {*PARTS, "final_proj"}}
 
 

@@ -1,6 +1,5 @@
 """An encoder is known by its weights, whatever their place, their file format or the head that comes with them."""
 
-import hashlib
 import json
 from contextlib import suppress
 
@@ -8,11 +7,12 @@ import numpy as np
 
 from kmassets.core.codebook import FrameKind
 from kmassets.core.errors import KmassetsError
+from kmassets.core.findings import recalled
 from kmassets.core.torch_pickle import widened
 from kmassets.frontends.encoder.checkpoint import Checkpoint
 from kmassets.frontends.encoder.tensor_files import Arrays
 
-_PIECES, _PIECE_VALUES = 4, 128
+_REVISION = 1  # Raise it when the same files would get another name.
 _DECISIVE = {
     "conv_stride": None,
     "do_stable_layer_norm": False,
@@ -34,21 +34,27 @@ _DECISIVE = {
 
 
 def name_weights(checkpoint: Checkpoint, *, final_proj: bool) -> str:
-    """A hash of the model's design, and of evenly spread pieces of every tensor that frames depend on."""
+    """A hash of the model's design and of every weight that frames depend on, as float32."""
     design = {key: value for key, usual in _DECISIVE.items() if (value := checkpoint.config.get(key, usual)) != usual}
-    head = {name: array for name, array in checkpoint.arrays.items() if name.startswith("final_proj.")}
-    rest = {name: array for name, array in checkpoint.arrays.items() if name not in head}
-    return _hash(json.dumps(design, sort_keys=True), rest) + (f"+{_hash('', head)}" if final_proj else "")
+    text = json.dumps(design, sort_keys=True)
+
+    def hashes() -> tuple[str, str]:
+        head = {name: array for name, array in checkpoint.arrays.items() if name.startswith("final_proj.")}
+        rest = {name: array for name, array in checkpoint.arrays.items() if name not in head}
+        return _hash(text, rest), _hash("", head)
+
+    question = _REVISION, checkpoint.config.get("model_type"), text
+    return "+".join(recalled(checkpoint.weight_files(), question, hashes, tuple[str, str])[: 1 + final_proj])
 
 
 def _hash(design: str, arrays: Arrays) -> str:
-    digest = hashlib.sha256(design.encode())
+    import xxhash  # Deferred: the encoder imports with numpy and torch alone.
+
+    digest = xxhash.xxh3_64(design.encode())
     for name, array in sorted(arrays.items()):
-        length = min(array.size, _PIECE_VALUES)
-        starts = np.arange(_PIECES) * (array.size - length) // (_PIECES - 1)
-        values = widened(array.flat[(starts[:, None] + np.arange(length)).ravel()])
-        digest.update(f"{name} {array.shape}".encode() + values.astype("<f4").tobytes())
-    return digest.hexdigest()[:16]
+        digest.update(f"{name} {array.shape}".encode())
+        digest.update(np.ascontiguousarray(widened(array), "<f4").data)
+    return digest.hexdigest()
 
 
 def agree(one: str, other: str) -> bool:

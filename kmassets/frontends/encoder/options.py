@@ -114,7 +114,7 @@ def _find(model: str, layers: str, options: EncoderOptions) -> Checkpoint:
     try:
         checkpoint = Checkpoint(model, options.revision)
         if is_recorded:
-            name_weights(checkpoint, final_proj=False)  # The hub's cache may hold a model's settings alone.
+            checkpoint.weight_files()  # The hub's cache may hold a model's settings alone.
     except AbsentError as error:
         if not is_recorded:
             raise
