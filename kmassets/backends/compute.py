@@ -62,7 +62,7 @@ def parse_memory(size: str | int) -> int:
 
 @dataclass(frozen=True)
 class Compute:
-    """Labels never depend on it, and a fit only on the kind of device."""
+    """The threads, memory and device of a job. They never change a label, and only the device changes a fit."""
 
     threads: int
     memory: int
@@ -115,12 +115,12 @@ class Compute:
 
     @contextmanager
     def backend(self, most_devices: int | None = 1) -> Iterator[Backend]:
-        """The backend of the devices held."""
+        """Hold devices while the block runs, and give the backend that computes on them."""
         with self.devices(most_devices) as devices:
             yield self.backend_on(devices)
 
     def backend_on(self, devices: list[str]) -> Backend:
-        """The backend of devices that the caller holds."""
+        """The backend that computes on devices that the caller already holds."""
         if devices == ["cpu"]:
             from kmassets.backends.cpu.backend import CpuBackend
 

@@ -35,7 +35,7 @@ def build_of(function: Callable[..., Any]) -> str:
 
 @cache
 def _sources_in(folder: Path) -> list[bytes]:
-    """By content, since images and some installers give every file the same time."""
+    """A hash of each source file. Times would not do: images and some installers give all files the same."""
     return [hashlib.sha256(path.read_bytes()).digest() for path in sorted(folder.glob("[!.]*.py"))]
 
 
@@ -54,7 +54,7 @@ def _digest(text: str) -> str:
 
 
 class KernelCache(caching.FunctionCache):  # type: ignore[misc]
-    """numba still chooses the folder, and raises ``RuntimeError`` if none can be written."""
+    """Keeps kernels in ``_Files``. numba chooses the folder, and raises ``RuntimeError`` if none can be written."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
@@ -62,7 +62,7 @@ class KernelCache(caching.FunctionCache):  # type: ignore[misc]
 
 
 class _Files:
-    """A file starts with a hash of its name and content, so one that is damaged or misplaced counts as absent."""
+    """One file for each kernel. It starts with a hash of its name and content, so a damaged one counts as absent."""
 
     def __init__(self, folder: Path, kernel: str) -> None:
         self._folder, self._kernel = folder, kernel
@@ -86,7 +86,7 @@ class _Files:
                 temporary.unlink(missing_ok=True)
 
     def _path(self, key: object) -> Path:
-        """The key holds the argument types and the target."""
+        """The file for a key, which holds the argument types and the target."""
         return self._folder / f"{self._kernel}.{_digest(repr(key))}.nbc"
 
 

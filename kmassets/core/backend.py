@@ -30,12 +30,12 @@ class Tally:
 
     @classmethod
     def empty(cls, k: int, dim: int) -> Self:
-        """Before any row."""
+        """A tally to which no row has been added."""
         extremes = np.full((k, 2), (np.inf, -1.0))
         return cls(np.zeros(k), np.zeros((k, dim)), np.zeros(k), np.full((k, 2), -1, np.int64), extremes)
 
     def merge(self, other: "Tally") -> "Tally":
-        """Of both sets of rows together."""
+        """The tally of both sets of rows together."""
         further = other.extreme_distances * (1, -1) < self.extreme_distances * (1, -1)
         return Tally(
             self.counts + other.counts,
@@ -47,7 +47,7 @@ class Tally:
 
 
 class Dataset(Protocol):
-    """Rows in a backend's hands. Results never depend on threads, memory or how the rows are split into arrays.
+    """Rows that a backend has prepared for a fit. Results never depend on threads, memory or the rows' layout.
 
     Unless ``exact``, a row may go to a centroid that is only very nearly its nearest.
     ``NonFiniteError`` gives a row's position.
@@ -90,7 +90,7 @@ class GroupFitter(Protocol):
 
 
 class Backend(Protocol):
-    """A processor or a device."""
+    """Does the arithmetic of labelling and fitting, on the CPU or on GPUs."""
 
     name: str
     group_fitter: GroupFitter | None

@@ -36,7 +36,7 @@ class Utterance(NamedTuple):
 
     @property
     def part(self) -> str:
-        """Which part of its file it is. Empty for the whole file."""
+        """Which stretch and channel of its file the utterance is. It is empty for the whole file."""
         return f"{self.start or ''}{member_of(self.locator) or self.locator}"
 
 

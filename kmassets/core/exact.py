@@ -12,7 +12,7 @@ _VALUES_AT_ONCE = 2**17
 
 
 def squared_distances(rows: Matrix, centroids: Matrix) -> Float64s:
-    """Between two arrays that broadcast, along their last axis."""
+    """The squared distances between two arrays that broadcast, along their last axis."""
     with np.errstate(over="ignore"):
         differences = np.subtract(rows, centroids, dtype=np.float64, order="C")  # The layout fixes the sum's order.
         squares: Float64s = np.square(differences, out=differences).sum(axis=-1)

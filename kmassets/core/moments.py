@@ -22,12 +22,12 @@ class Moments:
 
     @classmethod
     def of(cls, rows: Matrix) -> Self:
-        """Of (count, columns) values, in float64."""
+        """The moments of (count, columns) values, computed in float64."""
         return cls(len(rows), rows.mean(0, np.float64), rows.var(0, np.float64))
 
     @classmethod
     def from_sums(cls, count: float, sums: Float64s, squares: Float64s) -> Self:
-        """From the raw sums that most toolkits store."""
+        """The moments behind the raw sums that most toolkits store."""
         mean = sums / count
         return cls(count, mean, np.maximum(squares / count - mean**2, 0.0))
 
@@ -48,7 +48,7 @@ class Moments:
             return np.divide(frames - self.mean, self.std, out=result, casting="same_kind")
 
     def part(self, index: int, parts: int) -> "Moments":
-        """Those of one of some equal runs of columns."""
+        """The moments of one of several equal runs of columns, such as one layer's."""
         return Moments(self.count, np.split(self.mean, parts)[index], np.split(self.variance, parts)[index])
 
     def merge(self, other: "Moments") -> "Moments":

@@ -39,7 +39,7 @@ class Batch:
         return positions
 
     def positions(self) -> Int64s:
-        """All of its rows."""
+        """The positions of all of the batch's rows."""
         return self.at(np.arange(self.size))
 
     def before(self, row: int) -> int:
@@ -52,12 +52,12 @@ class Batch:
         return self.at(np.arange(self.before(start), self.before(stop)))
 
     def window(self, start: int, stop: int) -> "Window":
-        """The same, as a batch of just those rows."""
+        """The batch's rows from ``start`` to ``stop``, numbered from ``start``."""
         first = self.before(start)
         return Window(stop - start, self.before(stop) - first, whole=self, start=start, first=first)
 
     def chunks(self, rows: int) -> Iterator[Int64s]:
-        """All of its rows, at most ``rows`` at a time."""
+        """The positions of all of the batch's rows, at most ``rows`` at a time."""
         return (self.at(np.arange(start, min(start + rows, self.size))) for start in range(0, self.size, rows))
 
 
@@ -80,7 +80,7 @@ class Window(Batch):
 
 
 class Rows:
-    """Arrays that count as one, in order. They stay where they are, often memory-mapped.
+    """Several arrays whose rows count as one array's, in order. They stay where they are, often memory-mapped.
 
     :param sample: if given, only these of the arrays' rows exist.
     :param weights: one for each row of the arrays, all positive.

@@ -38,7 +38,7 @@ _CHUNK_VALUES = 2**22  # The rows are still in cache when they are summed.
 
 
 def _require_width(rows: Matrix, dim: int) -> None:
-    """The kernels read by address, unchecked, and their int32 sums hold only so many columns."""
+    """Refuse rows of another width than the centroids', or too wide: the kernels do not check what they read."""
     if rows.shape[1:] != (dim,) or not 1 <= dim <= MAX_WIDTH:
         cause = f"their shape is {rows.shape}, and the centroids have {dim:,} columns"
         raise InputError("frames", cause, f"Give both the same number of columns, from 1 to {MAX_WIDTH:,}")
@@ -49,7 +49,7 @@ def _row_work(centroids: Matrix) -> int:
 
 
 def _tasks(rows: int, centroids: Matrix, threads: int) -> list[slice]:
-    """Equal parts, as many for each thread, and enough that a slow thread delays little."""
+    """Cut rows into equal parts: as many for each thread, and enough that a slow thread delays little."""
     work = rows * _row_work(centroids)
     count = max(min(threads, work // _LEAST_TASK), work // _MOST_TASK, rows * centroids.shape[1] // _TASK_VALUES, 1)
     if count > threads:
@@ -59,7 +59,10 @@ def _tasks(rows: int, centroids: Matrix, threads: int) -> list[slice]:
 
 
 class CpuBackend:
-    """:param precision: forces one screen, for tests and benchmarks. Labels are the same with any."""
+    """Labels and sums rows on the CPU's cores.
+
+    :param precision: forces one screen, for tests and benchmarks. Labels are the same with any.
+    """
 
     def __init__(self, threads: int, precision: Precision | None = None) -> None:
         self.name = f"cpu ({threads} thread{'s' * (threads > 1)})"
@@ -85,7 +88,7 @@ class CpuBackend:
 
 
 class CpuLabeller:
-    """Prepares the centroids at its first call, and tries pruning once it has had rows enough to repay that."""
+    """Labels rows with fixed centroids. It tries pruning once it has had enough rows to repay the trial."""
 
     def __init__(self, centroids: Matrix, backend: CpuBackend) -> None:
         self._centroids, self._backend, self._lock = centroids, backend, threading.Lock()
@@ -133,7 +136,7 @@ def _prune(screen: Screen, axes: Float32s, sample: Matrix, *, watchful: bool) ->
 
 
 class CpuDataset:
-    """Reads float32 rows where they lie, and others through a small copy. See ``Dataset``."""
+    """A ``Dataset`` that reads float32 rows where they lie, and rows of other types through a small copy."""
 
     def __init__(self, rows: Rows, backend: CpuBackend) -> None:
         self.count, self.dim = rows.count, rows.dim
@@ -146,7 +149,7 @@ class CpuDataset:
 
     @cached_property
     def _axes(self) -> Float32s:
-        """Of the rows, so that they serve every step, and a resumed fit finds the same."""
+        """The principal axes for pruning. They are the rows', so that every step and a resumed fit use the same."""
         rows = self.take(Batch(self.count, min(self.count, AXES_VALUES // self.dim)).positions())
         return principal_axes(np.pad(self._origin.move(rows), ((0, 0), (0, -self.dim % LANES))), self._workers)
 

@@ -44,7 +44,7 @@ class Packed(NamedTuple):
 
 @inlined
 def slack(dim: int) -> np.float32:
-    """Times ``|x|^2 + |c|^2``, a bound on all float32 rounding in a score."""
+    """The factor of ``|x|^2 + |c|^2`` that bounds all float32 rounding in a score."""
     return np.float32((2 * dim + 32) * UNIT)
 
 

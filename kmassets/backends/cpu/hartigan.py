@@ -86,7 +86,7 @@ def _average(rows: Float32s, clusters: Clusters) -> None:
 
 @inlined
 def _best_home(block: Block, row: int, clusters: Clusters, home: int, cost: np.float32) -> int:
-    """A cluster that the row joins for less than ``cost``, or else its ``home``. The screen proposes them."""
+    """Find a cluster that the row can join for less than ``cost``, or else return its ``home``."""
     stride, least, best = block.floors.shape[1], simd.splat(-INFINITY), home
     square = simd.splat(block.terms[row, ROW_SQUARE])
     if home >= 0:
@@ -241,7 +241,7 @@ def _relocate(rows: Float32s, clusters: Clusters, trials: Trials, daring: np.flo
 
 @inlined
 def _encode(addresses: Int64s, frames: tuple[Frame, Frame], rows: Block) -> None:
-    """Rows too far out for float32 are drawn in. They are still far enough to get clusters of their own."""
+    """Encode the rows for the screen. Any too far out for float32 are drawn in, but still get their own cluster."""
     for row in range(len(addresses)):
         address, frame = addresses[row], frames[0]
         while True:

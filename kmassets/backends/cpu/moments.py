@@ -43,7 +43,7 @@ class Accumulator:
 
     @classmethod
     def restored(cls, state: Float64s) -> Self:
-        """One that goes on, to the same bits, from where ``state`` was taken."""
+        """An accumulator that goes on from a saved ``state``, and reaches the same bits."""
         (pending, count), rows = state[:2], state[2:].reshape(6, -1).copy()
         accumulator = cls(rows.shape[1])
         accumulator._shift, accumulator._sums, accumulator._squares, accumulator._origin, mean, variance = rows
@@ -54,13 +54,13 @@ class Accumulator:
         return accumulator
 
     def state(self) -> Float64s:
-        """All that it holds, as one vector."""
+        """Everything that has been summed so far, as one vector that ``restored`` takes."""
         merged = self._merged or Moments(0, *np.zeros((2, len(self._sums))))
         rows = self._shift, self._sums, self._squares, self._origin, merged.mean, merged.variance
         return np.concatenate([[self._pending, merged.count or 0], *rows])
 
     def add(self, rows: Matrix) -> None:
-        """Raises ``NonFiniteError`` for a row with NaN or infinity."""
+        """Add rows to the statistics. A row with NaN or infinity raises ``NonFiniteError``."""
         start = 0
         while start < len(rows):
             part = read_only(np.asarray(rows[start : start + _SEGMENT - self._pending], working_type(rows.dtype), "C"))
@@ -75,7 +75,7 @@ class Accumulator:
                 self._close_segment()
 
     def result(self) -> Moments | None:
-        """None if there were no rows. Nothing may be added afterwards."""
+        """The moments of all rows, or None if there were none. Nothing may be added afterwards."""
         if self._pending:
             self._close_segment()
         return self._merged and replace(self._merged, mean=self._merged.mean + self._origin)

@@ -65,7 +65,7 @@ class _Tile:
         return self.builder.load(pointer_to(self.builder, self.terms, LONG(which * PANEL + vector * LANES), FLOATS))
 
     def multiply(self, rows: list[Any], panel: Any, words: Any) -> None:
-        """Fill ``sums``."""
+        """Emit the products of the tile's rows and centroids into ``sums``."""
         builder = self.builder
         if HAS_VNNI or self.element != _BYTE:
             self._add(self.sums, rows, panel, LONG(BIAS if self.element == FLOAT else START), LONG(0), words)

@@ -21,18 +21,18 @@ from kmassets.core.origin import Origin
 
 @cache
 def prove_screen(precision: Precision) -> None:
-    """The plain search."""
+    """Check that the search without pruning gives float64's labels."""
     _prove_labels(precision, pruned=False)
 
 
 @cache
 def prove_pruning() -> None:
-    """The pruned search, and the kernels that prepare it."""
+    """Check that the pruned search, and the kernels that prepare it, give float64's labels."""
     _prove_labels("int8", pruned=True)
 
 
 def _prove_labels(precision: Precision, *, pruned: bool) -> None:
-    """The case has more than a block of rows, a panel of centroids and a run of columns."""
+    """Label a case with more than a block of rows, a panel of centroids and a run of columns, and check it."""
     k, dim = PANEL + LANES + 3, 4 * RUN_WORDS + 5
     centroids, noise = 2 * trial_rows(2 * k, dim, np.float32).reshape(2, k, dim)
     # Each centroid wins a row outright. Rows midway between two, or very near there, need the finer steps.
@@ -51,7 +51,7 @@ def _prove_labels(precision: Precision, *, pruned: bool) -> None:
 
 @cache
 def prove_sums(dtype: np.dtype[np.floating]) -> None:
-    """For rows and centroids of this type."""
+    """Check that the summing kernel gives float64's sums, for rows and centroids of this type."""
     k, count = 3, 11
     values = trial_rows(k + count, 2 * LANES + 3, dtype)
     centroids, rows, positions = read_only(values[:k]), values[k:], np.arange(count)

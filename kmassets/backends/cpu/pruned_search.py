@@ -80,7 +80,7 @@ class Blocks(NamedTuple):
 
 @inlined
 def drift(dim: int, axes: int) -> np.float32:
-    """Times a norm, a bound on what float32's rounding moves a projection by."""
+    """The factor of a vector's norm that bounds how far float32's rounding moves its projection."""
     return np.float32(1.1 * math.sqrt(axes) * (dim + 64) * UNIT)
 
 

@@ -34,7 +34,7 @@ _GLANCED, _LEAST_FAVOUR = 128, 1.5
 
 
 def _cost(k: int, dim: int, axes: int, left: float) -> float:
-    """Of pruning a row, as a share of screening it whole."""
+    """The cost of pruning a row, as a share of the cost of screening it whole."""
     return ((axes + _ROW_COST + _LEFT_COST * left) * dim + k * (axes + _BOUND_COST)) / (k * (dim + _BOUND_COST))
 
 
@@ -73,7 +73,7 @@ def _multiply(left: Matrix, right: Matrix, workers: Workers, precision: Precisio
 
 
 def has_main_axes(points: Float32s, workers: Workers) -> bool:
-    """A glance that spares most failing trials: whether the points' spread favours some directions at all."""
+    """Whether the points' spread favours some directions at all. This quick test spares most failing trials."""
     sample = _bounded(points[:: -(-len(points) // _GLANCED)])
     sample -= sample.mean(axis=0)
     products = _multiply(sample, sample, workers).astype(np.float64)
@@ -100,7 +100,7 @@ def principal_axes(points: Float32s, workers: Workers) -> Float32s:
 
 
 def _bounded(points: Float32s) -> Float32s:
-    """Typical points lie within 1 of the origin. Far ones must not overflow, nor decide the axes."""
+    """The points, with far ones drawn in so that they neither overflow nor decide the axes."""
     return np.clip(points, -4, 4)
 
 
@@ -141,7 +141,7 @@ def _greatest_stretch(axes: Float32s, workers: Workers) -> float:
 
 
 class Pruner:
-    """A ``Screen.shortcut`` for a screen of bytes. Its labels are exact with any axes.
+    """Labels rows by the pruned search, as the ``shortcut`` of an int8 screen. Labels are exact with any axes.
 
     :param watchful: whether it gives way to the plain search when it meets rows that it prunes too little.
     """

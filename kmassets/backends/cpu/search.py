@@ -89,7 +89,7 @@ screen, screen_projected = _screen_with(score_tile), _screen_with(projected_tile
 
 @inlined
 def squared_distance(rows: Float32s, row: int, centroids: Float32s, centroid: int) -> np.float32:
-    """Between a row of each of two padded arrays."""
+    """The squared distance between one row of each of two padded arrays."""
     width = rows.shape[1]
     left, right = row * width, centroid * width
     even, odd = simd.splat(0), simd.splat(0)

@@ -40,7 +40,7 @@ _PROBE_ROWS = 48
 
 
 class TorchBackend:
-    """Runs on any torch devices. Neither their number nor any option changes a label or a bit of a fit.
+    """Labels and sums rows on torch devices. Neither their number nor any option changes a bit of the result.
 
     :param memory: the job's budget of host memory, in bytes.
     :param threads: how many may copy rows from the host.
@@ -109,7 +109,7 @@ class TorchBackend:
 
 
 class TorchDataset:
-    """Every step is exact. See ``Dataset``.
+    """A ``Dataset`` on torch devices. Unlike the CPU's, it labels exactly in every step.
 
     A batch is cut into chunks whose length depends on the width alone. One device sums a chunk, in blocks of any
     size, and the chunks' sums are added in order.
@@ -206,7 +206,7 @@ class TorchDataset:
         return self._with_room(add_up, centroids)
 
     def _with_room(self, job: Callable[[Searches], R], centroids: Matrix) -> R:
-        """Do a job in blocks that fit. If none does, the kept rows make way."""
+        """Do a job in blocks that fit the devices. If none does, free the rows that are kept there and try again."""
         kind, block_values = self._rows.dtype, self._devices.block_values
         centroids = np.asarray(centroids, kind)
         try:

@@ -20,7 +20,7 @@ _choosing = threading.Lock()
 
 
 def choose_kernel(wanted: Kernel, device: Device, task: Task) -> type[Search]:
-    """Each process proves a kernel once for a device and a task."""
+    """The quickest allowed kernel that is right on this device. A process proves it once for each task."""
     with _choosing:
         return _proven(wanted, str(device.place), task)
 
@@ -50,7 +50,7 @@ def _proven(wanted: Kernel, device: str, task: Task) -> type[Search]:
 
 
 def _suits_triton(device: str) -> bool:
-    """Before Ampere, Triton does not use the tensor cores."""
+    """Whether the card is Ampere or later. Before that, Triton does not use the tensor cores."""
     return not device.startswith("cuda") or torch.cuda.get_device_capability(device) >= (8, 0)
 
 

@@ -68,7 +68,7 @@ class Device:
 
     @contextmanager
     def active(self) -> Iterator[None]:
-        """Work here, whatever device, stream, autocast and autograd mode the calling thread has set."""
+        """Make this the current device, whatever stream, autocast and autograd mode the calling thread has set."""
         with ExitStack() as stack:
             stack.enter_context(torch.inference_mode())
             stack.enter_context(torch.autocast(self.place.type, enabled=False))
@@ -78,12 +78,12 @@ class Device:
             yield
 
     def upload(self, rows: Matrix) -> Tensor:
-        """A contiguous copy in the working type."""
+        """Copy rows to the device, contiguous and in the working type."""
         sent = self.send(rows, rows.dtype if rows.dtype == np.float16 else working_type(rows.dtype))
         return sent.to(working_tensor_type(rows.dtype))  # numpy widens float16 slowly.
 
     def send(self, values: Matrix, dtype: np.dtype[Any] | None = None) -> Tensor:
-        """A contiguous copy. The device does not wait for a large one."""
+        """Copy an array to the device. The device does not wait for a large one."""
         kind = getattr(torch, (dtype or values.dtype).name)
         staged = torch.empty(values.shape, dtype=kind, device="cpu", pin_memory=self._copies is not None)
         np.copyto(staged.numpy(), values, casting="unsafe")

@@ -14,7 +14,7 @@ _MOST_CHARACTERS = 160
 
 
 def fault_in(error: BaseException) -> str:
-    """A clause for an error whose own text may run to pages."""
+    """A short clause that says what went wrong, for an error whose own text may run to pages."""
     text = str(error).strip() or type(error).__name__
     if is_out_of_memory(error):
         return "its memory is full"

@@ -28,7 +28,7 @@ def _grid(kernel: str, rows: int) -> tuple[int]:
 
 
 class FusedSearch(Search):
-    """Screens in float16 on the tensor cores."""
+    """A ``Search`` that screens in float16 on the tensor cores."""
 
     def __init__(self, bounds: Bounds) -> None:
         super().__init__(bounds)

@@ -21,7 +21,7 @@ _this_thread = threading.local()
 
 
 def lock_folder() -> Path:
-    """The same for every user of the machine, which ``TMPDIR`` is not."""
+    """The folder of the GPUs' locks. It is the same for every user of the machine, which ``TMPDIR`` is not."""
     return Path("/tmp" if os.name == "posix" else tempfile.gettempdir())  # noqa: S108
 
 
@@ -94,7 +94,7 @@ def _take(device: str, gpus: dict[str, str], most: int | None, locks: ExitStack)
 
 @contextmanager
 def _tried(name: str, uuid: str, least_free: int) -> Iterator[None]:
-    """The lock comes first, since a card that one of our own jobs has filled is worth waiting for."""
+    """Lock a GPU and then try it. In that order, a card that one of our own jobs has filled is waited for."""
     path = lock_folder() / f"kmassets-gpu-{uuid}.lock"
     with ExitStack() as lock:
         try:

@@ -17,12 +17,12 @@ _SUMS, _DISTANCES, _NUMBERS = slice(None, -4), slice(-4, -2), slice(-2, None)
 
 
 def empty_table(centroids: Tensor) -> Tensor:
-    """Before any row."""
+    """A table of sums to which no row has been added."""
     return centroids.new_zeros((len(centroids), centroids.shape[1] + EXTRA_COLUMNS), dtype=torch.float64)
 
 
 def squared_norms(differences: Tensor) -> Tensor:
-    """Summed in stretches of columns, then in pairs. The order of ``sum`` changes with the number of rows."""
+    """Each row's squared norm, summed in a fixed order. That of ``sum`` changes with the number of rows."""
     partial = differences.new_zeros((len(differences), 2**FOLDS))
     for squares in differences.square().split(2**FOLDS, dim=1):
         partial[:, : squares.shape[1]].add_(squares)
@@ -72,7 +72,7 @@ def _keep_extremes(table: Tensor, distances: Tensor, numbers: Tensor) -> None:
 
 
 def as_tally(table: Float64s) -> Tally:
-    """Of a table that has reached the host."""
+    """The ``Tally`` that a table of sums holds, once it has reached the host."""
     positions = table[:, _NUMBERS].astype(np.int64) - 1
     distances = np.where(positions >= 0, table[:, _DISTANCES], Tally.empty(1, 0).extreme_distances)
     return Tally(table[:, -6].copy(), table[:, :-6], table[:, -5].copy(), positions, distances)

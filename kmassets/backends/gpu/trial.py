@@ -17,7 +17,7 @@ _HARMLESS_BYTES = 2**28
 
 
 class UnusableError(Exception):
-    """Its text is a clause that says why."""
+    """A GPU cannot do the job. The text is a clause that says why."""
 
 
 @contextmanager

@@ -50,7 +50,7 @@ def _neighbourhoods(backend: Backend, centroids: Matrix, rng: np.random.Generato
 
 
 def _needs(centres: Matrix, sizes: Int64s, spreads: Float64s) -> Float64s:
-    """In D dimensions, k centroids cut an error by k^(2/D), and so are best shared as errors to the power D/(D+2).
+    """Each group's claim on centroids: its error to the power D/(D+2), as k centroids cut an error by k^(2/D).
 
     What the centres cut it by gives D.
     """

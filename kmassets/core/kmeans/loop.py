@@ -111,7 +111,7 @@ class Loop:
         return not after.splits and after.objective >= before.objective * (1 - _CONVERGED)
 
     def _objective(self, centroids: Matrix) -> float:
-        """On the same rows for every restart."""
+        """The summed error by which restarts are compared, on the same rows for each."""
         rows = min(self.dataset.count, 8 * self.steps[-1].rows)
         return float(self.dataset.tally(centroids, Batch(self.dataset.count, rows, self.settings.seed)).errors.sum())
 
@@ -173,7 +173,7 @@ class Loop:
         state.centroids += move
 
     def _pulls(self, centroids: Matrix, tally: Tally) -> Matrix:
-        """On the sphere they aim at the mean's direction: momentum towards the mean would carry past the origin."""
+        """How far its rows pull each centroid. On the sphere they aim at the mean's direction, not at the mean."""
         if not self.settings.spherical:
             return tally.pulls
         counts = tally.counts[:, None]

@@ -8,7 +8,7 @@ from kmassets.core.kmeans.seeding import seeding_rows
 
 
 class Meter:
-    """Counts in rows compared with k centroids, up to ``rows_of`` the fit unless it converges sooner."""
+    """Reports a fit's progress in rows compared with k centroids, up to ``rows_of`` the fit."""
 
     def __init__(self, k: int, advance: Callable[[int], None]) -> None:
         self._k, self._advance, self._left = k, advance, 0

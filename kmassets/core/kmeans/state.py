@@ -32,7 +32,7 @@ class StepRecord(NamedTuple):
 
 @dataclass
 class FitState:
-    """Only arrays, so that it is stored without a pickle."""
+    """One restart's centroids and history. It holds only arrays, so that it is stored without a pickle."""
 
     centroids: Matrix
     velocity: Matrix
@@ -51,7 +51,7 @@ class FitState:
 
     @classmethod
     def starting_at(cls, centroids: Matrix) -> Self:
-        """Before the first step."""
+        """The state of a fit that has these centroids and has taken no step."""
         k = len(centroids)
         velocity, witnesses = np.zeros(centroids.shape, centroids.dtype), np.full((k, 2), -1)
         parents, labels, history = np.empty(0, np.int64), np.empty(0, np.int32), np.empty((0, 4))
@@ -73,7 +73,7 @@ class Progress:
     best_objective: float = np.inf
 
     def to_arrays(self) -> dict[str, Matrix]:
-        """What ``from_arrays`` takes."""
+        """The named arrays that a checkpoint stores, and that ``from_arrays`` takes."""
         arrays = {"restart": np.array(self.restart), "best_objective": np.array(self.best_objective)}
         for name, state in (("state", self.state), ("best", self.best)):
             arrays |= {f"{name}.{key}": value for key, value in (vars(state) if state else {}).items()}

@@ -26,7 +26,7 @@ def speech_like(count: int, dim: int) -> Float32s:
 
 
 def hard_cases(count: int, dim: int, k: int) -> dict[str, Case]:
-    """By name."""
+    """Frames and centroids with ties, outliers and extreme magnitudes, by the name of each case."""
     rng = np.random.default_rng(1)
     frames, centroids = np.split(speech_like(count + k, dim), [count])
     wide = frames.astype(np.float64), centroids.astype(np.float64)

@@ -32,7 +32,7 @@ def matmul_precision(precision: str) -> Iterator[None]:
 
 
 def check_labels(devices: Sequence[str], kernels: Sequence[Kernel], cases: dict[str, Case]) -> Verdicts:
-    """Every case, with torch's reduced precisions forbidden and allowed."""
+    """Compare each case's labels with brute force, with torch's reduced precisions forbidden and allowed."""
     for name, (frames, centroids) in cases.items():
         expected = brute_force(frames, centroids)
         for kernel in kernels:
@@ -55,7 +55,7 @@ def check_labels(devices: Sequence[str], kernels: Sequence[Kernel], cases: dict[
 
 
 def check_sums(devices: Sequence[str], kernel: Kernel, frames: Matrix, k: int) -> Verdicts:
-    """A weighted tally against numpy's."""
+    """Compare a weighted tally with numpy's."""
     weights, centroids = np.random.default_rng(2).uniform(0.5, 2, len(frames)), frames[:k]
     backend = TorchBackend(devices, AMPLE_MEMORY, kernel)
     tally = backend.load(Rows([frames], weights=weights)).tally(centroids, Batch(len(frames), len(frames)))
@@ -69,7 +69,7 @@ def check_sums(devices: Sequence[str], kernel: Kernel, frames: Matrix, k: int) -
 
 
 def check_repeatability(devices: Sequence[str], kernels: Sequence[Kernel], count: int, dim: int, k: int) -> Verdicts:
-    """The bytes of a fit, against the torch kernel's on one device. Float64 frames show a sum's last bit."""
+    """Compare a fit's bytes with the torch kernel's on one device. Float64 frames show a sum's last bit."""
     frames = speech_like(count, dim).astype(np.float64) / 3
 
     def fit(backend: TorchBackend, shards: int = 1) -> Matrix:

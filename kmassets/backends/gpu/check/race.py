@@ -28,7 +28,7 @@ _PEER_ROWS = 2**16
 
 
 class _LoadingOnce(TorchBackend):
-    """Keeps the warm-up's dataset, since the peers are not timed for their upload either."""
+    """A backend that reuses the warm-up's dataset, since the peers are not timed for their upload either."""
 
     _loaded: TorchDataset | None = None
 
@@ -39,7 +39,7 @@ class _LoadingOnce(TorchBackend):
 
 
 def _plain_labels(frames: Tensor, centroids: Tensor) -> Tensor:
-    """By the formula of fairseq's ``dump_km_label.py``."""
+    """Label by the formula of fairseq's ``dump_km_label.py``."""
     norms = centroids.square().sum(dim=1)
     blocks = frames.split(_PEER_ROWS)
     return torch.cat(
@@ -56,14 +56,14 @@ def _plain_lloyd(frames: Tensor, centroids: Tensor) -> Tensor:
 
 
 def _flash_lloyd(frames: Tensor, start: Tensor) -> Tensor:
-    """It takes a batch of problems, and overwrites its start."""
+    """Run Lloyd passes in flash-kmeans, which takes a batch of problems and overwrites its start."""
     fit = import_module("flash_kmeans").batch_kmeans_Euclid
     centroids: Tensor = fit(frames[None], len(start), max_iters=_PEER_PASSES, init_centroids=start[None].clone())[1][0]
     return centroids
 
 
 class Race:
-    """Reports each result as a line, through ``say``."""
+    """Times us and the peers on one device, and reports each result as a line through ``say``."""
 
     def __init__(
         self, device: str, kernels: Sequence[Kernel], frames: Matrix, k: int, runs: int, say: Callable[[str], object]
