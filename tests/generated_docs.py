@@ -132,10 +132,8 @@ def python_reference():
     lines = [
         "# Python reference",
         "",
-        (
-            "This page is made from the docstrings, and holds every public name. [Python](python.md) shows them at work, "
-            "and [Concepts](concepts.md) explains the words. Anything in the subpackages of `kmassets` may change."
-        ),
+        "This page is made from the docstrings, and holds every public name. [Python](python.md) shows them at work,",
+        "and [Concepts](concepts.md) explains the words. Anything in the subpackages of `kmassets` may change.",
         "",
     ]
     for section, names in PUBLIC.items():

@@ -1,8 +1,10 @@
 """The references say what the code does."""
 
+import doctest
 import json
 import pkgutil
 import re
+import shlex
 from pathlib import Path
 
 import pytest
@@ -59,6 +61,23 @@ def test_the_python_examples_run(tmp_path, kmassets):
     assert all((tmp_path / name).exists() for name in ("labels/train.km", "km.bin", "project/out/report.html"))
 
 
+def test_the_readme_shows_real_output(kmassets, data):
+    """But for the codebook's figures, whose last bits follow the processor."""
+
+    def shape(text):
+        return re.sub(r"\b[0-9a-f]{12}\b|[\d.]+(?= steps|\.$)", "", text.strip(), flags=re.MULTILINE)
+
+    readme = (ROOT / "README.md").read_text("utf-8")
+    Path("speech").symlink_to(data / "speech/librispeech_test_other")
+    commands = re.findall(r"^\$ kmassets (.*)\n([^$]*)", readme, re.MULTILINE)
+    assert len(commands) == 2
+    for command, output in commands:
+        assert shape(kmassets(*shlex.split(command))) == shape(output)
+    *steps, last = doctest.DocTestParser().get_examples(readme)
+    exec("".join(step.source for step in steps), names := {})
+    assert eval(last.source, names).tolist() == [*map(int, Path("labels/train.km").read_text().split()[:14])]
+
+
 def test_no_page_imports_a_private_module():
     imports = {
         line
@@ -80,3 +99,18 @@ def test_links_lead_somewhere_and_the_readme_leads_to_every_page():
     links = {page: re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text("utf-8")) for page in PAGES}
     assert [(page.name, link) for page in PAGES for link in links[page] if not (page.parent / link).exists()] == []
     assert set(PAGES[1:]) <= {ROOT / link for link in links[PAGES[0]]}
+
+
+def test_links_to_headings_lead_somewhere():
+    def anchors(page):
+        headings = re.findall(r"^#+ (.*)", page.read_text("utf-8"), re.MULTILINE)
+        return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+    links = [
+        (page, *link)
+        for page in PAGES
+        for link in re.findall(r"\]\((?!http)([^)#]*)#([^)]+)", page.read_text("utf-8"))
+    ]
+    assert [
+        (page.name, to, anchor) for page, to, anchor in links if anchor not in anchors(page.parent / (to or page.name))
+    ] == []
