@@ -1,7 +1,7 @@
 """Names for the arrays that pass between layers, and the limits on their sizes."""
 
 import sys
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,10 +25,11 @@ def working_type(stored: np.dtype[Any]) -> np.dtype[Any]:
 
 def from_torch(values: object) -> object:
     """The values of any torch tensor as an array, in the same memory where numpy can read that. All else stays."""
-    torch = sys.modules.get("torch")  # Whoever has a tensor has imported it.
-    if torch is None or not isinstance(values, torch.Tensor):
+    # Whoever has a tensor has imported torch, but another thread may be only halfway through importing it.
+    torch: Any = sys.modules.get("torch")
+    if not isinstance(values, getattr(torch, "Tensor", ())):
         return values
-    tensor = values.detach().cpu()
+    tensor = cast("Any", values).detach().cpu()
     tensor = tensor.dequantize() if tensor.is_quantized else tensor.to_dense()
     if tensor.is_floating_point() and tensor.dtype not in {torch.float16, torch.float64}:
         tensor = tensor.float()  # numpy has no bfloat16, and no floats of 8 bits.
