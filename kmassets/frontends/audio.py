@@ -29,6 +29,9 @@ BLOCK_SAMPLES = 2**18
 DECODING_BYTES = 8 * 2**20  # What a pass holds: a block of every channel, its copies, the decoder and the resampler.
 MAX_AMPLITUDE = 1e8  # Full scale is 1. Much beyond this, a power spectrum overflows float32.
 MAX_OVERSHOOT_SECONDS = 0.5  # Kaldi's.
+_CANCELLING_RATIO = 100  # Two channels cancel if their sum is 20 dB weaker than their difference.
+_CANCELLING_STEP = 31  # Only every so many samples are looked at for that.
+_AUDIBLE_POWER = 1e-6
 _REMEMBERED_FILES = 2**13
 _REMEMBERED_FLACS = 2**20
 _LONGEST_SECONDS = 2**40  # Stands for a length that only decoding will tell.
@@ -293,8 +296,8 @@ def _span(utterance: Utterance, rate: int, length: int) -> tuple[int, int]:
 
 
 def _mono(source: Source, blocks: Blocks, rate: int, channel: int | None) -> Iterator[Float32s]:
-    """One channel, or the mean of all, at one rate even if the recording's changes."""
-    for found, run in groupby(blocks, key=lambda block: block[1]):
+    """Yield one channel, or the mean of all, at one rate even if the recording's rate changes."""
+    for found, run in groupby(_mixable(source, blocks) if channel is None else blocks, key=lambda block: block[1]):
         mixed = (_mix(source, samples, channel) for samples, _ in run)
         if found == rate:
             yield from mixed
@@ -302,6 +305,21 @@ def _mono(source: Source, blocks: Blocks, rate: int, channel: int | None) -> Ite
             _check_rate(source, found)
             stream = _soxr(found, rate)
             yield from (stream.resample_chunk(samples, last) for samples, last in _marking_last(mixed))
+
+
+def _mixable(source: Source, blocks: Blocks) -> Blocks:
+    """Pass the blocks on, and refuse the recording at its end if the mean of its channels has lost their sound."""
+    seen, apart, mixed = 0, 0.0, 0.0
+    for samples, rate in blocks:
+        if samples.shape[1] == 2:
+            with np.errstate(all="ignore"):  # Values that are not finite are reported later.
+                left, right = samples[-seen % _CANCELLING_STEP :: _CANCELLING_STEP].astype(np.float64).T
+                apart, mixed = apart + np.square(left - right).sum(), mixed + np.square(left + right).sum()
+            seen += len(samples)
+        yield samples, rate
+    if math.inf > apart > max(_CANCELLING_RATIO * mixed, _AUDIBLE_POWER * seen / _CANCELLING_STEP):
+        cause = "one channel is the other inverted, so mixing them leaves silence"
+        raise InputError(source.where, cause, "Save one channel as a mono file, or pass --option channels=first")
 
 
 def _mix(source: Source, samples: Float32s, channel: int | None) -> Float32s:

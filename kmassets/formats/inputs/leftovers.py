@@ -35,7 +35,7 @@ _SUFFIXES_NAMED = 5
 
 _NOT_SPEECH_NAME = re.compile(
     r"(readme|licen[cs]e|copying|notice|authors|changelog|citation|prompts|events\.out\.tfevents)(\..*)?"
-    r"|checkpoint.*\.pt|makefile|version|md5sums?|sha\d+sums?|text|segments|frame_shift|(utt|spk|reco)2\w+|(global_)?cmvn",
+    r"|checkpoint.*\.pt|icon\r|makefile|version|md5sums?|sha\d+sums?|text|segments|frame_shift|(utt|spk|reco)2\w+|(global_)?cmvn",
     re.IGNORECASE,
 )
 _MODEL_NAME = re.compile(
@@ -68,6 +68,8 @@ def note_leftovers(tree: Tree, taken: Sequence[str], notes: Notes, settled: Coll
     notes.leave_out(
         [file for file in tree.hidden if suffix_of(file) in wanted], "hidden file", "named like utterances"
     )
+    in_cloud = [file for file in tree.hidden if file.endswith(".icloud") and suffix_of(without_suffix(file)) in wanted]
+    notes.leave_out(in_cloud, "file", "that iCloud has not downloaded")
     notes.leave_out([file for file in tree.special if suffix_of(file) in wanted], "pipe", "or the like")
     notes.leave_out(tree.repeats, "link", "to a folder that is read under another name, or that holds the input")
     notes.leave_out([link for link in tree.broken if may_hold_speech(link)], "link", "leading nowhere")

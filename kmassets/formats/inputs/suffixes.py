@@ -12,7 +12,7 @@ SOUND_SUFFIXES = _suffixes(
 """What soundfile reads, less .raw, which has no header, and .mat and .htk, which seldom hold audio."""
 
 MEDIA_SUFFIXES = _suffixes(
-    "m4a m4b m4r aac adts wma amr awb 3ga ape mka weba spx wv tta tak shn mpc mpa m2a mpga ac3 eac3 ec3 dts thd mlp "
+    "m4a m4b m4r qta aac adts wma amr awb 3ga ape mka weba spx wv tta tak shn mpc mpa m2a mpga ac3 eac3 ec3 dts thd mlp "
     "ra oma aa3 qcp dss gsm g722 nsp "
     "mp4 m4v mov qt 3gp 3gpp 3g2 webm mkv avi wmv asf flv f4v ogv ogx mpg mpeg vob ts mts m2ts mxf nut rm rmvb dv"
 )
@@ -34,6 +34,7 @@ NOT_SPEECH_SUFFIXES = frozenset(
         "txt text trans trn lab phn wrd ltr textgrid eaf ctm stm rttm uem srt vtt lrc cue m3u xml json jsonl tsv csv "
         "scp list lst yaml yml toml ini cfg conf log out err md rst pdf doc docx odt rtf xls xlsx htm html css js "
         "py pyc ipynb sh bat pl md5 sha1 sha256 lock db url lnk jpg jpeg png gif svg bmp webp mid midi "
+        "heic heif dng aae thm identifier "
         "pth ckpt onnx model index joblib km len ids mvn done"
     )
 )

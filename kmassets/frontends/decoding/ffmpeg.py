@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import partial
 from itertools import chain
 from pathlib import PurePath
 from typing import Any
@@ -14,7 +15,7 @@ import soundfile
 
 from kmassets.core.arrays import Float32s
 from kmassets.core.errors import InputError
-from kmassets.frontends.decoding import mpeg
+from kmassets.frontends.decoding import amr, mpeg
 from kmassets.frontends.decoding.parts import Part, parts_of
 from kmassets.frontends.decoding.recording import Blocks, Facts
 from kmassets.frontends.decoding.source import Source
@@ -107,7 +108,9 @@ class _Reader:
 
     def blocks(self, values: int) -> Blocks:
         """Blocks of about ``values`` numbers, or fewer where the rate or the channels change."""
-        frames = chain.from_iterable(map(self.codec.decode, self._whole_packets()))
+        is_amr = self.codec.name in amr.CODECS and self.codec.layout.nb_channels == 1
+        decode = partial(amr.decode, self.codec) if is_amr else self.codec.decode
+        frames = chain.from_iterable(map(decode, self._whole_packets()))
         with self._watched():
             frame = next(frames, None)
         seconds = 0.0

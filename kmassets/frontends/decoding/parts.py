@@ -81,6 +81,17 @@ def _signed(_source: Source, file: ByteRange, start: int) -> tuple[Part, int]:
     return Part(start, stop, None), stop
 
 
+def _caf(source: Source, file: ByteRange, start: int) -> tuple[Part, int]:
+    part, stop = _signed(source, file, start)
+    at = start + 8
+    while at + 12 <= stop and _CHUNK_NAME.fullmatch(name := (head := file.at(at, 12))[:4]):
+        size = int.from_bytes(head[4:])
+        at += 12 + size
+        if at > stop + 1 and name in {b"data", b"pakt"} and not is_placeholder(size):
+            raise source.truncated()
+    return part, stop
+
+
 def _chunks(file: ByteRange, at: int) -> Iterator[tuple[bytes, int, int]]:
     """The name, first byte and stated size of each RIFF chunk."""
     while len(head := file.at(at, 8)) == 8:
@@ -216,5 +227,6 @@ _READERS = (
     (re.compile(rb"....ftyp", re.DOTALL), _mp4),
     (re.compile(rb"\x1a\x45\xdf\xa3"), _matroska),
     (re.compile(rb"RIFF....AVI |FORM....AIF[FC]", re.DOTALL), _sized),
+    (re.compile(rb"caff\0\x01\0\0desc"), _caf),
     (_SIGNATURE, _signed),
 )
