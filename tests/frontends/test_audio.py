@@ -44,7 +44,7 @@ def test_real_files_give_what_soundfile_reads_at_once(data):
         utterance = Utterance("a", str(path))
         info = probe(utterance)
         assert (info.samples, info.sample_rate) == (len(samples), rate)
-        assert info.plain == (path.suffix not in {".mp3", ".opus"})
+        assert info.plain == (path.suffix != ".opus")
         assert info.revised == (path.suffix not in {".wav", ".sph"})
         if path.suffix != ".opus":
             tolerance = 1e-5 if info.revised else 1e-6

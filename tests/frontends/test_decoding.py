@@ -1,5 +1,6 @@
 """Compressed, joined, tagged and cut files, against what the ffmpeg program decodes."""
 
+import contextlib
 import functools
 import http.server
 import struct
@@ -129,6 +130,25 @@ def test_samples_are_ffmpegs(name, content, played, saved):
     assert info.revised == (name not in {"a.wav", "a.flac", "24bit.flac", "a.aiff"})
     if info.plain:
         np.testing.assert_allclose(samples, soundfile.read(utterance.path, always_2d=True)[0][:, 0], atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("options", "padding", "plain"),
+    [
+        ("-q:a 2", 0, True),
+        ("-q:a 2", 3000, True),
+        ("-b:a 32k -write_xing 0", 0, True),
+        ("-b:a 32k -write_xing 0", 3000, False),
+        ("-q:a 2 -write_xing 0", 0, False),
+    ],
+)
+def test_an_mp3_is_plain_where_soundfile_reads_the_same(options, padding, plain, folder, saved, tmp_path):
+    ffmpeg("-i", folder / "in.wav", *options.split(), tmp_path / "a.mp3")
+    utterance = saved((tmp_path / "a.mp3").read_bytes() + bytes(padding), ".mp3")
+    ours, theirs = decode(utterance), ()
+    with contextlib.suppress(soundfile.SoundFileError):
+        theirs = soundfile.read(utterance.path)[0]
+    assert probe(utterance).plain == plain == (len(ours) == len(theirs) and np.abs(ours - theirs).max() < 1e-5)
 
 
 def test_a_real_video_with_six_channels(data):

@@ -196,7 +196,9 @@ class FFmpegRecording:
         return Facts(samples, revised=True, plain=self._is_plain(samples))
 
     def _is_plain(self, samples: int) -> bool:
-        """Two decoders of Vorbis differ only by rounding. Those of mp3 and Opus also differ in timing or filters."""
+        """Two decoders of Vorbis or mp3 differ only by rounding, if they agree on its ends. Those of Opus filter."""
+        if self._codec.startswith("mp3") and len(self._parts) == 1:
+            return self._parts[0].is_plain
         if self._codec == "vorbis" and len(self._parts) == 1:
             with suppress(soundfile.SoundFileError), self._source.open() as file, soundfile.SoundFile(file) as sound:
                 return bool(sound.frames == samples)

@@ -45,6 +45,8 @@ class Run(NamedTuple):
     """Whether the first frame says how many there are."""
     is_short: bool
     """Whether some are known to be missing."""
+    is_plain: bool
+    """Whether libsndfile finds the same start and end. It trusts a count, and without one guesses from the size."""
 
 
 @lru_cache(maxsize=1024)
@@ -100,7 +102,7 @@ def run_from(file: ByteRange, start: int) -> Run:
     assert kind is not None  # noqa: S101
     count = _COUNT.match(block) if kind.format == "mp3" else None
     stated, trimmed = _stated(count) if count else (0, 0)
-    frames = int(count is None)
+    frames, first_size = int(count is None), at
     while True:
         if at + 64 > len(block):
             offset, at, block = offset + at, 0, file.at(offset + at, _BLOCK_BYTES)
@@ -115,7 +117,9 @@ def run_from(file: ByteRange, start: int) -> Run:
         or (stop > file.size and (kind.format == "aac" or frames <= stated))
     )
     seconds = max(0, frames * kind.samples - trimmed) / kind.rate
-    return Run(kind.format, stop, seconds, stated > 0 and frames <= stated + _COUNT_SLACK, is_short)
+    is_plain = (trimmed > 0 and frames == stated) if count else stop - start == frames * first_size
+    is_counted = stated > 0 and frames <= stated + _COUNT_SLACK
+    return Run(kind.format, stop, seconds, is_counted, is_short, is_plain and stop <= file.size)
 
 
 def _stated(count: re.Match[bytes]) -> tuple[int, int]:

@@ -40,6 +40,8 @@ class Part(NamedTuple):
     """The duration, if finding the end has shown it."""
     header: Header | None = None
     """That of an uncompressed wav, or of a flac whose last frame is whole and ends where the header says."""
+    is_plain: bool = False
+    """Of mp3: see ``mpeg.Run``."""
 
 
 def is_placeholder(size: int) -> bool:
@@ -217,7 +219,8 @@ def _mpeg(source: Source, file: ByteRange, start: int) -> tuple[Part, int]:
         following = mpeg.next_start(file, following)
         if following < file.size and not (is_tagged or run.is_counted):
             raise source.damaged(f"no frame starts at byte {run.stop}")
-    return Part(start, min(run.stop, file.size), run.format, seconds=run.seconds), following
+    is_plain = run.is_plain and (run.is_counted or is_tagged or run.stop == file.size)  # Padding makes it give up.
+    return Part(start, min(run.stop, file.size), run.format, seconds=run.seconds, is_plain=is_plain), following
 
 
 _READERS = (
