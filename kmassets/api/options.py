@@ -14,6 +14,7 @@ from kmassets.backends.compute import Compute, GpuKernel
 from kmassets.core import objects
 from kmassets.core.codebook import FrameKind
 from kmassets.core.files import as_path
+from kmassets.core.wording import suggesting
 from kmassets.corpus.corpus import Corpus
 from kmassets.corpus.elsewhere import open_anywhere
 from kmassets.corpus.input import FrontEndChoice, Input
@@ -34,39 +35,68 @@ Source = PathName | Features
 
 
 class MachineOptions(TypedDict, total=False):
-    """What a call may use, and what it may do without asking."""
+    """Keywords that say what a call may use, and what it may do without asking."""
 
     threads: int | None
+    """How many processor cores to use. By default, all that the process may use."""
     memory: str | int | None
+    """The most memory to use, as text such as ``"4GB"`` or in bytes. By default, half of what there is."""
     device: str
+    """Where to compute: ``"cpu"``, ``"cuda"`` or ``"cuda:N"``. The default, ``"auto"``, uses a GPU if there is one."""
     gpu_kernel: GpuKernel
+    """Which code finds the nearest centroids on a GPU: ``"auto"`` (the default), ``"torch"`` or ``"triton"``."""
     ray_address: str | None
+    """The address of a Ray cluster to work on, or ``"local"`` to start one here. By default, Ray is not used."""
     skip_bad: bool
+    """Whether to go on without the files that cannot be read, and log them. By default, they are an error."""
     replace: bool
+    """Whether to overwrite an output that another tool wrote, or that is of another kind or another corpus.
+
+    By default, that is an error. An input is never overwritten.
+    """
     reporter: Reporter | None
 
 
 class InputOptions(TypedDict, total=False):
-    """What there is to say about an input."""
+    """Keywords that describe an input."""
 
     split: str | None
+    """The part of the corpus, such as ``"valid"``, after which files are named. By default, ``"train"``."""
     front_end: str | None
+    """What turns audio into frames: ``"mfcc"``, ``"funasr"``, ``"wenet"``, ``"espnet"`` or ``"hf:MODEL:LAYER"``.
+
+    The default is the codebook's own front end when labelling, and otherwise ``"mfcc"``.
+    """
     options: Mapping[str, object] | None
+    """Options of the front end, such as ``{"n_mels": 40}``. The others keep their defaults."""
     shards: int | None
+    """How many consecutive parts to cut the input into, so that they can be worked on separately.
+
+    By default there is one, or as many as stored feature shards already have.
+    """
     root: PathName | None
+    """The folder where a list's relative paths start.
+
+    By default it is a manifest's root line, or else the list's folder or the current one.
+    """
     manifest: PathName | None
+    """The list of audio that stored feature shards were made from, which gives them ids and speakers."""
     rate: float | None
+    """The frames a second of stored features that do not state it."""
     rows: tuple[int, int | None] | None
+    """The rows to use of a file of vectors, as ``(first, end)``. ``end`` is excluded, and None means all the rest."""
     speaker_pattern: str | None
+    """A regular expression that finds the speaker in each path. By default, the speaker is the first folder."""
     audio_column: str | None
+    """The column of a table that holds or names the audio. By default, kmassets looks for it."""
 
 
 class Options(InputOptions, MachineOptions, total=False):
-    """Both."""
+    """The keywords of every step."""
 
 
 def with_plain_numbers(function: Callable[P, T]) -> Callable[P, T]:
-    """Hand it Python's numbers for numpy's, such as a k out of ``np.arange``, which no receipt could record."""
+    """Make a function take numpy's numbers, such as a k from ``np.arange``, as Python's, which receipts can record."""
 
     def plain(value: object) -> object:
         if type(value) is tuple:
@@ -82,9 +112,10 @@ def with_plain_numbers(function: Callable[P, T]) -> Callable[P, T]:
 
 @contextmanager
 def executing(given: MachineOptions, most_devices: int | None = None) -> Iterator[Executor]:
-    """The executor of one call."""
+    """Open the executor that the keywords of one call ask for, after refusing any unknown keyword."""
     if unknown := given.keys() - Options.__annotations__.keys():
-        raise TypeError(f"There is no keyword {min(unknown)!r}. See docs/python.md.")
+        advice = suggesting(min(unknown), Options.__annotations__)
+        raise TypeError(f"There is no keyword {min(unknown)!r}. {advice}See docs/reference.md.")
     objects.forget()
     compute = Compute.choose(
         threads=given.get("threads"),
@@ -100,19 +131,19 @@ def executing(given: MachineOptions, most_devices: int | None = None) -> Iterato
 
 
 def announced(result: R, given: MachineOptions) -> R:
-    """A caller that prints no summary still hears of what its corpus lost."""
+    """Log what was skipped or left out of a result, unless the caller prints a summary, and return the result."""
     if not given.get("reporter") and (lines := list(omissions(result.skipped, result.left_out))):
         logging.getLogger("kmassets").warning("\n".join(lines))
     return result
 
 
 def optional_path(name: PathName | None) -> Path | None:
-    """As a path, if it was given."""
+    """Turn a name into a path, and leave None as it is."""
     return None if name is None else as_path(name)
 
 
 def input_of(source: Source, given: InputOptions) -> Input:
-    """The source with all that was said of it."""
+    """Gather a source and the keywords that describe it into one value."""
     path, split, nshard = source, "train", None
     if isinstance(source, Features):
         path, split, nshard = source.path, source.source.split, source.source.nshard
@@ -134,7 +165,7 @@ def input_of(source: Source, given: InputOptions) -> Input:
 
 
 def front_end_of(given: InputOptions, recorded: Callable[[], FrameKind | None] = lambda: None) -> FrontEndChoice:
-    """The one that is named, or mfcc. ``recorded`` gives the one behind the output at hand."""
+    """Choose the front end that the keywords name, or mfcc. ``recorded`` gives that of an earlier output."""
     return lambda: as_recorded(given.get("front_end") or "mfcc", given.get("options") or {}, recorded)
 
 

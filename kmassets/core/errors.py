@@ -16,7 +16,11 @@ if TYPE_CHECKING:  # `kmassets --help` does not load numpy.
 
 
 class KmassetsError(Exception):
-    """Base of every error that is the input's or the environment's fault, not ours."""
+    """The base class of every error that you can put right, such as a damaged file, a wrong option or a full disk.
+
+    Its message names the file or the option, says what is wrong with it, and says what to do. Errors about an input
+    are also a ``ValueError``, and the error for an optional library that is not installed is also an ``ImportError``.
+    """
 
 
 class InputError(KmassetsError, ValueError):
@@ -44,7 +48,7 @@ class Problem(NamedTuple):
 
     @classmethod
     def of(cls, error: InputError, utterance: str = "") -> "Problem":
-        """What an error says."""
+        """Record an error as a problem."""
         return cls(error.place, error.cause, error.remedy, utterance)
 
 
@@ -55,7 +59,8 @@ def describe_problems(problems: Iterable[Problem], *, remedies: bool = True) -> 
         by_remedy.setdefault(problem.remedy, {}).setdefault(problem.cause, []).append(problem.place)
     for remedy, causes in by_remedy.items():
         for cause, places in islice(causes.items(), MOST_NAMED):
-            where = named(list(dict.fromkeys(places))) + (f" ({len(places):,} times)" if len(places) > 1 else "")
+            distinct = list(dict.fromkeys(places))
+            where = named(distinct) + f" ({len(places):,} times)" * (len(places) > len(distinct[:MOST_NAMED]))
             yield f"  {where}: {cause}{f'. {remedy}.' if remedies else ''}"
         if rest := sum(map(len, islice(causes.values(), MOST_NAMED, None))):
             yield f"  and {rest:,} more of that kind."
@@ -77,7 +82,7 @@ class BadFilesError(KmassetsError, ValueError):
 
 
 class SeveralErrors(KmassetsError):  # noqa: N818
-    """Ranks or speakers that failed, each on its own."""
+    """One report of the errors of several ranks or speakers, which failed independently."""
 
     @classmethod
     def raise_any(cls, errors: Sequence[KmassetsError]) -> None:
