@@ -9,15 +9,15 @@ from kmassets.cli.terminal import say
 
 
 @command
-@click.argument("source", metavar="FILE", type=PATH)
-@click.argument("output", metavar="FILE", type=PATH)
-@click.option("--to", metavar="FORMAT", help="The format or its consumer, such as wenet, whatever the file's name.")
+@click.argument("source", metavar="SOURCE", type=PATH)
+@click.argument("output", metavar="OUTPUT", type=PATH)
+@click.option("--to", metavar="FORMAT", help="Write this format or this tool's, such as wenet, whatever the name.")
 @click.option("--speaker", metavar="NAME", help="Take this speaker from a file of several, or name a file's only one.")
 @replacing
 def convert(**given: Any) -> None:
     """Write a codebook, or CMVN statistics, in another format.
 
-    The first file is recognised by its content. The second's name chooses the format unless --to does.
+    The file SOURCE is recognised by its content. The name of OUTPUT chooses the format, unless --to does.
     """
     from kmassets.api.exports import convert
 
@@ -27,7 +27,11 @@ def convert(**given: Any) -> None:
 @command
 @an_input
 @click.option(
-    "-o", "--output", type=PATH, required=True, help="A .index or .pkl, or the folder to put it in under its own name."
+    "-o",
+    "--output",
+    type=PATH,
+    required=True,
+    help="The folder to write to, or a file name that ends in .index (RVC) or .pkl (so-vits-svc).",
 )
 @click.option("--config", type=PATH, metavar="JSON", help="so-vits-svc's config.json. Without it, the index is RVC's.")
 @click.option("--effort", type=EFFORT, default="standard", show_default=True, help="How long to work on the fits.")
@@ -35,10 +39,14 @@ def convert(**given: Any) -> None:
 @replacing
 @a_machine
 def index(**given: Any) -> None:
-    """Build the retrieval index of RVC or so-vits-svc."""
+    """Build the retrieval index of RVC, Applio or so-vits-svc.
+
+    INPUT is the folder of features that the tool has extracted: logs/NAME for RVC and Applio, and dataset/44k for
+    so-vits-svc, which also needs --config.
+    """
     from kmassets.api.exports import index
 
     say(index(**given).summary())
 
 
-COMMANDS = convert, index
+COMMANDS = index, convert

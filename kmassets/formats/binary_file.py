@@ -16,7 +16,6 @@ from kmassets.core.arrays import Matrix
 from kmassets.core.copies import on_disk
 from kmassets.core.errors import InputError
 
-_QUOTES = frozenset('"“”')
 _MOST_BYTES_COPIED = 2**23  # A map holds its file open, and is slower than a short read.
 
 
@@ -24,8 +23,10 @@ _MOST_BYTES_COPIED = 2**23  # A map holds its file open, and is slower than a sh
 def open_binary(path: str | os.PathLike[str]) -> Iterator[BufferedReader]:
     """Open a regular file for reading, turning the system's errors into ours."""
     try:
-        if not stat.S_ISREG(files.stat(path).st_mode):
-            raise InputError(path, "this is not a regular file", "Give a file on disk, not a folder or a pipe")
+        if stat.S_ISDIR(mode := files.stat(path).st_mode):
+            raise InputError(path, "this is a folder, not a regular file", "Name the file that you mean")
+        if not stat.S_ISREG(mode):
+            raise InputError(path, "this is not a regular file", "Give a file on disk, not a pipe or a device")
         with files.open_file(path) as file:
             yield file
     except OSError as error:
@@ -45,9 +46,7 @@ def open_to_map(path: Path) -> Iterator[BufferedReader]:
 
 def unreadable(path: str | os.PathLike[str], error: OSError) -> InputError:
     """Our error for a file or folder that the system refuses."""
-    remedy = "Check the path and its permissions"
-    if not isinstance(error, PermissionError) and not _QUOTES.isdisjoint(os.fspath(path)):
-        remedy = 'A quotation mark became part of the path. Write plain " marks, with no \\ before the closing one'
+    remedy = "Check the path" if isinstance(error, FileNotFoundError) else "Check the path and its permissions"
     return InputError(path, f"cannot be read ({error.strerror or error})", remedy)
 
 

@@ -30,9 +30,10 @@ def offer_index(index: Path, source: Path, *, link: bool) -> list[str]:
             f"RVC will pick {rival} for {voice}, not this index. After choosing the voice, "
             f"put {index} in RVC's field for the index path."
         )
-    elif others := [path.name for path in _indexes(experiment) if path.exists() and not path.samefile(index)]:
+    elif others := [path for path in _indexes(experiment) if path.exists() and not path.samefile(index)]:
+        names = " or ".join(str(path.relative_to(experiment)) for path in others)
         lines.append(
-            f"Applio, and RVC up to 2.2, may pick {' or '.join(others)} in {experiment} instead, or none. "
+            f"Applio, and RVC up to 2.2, may pick {names} in {experiment} instead, or none. "
             f"With those, choose {index.name} in the list of indexes, or move the others out of {_EXPERIMENTS}."
         )
     if "trained" in str(index):

@@ -1,5 +1,6 @@
 """Waveform to frames. Naming a front end is cheap; only opening one loads numba or torch."""
 
+import re
 import sys
 from collections.abc import Generator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
@@ -8,6 +9,7 @@ from kmassets.core.arrays import Float32s
 from kmassets.core.codebook import FrameKind
 from kmassets.core.corpus import Utterance
 from kmassets.core.errors import InputError
+from kmassets.core.wording import suggesting
 from kmassets.frontends.espnet.options import EspnetOptions, describe_espnet
 from kmassets.frontends.kaldi.options import PRESETS, KaldiOptions, describe_kaldi
 
@@ -16,6 +18,9 @@ if TYPE_CHECKING:
 
 FILTER_BANKS = (*PRESETS, "espnet")
 """The names of the front ends that are not encoders."""
+_HUB_PAGE = re.compile(
+    r"(?:hf:)?(?:https?://)?(?:huggingface|hf)\.co/([\w.-]+/[\w.-]+).*?(?::([\d,]+))?", re.IGNORECASE
+)
 
 
 class FrontEnd(Protocol):
@@ -45,13 +50,19 @@ def describe(name: str, options: Mapping[str, Any] = {}) -> FrameKind:
         return describe_kaldi(name.lower(), options)
     if name.lower() == "espnet":
         return describe_espnet(options)
+    if page := _HUB_PAGE.fullmatch(name):
+        remedy = f"Write hf:{page[1]}:{page[2] or 'LAYER, with the number of a layer'}"
+        raise InputError(f"front end {name!r}", "this is the address of a model's page, not its name", remedy)
     if name.lower().startswith("hf:"):
         from kmassets.frontends.encoder.options import describe_encoder
 
         return describe_encoder(name, options)
-    raise InputError(
-        f"front end {name!r}", "there is no such front end", f"Use {', '.join(FILTER_BANKS)} or hf:MODEL:LAYER"
-    )
+    if "/" in name:
+        remedy = f"For an encoder, write hf:{name}{'' if name.rpartition(':')[2].isdecimal() else ':LAYER'}"
+    else:
+        remedy = f"{suggesting(name, FILTER_BANKS)}Use {', '.join(FILTER_BANKS)} or hf:MODEL:LAYER, "
+        remedy += "which is an encoder's layer, such as hf:facebook/hubert-base-ls960:9"
+    raise InputError(f"front end {name!r}", "there is no such front end", remedy)
 
 
 def is_encoder(kind: FrameKind) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 from kmassets.core.errors import InputError
+from kmassets.core.wording import suggesting
 
 Options = TypeVar("Options")
 
@@ -62,7 +63,8 @@ def override(defaults: Options, given: Mapping[str, Any], *, where: str) -> Opti
     values = {}
     for name, value in given.items():
         if name not in rules:
-            raise InputError(where, f"there is no option {name!r}", f"The options are {', '.join(rules)}")
+            remedy = f"{suggesting(name, rules)}The options are {', '.join(rules)}"
+            raise InputError(where, f"there is no option {name!r}", remedy)
         values[name] = rules[name].parse(str(value).strip())
         if values[name] is None:
             raise InputError(where, f"option {name} cannot be {value!r}", f"Give {rules[name].expects}")

@@ -41,6 +41,8 @@ def convert(source: Path, output: Path, *, to: str | None = None, speaker: str |
     form = choose_conversion(source, output, to)
     if output.is_dir():
         raise InputError(output, "is a folder", "Name a new file")
+    if output.exists() and output.samefile(source):
+        raise InputError(output, "is an input, and would be overwritten", "Name a new file")
 
     def write(draft: Draft, _executor: Executor) -> _Facts:
         if isinstance(form, statistics.StatisticsFormat):

@@ -36,6 +36,8 @@ from kmassets.store.settings import Settings
 from kmassets.store.task import Draft, Task
 
 _SO_VITS_REMEDY = "For so-vits-svc, pass --config configs/config.json"
+_OTHER_FILES = {".idx", ".indx", ".faiss", ".pickle", ".pt", ".pth", ".bin", ".npy", ".npz", ".json"}
+"""An output with such a suffix was meant as a file, so no folder of that name is made."""
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,7 @@ def build_index(
     """
     request = FitRequest(FitSettings(retrieval.REPLACEMENT_CENTRES, effort, seed))
     numbers = retrieval.read_speaker_numbers(config) if config else None
-    file = output.name if output.suffix.lower() in {".index", ".pkl"} and not output.is_dir() else None
+    file = _file_name(output)
     experiment = rvc.experiment_name(corpus.source)
     if numbers is None:
         _require_rvc(corpus, output, file)
@@ -94,9 +96,28 @@ def build_index(
         advice = offer_index(receipt.paths[0], corpus.source, link=file is None)
         return Export([receipt], corpus, [*receipt.facts.summary, *advice])
 
+    def renamed(receipt: Receipt[_Facts]) -> str | None:
+        """``-o logs/alice`` and ``-o logs/alice/alice.index`` share a receipt, and ask for different files."""
+        has_that_name = name in receipt.record.outputs
+        return "it has another name" if numbers is None and has_that_name != bool(file) else None
+
     settings, outputs = Settings.of(speakers=numbers, effort=effort, seed=seed), [name] if file or config else []
-    task = Task(output.parent if file else output, name, _Facts, "an index", settings, outputs=outputs)
+    task = Task(
+        output.parent if file else output, name, _Facts, "an index", settings, outputs=outputs, recheck=renamed
+    )
     return work_of(reading(task, corpus), write, result, on_device=True)
+
+
+def _file_name(output: Path) -> str | None:
+    """Give the index's name if the output is a file, and None if it is the folder for one."""
+    if output.is_dir():
+        return None
+    if output.suffix.lower() in {".index", ".pkl"}:
+        return output.name
+    if output.exists() or output.suffix.lower() in _OTHER_FILES:
+        remedy = "Name a folder, or a file that ends in .index for RVC or .pkl for so-vits-svc"
+        raise InputError(output, "this is not the name of an index", remedy)
+    return None
 
 
 def _require_rvc(corpus: Corpus, output: Path, file: str | None) -> None:

@@ -30,7 +30,7 @@ def test_text_means_what_the_value_does():
     ("name", "options", "message"),
     [
         ("mel", {}, "Use mfcc, funasr, wenet, espnet or hf:MODEL:LAYER"),
-        ("mfcc", {"mels": 3}, "no option 'mels'. The options are .*n_mels"),
+        ("mfcc", {"mels": 3}, "no option 'mels'. Did you mean n_mels. The options are .*n_mels"),
         ("mfcc", {"window": "hann"}, "Give povey or hamming"),
         ("mfcc", {"n_mels": 22.5}, "whole number"),
         ("mfcc", {"n_mels": True}, "whole number"),

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from kmassets.core.codebook import Codebook, SpeakerCodebooks
 from kmassets.core.errors import InputError
+from kmassets.core.wording import suggesting
 from kmassets.formats import faiss_index, pickled_tensors, torch_file
 from kmassets.formats.binary_file import read_head
 from kmassets.formats.codebooks import flat_index, joblib_kmeans, npy, npz, so_vits
@@ -29,14 +30,19 @@ CODEBOOK_FORMATS: Mapping[str, CodebookFormat] = {
 def choose_format(path: Path, to: str | None = None) -> CodebookFormat:
     """The format that ``to`` names, or else the one that the suffix stands for."""
     by_suffix = {suffix: form for form in CODEBOOK_FORMATS.values() for suffix in form.suffixes}
-    suffix, names = path.suffix.lower(), ", ".join(CODEBOOK_FORMATS)
+    suffix = path.suffix.lower()
     if to is None:
         if suffix not in by_suffix:
-            remedy = f"End the name in one of {', '.join(by_suffix)}, or pass --to with one of {names}"
+            example = path / "km.bin" if path.is_dir() else "km.bin"
+            remedy = f"Name a file such as {example}, ending in one of {', '.join(by_suffix)}. "
+            remedy += f"For any other name, pass --to with one of {', '.join(CODEBOOK_FORMATS)}"
             raise InputError(path, "the name does not say which codebook format to write", remedy)
         return by_suffix[suffix]
+    if to.lower() in {"rvc", "applio"}:
+        raise InputError(path, f"{to} uses a retrieval index, not a codebook", "Make it with `kmassets index`")
     if to.lower() not in CODEBOOK_FORMATS:
-        raise InputError(path, f"{to!r} is not a codebook format", f"Pass --to with one of {names}")
+        remedy = f"{suggesting(to, CODEBOOK_FORMATS)}Pass --to with one of {', '.join(CODEBOOK_FORMATS)}"
+        raise InputError(path, f"{to!r} is not a codebook format", remedy)
     if (to.lower(), suffix) == ("faiss", ".npy"):  # What faiss's own k-means scripts write.
         return npy.FORMAT
     return CODEBOOK_FORMATS[to.lower()]

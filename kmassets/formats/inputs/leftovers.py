@@ -65,9 +65,7 @@ def models_among(tree: Tree, files: Sequence[str], notes: Notes) -> set[str]:
 def note_leftovers(tree: Tree, taken: Sequence[str], notes: Notes, settled: Collection[str] = ()) -> None:
     """Count what a tree holds besides the sorted files ``taken`` and those whose absence is ``settled`` elsewhere."""
     wanted = _RECORDINGS.union(map(suffix_of, taken[:1]))
-    notes.leave_out(
-        [file for file in tree.hidden if suffix_of(file) in wanted], "hidden file", "named like utterances"
-    )
+    notes.leave_out([file for file in tree.hidden if suffix_of(file) in wanted], "hidden file", "of audio or features")
     in_cloud = [file for file in tree.hidden if file.endswith(".icloud") and suffix_of(without_suffix(file)) in wanted]
     notes.leave_out(in_cloud, "file", "that iCloud has not downloaded")
     notes.leave_out([file for file in tree.special if suffix_of(file) in wanted], "pipe", "or the like")

@@ -198,6 +198,6 @@ def _read_several(
     if first.lower().endswith(JSON_SUFFIXES):
         return read_json_lists(source, paths, root, choice, notes)
     if not is_container(first):
-        remedy = "Check the path. A pattern can stand only for tar, Parquet, Arrow or JSON files"
+        remedy = "For audio, give the folder. A pattern can stand only for tar, Parquet, Arrow or JSON files"
         raise InputError(source, "cannot be read (No such file or directory)", remedy)
     return read_containers(source, paths, root, choice, notes)

@@ -12,8 +12,8 @@ SOUND_SUFFIXES = _suffixes(
 """What soundfile reads, less .raw, which has no header, and .mat and .htk, which seldom hold audio."""
 
 MEDIA_SUFFIXES = _suffixes(
-    "m4a m4b m4r qta aac adts wma amr awb 3ga ape mka weba spx wv tta tak shn mpc mpa m2a mpga ac3 eac3 ec3 dts thd mlp "
-    "ra oma aa3 qcp dss gsm g722 nsp "
+    "m4a m4b m4r qta aac adts wma amr awb 3ga ape mka weba spx wv tta tak shn mpc mpa m2a mpga ac3 eac3 ec3 dts thd "
+    "mlp ra oma aa3 qcp dss gsm g722 nsp "
     "mp4 m4v mov qt 3gp 3gpp 3g2 webm mkv avi wmv asf flv f4v ogv ogx mpg mpeg vob ts mts m2ts mxf nut rm rmvb dv"
 )
 """What only FFmpeg reads: the audio of phones and browsers, and video. People convert these to the kinds above."""

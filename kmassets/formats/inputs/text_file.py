@@ -19,6 +19,7 @@ _GZIP = b"\x1f\x8b"
 COMPRESSED = _GZIP, b"BZh", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"7z\xbc\xaf", b"Rar!"
 """What compressed files begin with."""
 _EXPORT = "Write what it holds to files, and give their folder or a list of them"
+_UNZIP = "If it holds recordings, unpack it and give the folder"
 # Where a kind's signature lies, the signature, the kind, and what to do.
 _NOT_TEXT = (
     (0, (b"\xff\xfe", b"\xfe\xff"), "UTF-16 text", "Save it as UTF-8"),
@@ -27,7 +28,7 @@ _NOT_TEXT = (
     (0, (b"\x89HDF",), "an HDF5 file, not text", _EXPORT),
     (0, (b"SQLite format",), "an SQLite database, not text", _EXPORT),
     (0, (b"\x93NUMPY",), "a NumPy array, not text", "If it holds features, end its name in .npy"),
-    (0, (b"PK\3\4", b"PK\5\6"), "a zip archive (as .npz, .pt and .xlsx files are), not text", _EXPORT),
+    (0, (b"PK\3\4", b"PK\5\6"), "a zip archive (as .npz, .pt and .xlsx files are), not text", _UNZIP),
     (257, (b"ustar",), "a tar archive, not text", "End its name in .tar"),
     (0, (_GZIP,), "compressed with gzip", "Unpack it, or end its name in .gz"),
     (0, COMPRESSED, "compressed", "Unpack it"),

@@ -59,6 +59,11 @@ FOLDERS = {
         {"only archives read": ["b.zip", "c.tar.gz"], "beside loose": ["d.parquet"]},
     ),
     "hidden": ("a.wav .b.wav .s/c.mp4 .s/.t/d.wav .s/x.txt", "a", {"hidden": [".b.wav", ".s/.t/d.wav", ".s/c.mp4"]}),
+    "a phone's": (
+        "a.qta b.HEIC b.AAE .c.m4a.icloud .d.jpg.icloud .nomedia Thumbs.db",
+        "a",
+        {"iCloud has not downloaded": [".c.m4a.icloud"]},
+    ),
     "no speech": (f"a.wav {NO_SPEECH}", "a", {}),
     "arrays among audio": ("a.wav x.npy y.npy", "a", {"named after no utterance": ["x.npy", "y.npy"]}),
     "a video among arrays": ("demo.mp4 x.npy y.npy", "x y", {"no stored features": ["demo.mp4"]}),
