@@ -66,8 +66,14 @@ def as_path(name: Name) -> Path:
 
 
 def absolute(name: Name) -> Path:
-    """An address as it is, and a path from the top of its disk. A link keeps its name."""
-    return as_path(address_of(name) or os.path.abspath(name))
+    """An address as it is, and a path from the top of its disk. A link keeps its name, unless ``..`` follows."""
+    if address := address_of(name):
+        return as_path(address)
+    parts = Path(name).parts
+    if os.pardir in parts:  # For every other program, link/.. is the parent of what the link leads to.
+        end = len(parts) - parts[::-1].index(os.pardir)
+        name = Path(os.path.realpath(Path(*parts[:end])), *parts[end:])
+    return as_path(os.path.abspath(name))
 
 
 def stat(name: Name) -> os.stat_result | Status:

@@ -21,6 +21,9 @@ from kmassets.store.receipt import Receipt, read_receipt
 from kmassets.store.remote import fetched
 from kmassets.store.stamps import digest_of
 
+Outline = Mapping[str | None, tuple[str, int]]
+"""The id and k of each codebook in a file, by speaker. A codebook for all speakers is under None."""
+
 
 @dataclass(frozen=True)
 class FitRecord:
@@ -73,8 +76,7 @@ class CodebookFacts:
         if fit.frames:
             drawn = f"{fit.sampled_frames:,} frames drawn from {len(fit.shares)} inputs"
             line += f", fitted to {drawn if fit.shares else _share(fit.sampled_frames, fit.frames)}"
-            if isinstance(percent := fit.settings.get("percent"), float):
-                line += f" in {100 * percent:g}% of the utterances"
+            line += _of_utterances(fit.settings.get("percent"))
         if fit.steps:
             line += f" in {count(len(fit.steps), 'step')}; inertia in the last step {fit.steps[-1][1]:.6g}"
         yield f"{line}."
@@ -83,7 +85,7 @@ class CodebookFacts:
             unused = f"; {stream.unused:,} will never be a label, for lack of distinct frames" if stream.unused else ""
             yield f"  {name}: k = {stream.settings.get('k')}{inertia}{unused}."
         for own in fit.shares:
-            size = f"{own.frames / self.kind.rate / 3600:,.2f} h" if self.kind.rate else count(own.frames, "frame")
+            size = _duration(own.frames / self.kind.rate) if self.kind.rate else count(own.frames, "frame")
             share = own.drawn / sum(each.drawn for each in fit.shares)
             yield f"  {own.name}: {share:.1%} of the fit, from {own.frames / fit.frames:.1%} of the frames ({size})."
         if fit.unused:
@@ -113,19 +115,39 @@ class SpeakersFacts:
     fitted: list[str]
     without_frames: list[str]
     without_speaker: int
+    percent: float | None = None
+
+    @property
+    def outline(self) -> Outline:
+        """The id and k of each speaker's codebook."""
+        return {name: (own.codebook, own.k) for name, own in self.speakers.items()}
 
     def describe(self, *, redone: bool) -> Iterator[str]:
         """In sentences."""
         speakers = self.speakers.values()
         share = _share(sum(own.sampled_frames for own in speakers), sum(own.frames for own in speakers))
+        part = _of_utterances(self.percent)
         now = f" ({len(self.fitted):,} fitted now)" if redone and len(self.fitted) < len(speakers) else ""
-        yield f"Codebooks of {count(len(speakers), 'speaker')}{now}, k = {self.k:,}, fitted to {share}."
+        yield f"Codebooks of {count(len(speakers), 'speaker')}{now}, k = {self.k:,}, fitted to {share}{part}."
         if fewer := [f"{name} ({own.k:,})" for name, own in self.speakers.items() if own.k < self.k]:
             yield f"Fewer clusters, for lack of distinct frames: {named(fewer)}."
         if self.without_frames:
             yield f"No codebook, for lack of frames: {named(self.without_frames)}."
         if self.without_speaker:
             yield f"Left out {count(self.without_speaker, 'utterance')} with no speaker."
+
+
+def speakers_id(outline: Outline) -> str:
+    """The id of a file of speakers' codebooks."""
+    return digest_of(outline)[:12]
+
+
+def _of_utterances(percent: object) -> str:
+    return f" in {100 * percent:g}% of the utterances" if isinstance(percent, float) and percent < 1 else ""
+
+
+def _duration(seconds: float) -> str:
+    return f"{seconds / 3600:,.2f} h" if seconds >= 360 else f"{seconds:.0f} s"
 
 
 def _share(sampled: int, frames: int) -> str:
@@ -145,8 +167,8 @@ class Codebooks(Result):
         """From any codebook file."""
         path = fetched(path)
         content = load_codebooks(path)
-        receipt = read_receipt(path.absolute().parent, path.name, SpeakersFacts)
-        is_ours = receipt and not isinstance(content, Codebook) and not receipt.damage()
+        receipt = read_receipt(path.resolve().parent, path.resolve().name, SpeakersFacts)
+        is_ours = receipt and not isinstance(content, Codebook) and not receipt.by_content().damage()
         return cls((), None, path, lambda: content, receipt.facts if receipt and is_ours else None)
 
     @classmethod
@@ -170,10 +192,10 @@ class Codebooks(Result):
         return self.content if isinstance(self.content, Codebook) else next(iter(self.content.values()))
 
     @cached_property
-    def _outline(self) -> Mapping[str | None, tuple[str, int]]:
+    def _outline(self) -> Outline:
         """The id and k of each. Our receipt has them, which spares reading thousands of speakers."""
         if isinstance(self.facts, SpeakersFacts):
-            return {name: (own.codebook, own.k) for name, own in self.facts.speakers.items()}
+            return self.facts.outline
         each: Mapping[str | None, Codebook] = (
             {None: self.content} if isinstance(self.content, Codebook) else self.content  # type: ignore[assignment]
         )
@@ -182,7 +204,7 @@ class Codebooks(Result):
     @cached_property
     def id(self) -> str:
         """Changes whenever a label could."""
-        return digest_of(self._outline)[:12] if self.per_speaker else self.example.id
+        return speakers_id(self._outline) if self.per_speaker else self.example.id
 
     @cached_property
     def k(self) -> int:
@@ -230,8 +252,9 @@ def load_codebooks(path: Path) -> Codebook | SpeakerCodebooks:
     """A bare array cannot name its front end, so its receipt does, while the file is as we wrote it."""
     content = read_codebook(path)
     if isinstance(content, Codebook) and content.kind == FrameKind():
-        for name in (path.name, "codebook.npz"):  # A project's exports share one receipt.
-            receipt = read_receipt(path.absolute().parent, name, _Origin)
+        # The path may be a link to our file, or our file a link. A project's exports share one receipt.
+        for own in (path, path.resolve(), path.resolve().with_name("codebook.npz")):
+            receipt = read_receipt(own.absolute().parent, own.name, _Origin)
             if receipt and receipt.facts.codebook == content.id:
                 return replace(content, kind=receipt.facts.kind)
     return content

@@ -19,7 +19,7 @@ from kmassets.corpus.corpus import Corpus
 from kmassets.corpus.sampling import choose_fraction
 from kmassets.corpus.shards.base import Shard
 from kmassets.corpus.survey import surveyed
-from kmassets.corpus.tasks import reading
+from kmassets.corpus.tasks import frame_settings, reading
 from kmassets.execution.executor import Executor
 from kmassets.formats.statistics import STATISTICS_FORMATS, choose_format, scp_text
 from kmassets.formats.statistics.speaker_table import read_speaker_table, write_speaker_table
@@ -28,7 +28,7 @@ from kmassets.stages import revisions
 from kmassets.stages.work import Result, Work, reuse_note, work_of
 from kmassets.store.atomic import PRIVATE
 from kmassets.store.receipt import Receipt, read_receipt
-from kmassets.store.remote import saving
+from kmassets.store.saving import save
 from kmassets.store.settings import Settings
 from kmassets.store.task import Draft, Task
 
@@ -85,12 +85,18 @@ class Statistics(Result):
         receipts = [replace(own, record=replace(own.record, outputs={})) for own in self.receipts]
         return replace(self, receipts=receipts, speakers=dict(self.speakers()).copy)
 
-    def save(self, path: str | PathLike[str], *, to: str | None = None) -> None:
-        """Write the format that the file's name, or ``to``, stands for. The file appears whole or not at all."""
+    def save(self, path: str | PathLike[str], *, to: str | None = None, replace: bool = False) -> None:
+        """Write the global statistics to a file, which appears whole or not at all.
+
+        The name in ``path`` chooses the format: ``cmvn.json`` and ``am.mvn`` are FunASR's, ``global_cmvn`` is WeNet's,
+        ``cmvn.ark`` Kaldi's, ``feats_stats.npz`` ESPnet's and ``gcmvn.npz`` fairseq's. For any other name, give the
+        format as ``to``. A different file at that path is an error, unless ``save`` wrote it or ``replace`` is true.
+
+            km.cmvn("data/train", front_end="wenet").save("exp/global_cmvn")
+        """
         form = choose_format(Path(path), to)
         form.check(Path(path), self.moments)
-        with saving(path) as temporary:
-            form.write(temporary, self.moments)
+        save(path, "saved statistics", lambda file: form.write(file, self.moments), replace=replace)
 
     def describe(self) -> Iterator[str]:
         """See ``Result``."""
@@ -119,6 +125,12 @@ def statistics_files(formats: Sequence[str]) -> dict[str, str]:
     return DEFAULT_FILES | {form.file_name: form.name for form in (choose_format(Path("cmvn"), to) for to in formats)}
 
 
+def _read_speakers(receipt: Receipt[StatisticsFacts], table: str) -> Mapping[str, Moments]:
+    speakers = read_speaker_table(receipt.folder / table)
+    replace(receipt, record=replace(receipt.record, outputs={table: receipt.record.outputs[table]})).require_intact()
+    return speakers
+
+
 def compute_statistics(
     corpus: Corpus,
     folder: Path,
@@ -137,7 +149,9 @@ def compute_statistics(
     """
     table, archive = f"{corpus.split}.speakers.npz", f"{corpus.split}.cmvn.ark"
     # What an earlier call asked for is kept up to date too, rather than deleted or left to mismatch.
-    if last := read_receipt(folder, name, StatisticsFacts):
+    # Not with other frames, though: WeNet's file must never get the statistics of ESPnet's.
+    last, frames = read_receipt(folder, name, StatisticsFacts), frame_settings(corpus.kind)
+    if last and not frames.change_since(last.record.settings, frames.kind):
         present = {path.name for path in last.paths if path.exists()}
         files = {**{file: form for file, form in last.facts.files.items() if file in present}, **files}
         per_speaker, kaldi_speakers = per_speaker or table in present, kaldi_speakers or archive in present
@@ -171,7 +185,7 @@ def compute_statistics(
             int(overall.count or 0),
             totals.utterances,
             len(speakers),
-            sample is not None or percent is not None,
+            sample is not None or (percent or 1) < 1,
             overall.mean.tolist(),
             overall.variance.tolist(),
             totals.reused_frames,
@@ -179,12 +193,8 @@ def compute_statistics(
         )
 
     def result(receipt: Receipt[StatisticsFacts]) -> Statistics:
-        return Statistics(
-            [receipt],
-            corpus,
-            receipt.facts,
-            partial(read_speaker_table, receipt.folder / table) if per_speaker else dict,
-        )
+        speakers = partial(_read_speakers, receipt, table) if per_speaker else dict
+        return Statistics([receipt], corpus, receipt.facts, speakers)
 
     scp_folder = str(folder.absolute()) if kaldi_speakers and per_speaker else None  # Its lines name it.
     settings = Settings.of_kind(split=corpus.split) | Settings.of(

@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Generic, NoReturn, TypeVar
 
+from kmassets.core.addresses import address_behind
 from kmassets.core.corpus import LeftOut
 from kmassets.core.errors import InputError, Problem, describe_problems
 from kmassets.core.wording import count, named, shown
@@ -137,6 +138,8 @@ def written(receipts: Sequence[Receipt[object]]) -> Iterator[str]:
             yield f"{verb} {shown(next(path for receipt in own for path in receipt.paths))}"
         elif names:
             yield f"{verb} {named(names)} in {shown(own[0].folder)}"
+    for folder in filter(None, (receipt.kept for receipt in receipts)):
+        yield f"What it replaces is kept in {folder if address_behind(folder) else shown(folder)}"
 
 
 def reuse_note(frames: int, how: str = "copied") -> str:

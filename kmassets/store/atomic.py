@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from kmassets.core import files
 from kmassets.core.errors import InputError
 
 PRIVATE = ".kmassets"
@@ -21,7 +22,7 @@ def absolute(path: Path) -> Path:
     if path.parts and _ADDRESS.fullmatch(path.parts[0]):
         address = f"{path.parts[0]}//{'/'.join(path.parts[1:])}"
         raise InputError(address, "is an address that this cannot write to", "Write to a folder, then copy it there")
-    return Path(os.path.abspath(path))  # noqa: PTH100
+    return files.absolute(path)
 
 
 @contextmanager

@@ -16,6 +16,7 @@ from kmassets.store.stamps import Stamp, holds, look_at
 from kmassets.store.tables import Table
 
 VERSION = 2
+_ALWAYS_HASHED = 2**25
 F_co = TypeVar("F_co", covariant=True)
 F = TypeVar("F")
 
@@ -50,6 +51,8 @@ class Record:
     members: list[Member] = field(default_factory=list)
     """A sample of the ``member_count`` things that the result was made from."""
     member_count: int = 0
+    member_stamps: dict[str, Stamp] = field(default_factory=dict)
+    """By path, the stamps of the sampled members that were read. A folder has that of its first file."""
     origin: str = ""
     """Where its folder was when the members were noted, since they may have been copied along with it."""
     unsettled: bool = False
@@ -74,6 +77,8 @@ class Receipt(Generic[F_co]):
     facts: F_co
     redone: str | None = None
     """Why the work was just done; None if it was found finished."""
+    kept: Path | None = None
+    """The folder in which the outputs that this work just replaced were set aside, if they were."""
 
     @property
     def paths(self) -> list[Path]:
@@ -100,12 +105,23 @@ class Receipt(Generic[F_co]):
                 return f"{Path(name).name} was {'deleted' if look_at(self.folder / name).size < 0 else 'edited'}"
         return "its receipt is damaged" if any(table.is_lost(self.folder) for table in self.record.tables) else None
 
+    def by_content(self) -> "Receipt[F_co]":
+        """A copy that judges its small outputs by their hashes, and never by their times.
+
+        Two codebooks have one size, and on a disk that counts in seconds they may well have one time.
+        """
+        outputs = {
+            name: stamp._replace(modified=-1) if stamp.digest and stamp.size <= _ALWAYS_HASHED else stamp
+            for name, stamp in self.record.outputs.items()
+        }
+        return replace(self, record=replace(self.record, outputs=outputs))
+
     def require_intact(self) -> None:
-        """Stop work that has read the outputs, if they are no longer those that it was planned from."""
+        """Raise if an output has been edited, deleted or replaced. Whatever reads the outputs calls this."""
         for path, stamp in self.stamps.items():
             if not holds(path, stamp):
-                cause = "was changed during this run, or replaced by another run"
-                raise InputError(path, cause, "Run again when nothing else writes there")
+                cause = "was changed since this result was made, or replaced by another run"
+                raise InputError(path, cause, "Make the result again, when nothing else writes there")
 
     def written(self) -> "Receipt[F_co]":
         """Put it on disk, in place of any other of its name."""

@@ -13,8 +13,9 @@ from typing import Generic, TypeVar
 from kmassets.core.addresses import address_behind
 from kmassets.core.copies import brought
 from kmassets.core.errors import InputError, Problem
-from kmassets.store.atomic import absolute, flush
+from kmassets.store.atomic import absolute, flush, replacing
 from kmassets.store.locks import locked, private_folder
+from kmassets.store.members import with_members
 from kmassets.store.ownership import Claim, Members, Overwrite, is_unreadable, require_replaceable
 from kmassets.store.receipt import VERSION, Member, NoFacts, Receipt, Record, read_receipt, stamp_table
 from kmassets.store.settings import Settings
@@ -22,9 +23,9 @@ from kmassets.store.stamps import Digests, InputFiles, Stamp, digest_of, hash_fi
 from kmassets.store.tables import Columns, Table
 
 F = TypeVar("F")
+G = TypeVar("G")
 Hasher = Callable[[Sequence[str], Callable[[], bool]], list[str | None]]
 """Like ``hash_files``."""
-_SAMPLED_MEMBERS = 32
 _HASHED_AT_ONCE = 256
 _UNSETTLED = "its input changed while it was being made"
 _REVISED = "this version of kmassets makes it differently"
@@ -84,6 +85,9 @@ class Task(Generic[F]):
     """Gives the facts of finished work as they are today. Some, such as where a corpus lies, decide no output."""
     take_over: Callable[[Receipt[F]], Receipt[F] | str] = lambda receipt: receipt
     """Puts a receipt of the first release in today's terms, or gives the reason why its work must be redone."""
+    keep_as: Callable[[Receipt[F], F], str | None] = lambda _earlier, _facts: None
+    """For outputs that others' work depends on, such as a codebook: given their receipt and the new facts, a name for
+    the folder in which to set them aside when they are replaced unasked."""
 
     def __post_init__(self) -> None:
         self.folder = absolute(self.folder)
@@ -132,7 +136,7 @@ class Task(Generic[F]):
         except InputError:
             return "its receipt is damaged"
         unsettled = _UNSETTLED if last.record.unsettled else None
-        if reason := unsettled or files.change_since(before) or last.damage() or self.recheck(last):
+        if reason := unsettled or files.change_since(before) or self._wary(last).damage() or self.recheck(last):
             return reason
         self.last = self._renewed(last, files, before)
         if self.last != stored:  # Noting that files were only touched or moved saves hashing them at every check.
@@ -141,24 +145,26 @@ class Task(Generic[F]):
                     self.last = self.last.written()
         return None
 
+    def _wary(self, receipt: Receipt[G]) -> Receipt[G]:
+        """The receipt as its outputs are judged: by content for a whole corpus's, by time for the many ranks'."""
+        return receipt.by_content() if receipt.record.members and not self.one_of_ranks else receipt
+
     def _renewed(self, last: Receipt[F], files: InputFiles, before: list[Stamp]) -> Receipt[F]:
+        """The receipt of finished work, with the times, paths and spellings of today."""
         record, facts, now = last.record, self.refresh(last, files.digests), list(files.stamps.values())
         outputs = {name: _stamped(self.folder / name, stamp.digest) for name, stamp in record.outputs.items()}
         if record.version < VERSION:
-            record = self._record(outputs, now, record.rows, record.skipped, record.seconds)
+            record = self._with_members(self._record(outputs, now, record.rows, record.skipped, record.seconds), files)
         elif now != before:
-            record = self._with_members(replace(record, inputs=stamp_table(now)))
+            record = self._with_members(replace(record, inputs=stamp_table(now)), files)
         elif record.members and look_at(record.members[0].path).size < 0:
-            record = self._with_members(record)
+            record = self._with_members(record, files)
         settings = dict(self.settings.respelt(record.settings))
         record = replace(record, settings=settings, outputs=outputs, skipped=self.relocate(record.skipped))
         return replace(last, record=record, facts=facts)
 
-    def _with_members(self, record: Record) -> Record:
-        if not (members := list(self.members())):
-            return record
-        sample = members[:: len(members) // _SAMPLED_MEMBERS + 1]
-        return replace(record, members=sample, member_count=len(members), origin=str(self.folder))
+    def _with_members(self, record: Record, files: InputFiles) -> Record:
+        return with_members(record, list(self.members()), files.stamps, self.folder)
 
     def _record(
         self,
@@ -169,7 +175,7 @@ class Task(Generic[F]):
         seconds: float,
     ) -> Record:
         content = [stamp.digest or stamp[:2] for stamp in outputs.values() or inputs]
-        record = Record(
+        return Record(
             self.stage,
             digest_of([self.settings.stated, content, len(skipped)]),
             {**self.settings.values, "revision": self.revision},
@@ -179,11 +185,11 @@ class Task(Generic[F]):
             skipped=skipped,
             seconds=seconds,
         )
-        return self._with_members(record)
 
     def _make(self, make: Callable[[Draft], F], overwrite: Overwrite, hasher: Hasher) -> Receipt[F]:
         started, files = time.monotonic(), InputFiles(self.inputs(), self.known)
         earlier = read_receipt(self.folder, self.name, NoFacts)
+        earlier = earlier and self._wary(earlier)
         with suppress(InputError):
             files.recall(earlier.input_stamps() if earlier else ())
         all_ours = earlier is None and is_unreadable(self.folder, self.name)
@@ -206,10 +212,26 @@ class Task(Generic[F]):
             outputs = {name: _stamped(path, hash_file(path)) for name, path in draft.files.items()}
             rows, seconds = None if draft.rows is None else Table.of(draft.rows), round(time.monotonic() - started, 3)
             record = self._record(outputs, files.settled(), rows, draft.skipped, seconds)
-            record = replace(record, unsettled=not self.is_settled())
+            record = replace(self._with_members(record, files), unsettled=not self.is_settled())
+            kept = None if overwrite else self._set_aside(record, facts)
             if earlier:
                 earlier.remove_outputs(keeping=[*draft.files, *draft.spared], edited=bool(overwrite))
-            return self._commit(Receipt(self.folder, self.name, record, facts), draft, earlier)
+            return self._commit(Receipt(self.folder, self.name, record, facts, kept=kept), draft, earlier)
+
+    def _set_aside(self, record: Record, facts: F) -> Path | None:
+        """Copy the outputs that are about to be replaced, with their receipt, if ``keep_as`` names a folder."""
+        if not (last := self.last) or not (place := self.keep_as(last, facts)):
+            return None
+        owned = {name: stamp for name in _names(last) if (stamp := last.owns(name))}
+        if {stamp.digest for stamp in owned.values()} <= {stamp.digest for stamp in record.outputs.values()}:
+            return None
+        folder = private_folder(self.folder, "replaced") / Path(place).name
+        for name in owned:
+            with replacing(folder / name) as temporary:
+                shutil.copy2(self.folder / name, temporary)
+        note = Record(self.stage, last.record.id, last.record.settings, owned)
+        Receipt(folder, self.name, note, last.facts).written()
+        return folder
 
     def _commit(self, receipt: Receipt[F], draft: Draft, earlier: Receipt[NoFacts] | None) -> Receipt[F]:
         """Old outputs go before new ones come, so that a kill in between leaves a gap and never a mismatched pair."""

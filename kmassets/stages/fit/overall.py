@@ -21,6 +21,7 @@ from kmassets.stages.fit.saved_progress import SavedProgress, resumable, unfinis
 from kmassets.stages.fit.streams import fit_streams
 from kmassets.stages.normalise import Normaliser
 from kmassets.stages.work import Work, work_of
+from kmassets.store.receipt import Receipt
 from kmassets.store.settings import Settings
 from kmassets.store.task import Draft, Task
 
@@ -73,9 +74,14 @@ def fit_codebook(
     settings = request.as_settings() | Settings.of(**form.settings, apply=apply, start=start and start.id)
     inputs = [str(weights)] if weights else []
     own = Task(output.parent, output.name, CodebookFacts, "a codebook", settings, inputs.copy, outputs=[output.name])
-    own.hash_limit = HASH_LIMIT
+    own.hash_limit, own.keep_as = HASH_LIMIT, _earlier_id
     task = reading(own, corpus)
     return resumable(work_of(task, write, lambda receipt: Codebooks.written(receipt, corpus), on_device=True))
+
+
+def _earlier_id(earlier: Receipt[CodebookFacts], new: CodebookFacts) -> str | None:
+    """The id of the codebook that is being replaced, unless the new one gives the same units."""
+    return None if earlier.facts.codebook == new.codebook else earlier.facts.codebook
 
 
 def measured_normaliser(apply: Normalisation, shards: list[Shard], executor: Executor, scratch: Path) -> Normaliser:

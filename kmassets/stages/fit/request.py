@@ -13,6 +13,8 @@ from kmassets.store.settings import Settings
 
 Engine = Literal["native", "sklearn", "faiss"]
 MOST_STEPS = 64
+_ALWAYS_RECORDED = {"k", "effort", "seed", "restarts", "passes", "spherical", "engine", "engine_options", "percent"}
+"""The first release's settings. Any other is recorded only when it is used, so adding one changes no file."""
 
 
 @dataclass(frozen=True)
@@ -61,8 +63,9 @@ class FitRequest:
         return self._settings
 
     def recorded(self) -> dict[str, object]:
-        """As a codebook states it. One of a single stream says nothing of streams."""
-        return {key: own for key, own in self._settings.values.items() if own or key not in {"residual", "ks"}}
+        """The settings as a codebook file states them."""
+        stated = self._settings.stated
+        return {key: own for key, own in self._settings.values.items() if key in _ALWAYS_RECORDED or key in stated}
 
     @cached_property
     def _settings(self) -> Settings:

@@ -22,7 +22,7 @@ from kmassets.execution.executor import Executor
 from kmassets.formats.codebooks import CodebookFormat, choose_format, read_codebook
 from kmassets.formats.codebooks.so_vits import COPIES_WHEN_READ
 from kmassets.frontends import is_encoder
-from kmassets.stages.codebooks import Codebooks, FitRecord, Speaker, SpeakersFacts
+from kmassets.stages.codebooks import Codebooks, FitRecord, Speaker, SpeakersFacts, speakers_id
 from kmassets.stages.fit.batches import SpeakerFit, fit_speakers
 from kmassets.stages.fit.finished_speakers import FinishedSpeakers
 from kmassets.stages.fit.fitter import Fitter
@@ -82,9 +82,14 @@ def fit_speaker_codebooks(
     applied = digest_of([normaliser.key(name) for name in sorted(normaliser.speakers or [""])])
     settings = request.as_settings() | Settings.of(**form.settings, apply=normaliser.apply, statistics=applied)
     own = Task(output.parent, output.name, SpeakersFacts, "speakers' codebooks", settings)
-    task = reading(replace(own, refresh=fits.refreshed), corpus)
+    task = reading(replace(own, refresh=fits.refreshed, keep_as=_earlier_id), corpus)
     write = partial(fits.write, task)
     return resumable(work_of(task, write, lambda receipt: Codebooks.written(receipt, corpus), on_device=True))
+
+
+def _earlier_id(earlier: Receipt[SpeakersFacts], new: SpeakersFacts) -> str | None:
+    """The id of the file that is being replaced, unless the new one has all of its codebooks."""
+    return None if earlier.facts.outline.items() <= new.outline.items() else speakers_id(earlier.facts.outline)
 
 
 @dataclass(frozen=True)
@@ -104,7 +109,7 @@ class _SpeakerFits:
         return digest_of([self._shared, self.normaliser.key(name), keys])
 
     def refreshed(self, receipt: Receipt[SpeakersFacts], digests: Digests) -> SpeakersFacts:
-        """The first release made its keys otherwise."""
+        """The facts with today's keys for the speakers, which the first release computed in another way."""
         if receipt.record.version == VERSION:
             return receipt.facts
         groups, known = by_speaker(self.corpus.shards()), receipt.facts.speakers
@@ -166,6 +171,7 @@ class _SpeakerFits:
             fitted=[name for name in names if name in waiting],
             without_frames=sorted(keys.keys() - set(names)),
             without_speaker=sum(shard.size for shard in groups.get(None, [])),
+            percent=self.request.percent,
         )
 
     def _fit(
