@@ -45,6 +45,8 @@ class Record:
     """By their paths from the folder, so that it can be moved."""
     replaced: dict[str, Stamp] = field(default_factory=dict)
     """The outputs before these. A receipt is written before its files are renamed, so after a kill both are ours."""
+    relied_on: dict[str, Stamp] = field(default_factory=dict)
+    """Others' files in the folder that stand in for an output, such as the user's own manifest."""
     inputs: Table = field(default_factory=Table)
     rows: Table | None = None
     """What the stage knows of each utterance."""

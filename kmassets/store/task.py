@@ -19,7 +19,7 @@ from kmassets.store.members import with_members
 from kmassets.store.ownership import Claim, Members, Overwrite, is_unreadable, require_replaceable
 from kmassets.store.receipt import VERSION, Member, NoFacts, Receipt, Record, read_receipt, stamp_table
 from kmassets.store.settings import Settings
-from kmassets.store.stamps import Digests, InputFiles, Stamp, digest_of, hash_file, hash_files, look_at
+from kmassets.store.stamps import Digests, InputFiles, Stamp, digest_of, hash_file, hash_files, holds, look_at
 from kmassets.store.tables import Columns, Table
 
 F = TypeVar("F")
@@ -46,6 +46,8 @@ class Draft:
     skipped: list[Problem] = field(default_factory=list)
     spared: list[str] = field(default_factory=list)
     """Earlier outputs that stay, as the user's."""
+    relied_on: list[str] = field(default_factory=list)
+    """Others' files in the folder that were found to say what an output would. A change in one redoes the work."""
 
     def path(self, name: str) -> Path:
         """The temporary path of the output of that name."""
@@ -138,6 +140,9 @@ class Task(Generic[F]):
         unsettled = _UNSETTLED if last.record.unsettled else None
         if reason := unsettled or files.change_since(before) or self._wary(last).damage() or self.recheck(last):
             return reason
+        for name, stamp in last.record.relied_on.items():
+            if not holds(brought(self.folder / name), stamp):
+                return f"{name} changed"
         self.last = self._renewed(last, files, before)
         if self.last != stored:  # Noting that files were only touched or moved saves hashing them at every check.
             with suppress(InputError), locked(self.folder, self.name, wait=False):
@@ -212,7 +217,8 @@ class Task(Generic[F]):
             outputs = {name: _stamped(path, hash_file(path)) for name, path in draft.files.items()}
             rows, seconds = None if draft.rows is None else Table.of(draft.rows), round(time.monotonic() - started, 3)
             record = self._record(outputs, files.settled(), rows, draft.skipped, seconds)
-            record = replace(self._with_members(record, files), unsettled=not self.is_settled())
+            relied_on = {name: _stamped(path := self.folder / name, hash_file(path)) for name in draft.relied_on}
+            record = replace(self._with_members(record, files), unsettled=not self.is_settled(), relied_on=relied_on)
             kept = None if overwrite else self._set_aside(record, facts)
             if earlier:
                 earlier.remove_outputs(keeping=[*draft.files, *draft.spared], edited=bool(overwrite))
