@@ -75,6 +75,8 @@ def command_reference():
     for context, records in options.items():
         usage = " ".join(piece for piece in context.command.collect_usage_pieces(context) if piece != "[OPTIONS]")
         lines += [f"## kmassets {context.info_name} {usage}", "", " ".join(context.command.help.split()), ""]
+        if example := getattr(context.command, "example", ""):
+            lines += ["```", example.removeprefix("Example: "), "```", ""]
         lines += table([record for record in records if record not in shared])
         if common := [f"`{name.split()[0]}`" for name, text in shared if (name, text) in records]:
             lines += [f"[Shared options](#shared-options): {', '.join(common)}.", ""]

@@ -222,7 +222,8 @@ def fit_file(
     if len(sources) < 2:
         request = replace(request, balance=None)
     elif per_speaker:
-        raise InputError("--per-speaker", "it goes with one input", "Fit each input's speakers on their own")
+        remedy = "Give the one folder that holds the speakers' folders"
+        raise InputError("--per-speaker", f"it goes with one input, not {len(sources):,}", remedy)
     if apply not in get_args(Normalisation):
         raise InputError("apply", f"{apply!r} is unknown", f"Choose from {', '.join(get_args(Normalisation))}")
     if per_speaker and (start is not None or weights):

@@ -56,6 +56,8 @@ def parse_memory(size: str | int) -> int:
     match = _SIZE.fullmatch(str(size))
     if match is None:
         raise InputError("memory", f"{size!r} is not a size", "Write one such as 4GB or 512MiB")
+    if isinstance(size, str) and not match[2] and float(size) < 1e6:  # Nobody types so few bytes.
+        raise InputError("memory", f"{size} has no unit", f"Write {size}GB or {size}MB")
     power = "kmgt".index(match[2].lower()) + 1 if match[2] else 0
     return int(float(match[1]) * (1024 if match[3] else 1000) ** power)
 
@@ -88,7 +90,7 @@ class Compute:
         if threads is not None and threads < 1:
             raise InputError("threads", f"{threads} is too few", "Give 1 or more, or leave it out to use every core")
         if not _DEVICE.fullmatch(device):
-            raise InputError("device", f"{device!r} is unknown", "Choose auto, cpu, cuda or cuda:N")
+            raise InputError("device", f"{device!r} is unknown", "Choose auto, cpu, cuda (any GPU) or cuda:N")
         if gpu_kernel not in get_args(GpuKernel):
             raise InputError("gpu_kernel", f"{gpu_kernel!r} is unknown", "Choose auto, torch or triton")
         budget = available_memory() // 2 if memory is None else parse_memory(memory)

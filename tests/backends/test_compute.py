@@ -198,6 +198,11 @@ def test_memory_as_people_write_it(text, size):
     assert parse_memory(text) == size
 
 
+def test_a_size_without_its_unit_is_not_taken_for_bytes():
+    with pytest.raises(InputError, match=r"memory: 16 has no unit\. Write 16GB or 16MB"):
+        parse_memory("16")
+
+
 def test_the_remedy_for_too_little_memory_is_enough():
     Compute(1, 10**8).require(10**8, "the fit")
     with pytest.raises(InputError, match=r"the fit needs 130MB, and the budget is 100MB\. Pass --memory 130MB"):
