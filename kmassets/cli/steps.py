@@ -7,6 +7,7 @@ import click
 
 from kmassets.cli.options import EFFORT, PATH, a_machine, an_input, command, replacing, some_inputs
 from kmassets.cli.terminal import say
+from kmassets.formats.label_forms import FORM_NAMES
 
 _folder = click.option("-o", "--output", type=PATH, required=True, metavar="DIR", help="The folder to write to.")
 _rank = click.option(
@@ -165,10 +166,7 @@ def fit(*, steps: bool, **given: Any) -> None:
     "--form",
     "forms",
     multiple=True,
-    type=click.Choice(
-        ["espnet", "gslm", "units", "jsonl", "parquet", "asr2", "slamkit", "fastabx", "discophon"],
-        case_sensitive=False,
-    ),
+    type=click.Choice(FORM_NAMES, case_sensitive=False),
     help="Also write the labels in this form, for another tool. May be repeated.",
 )
 @click.option(
