@@ -76,6 +76,17 @@ def test_a_file_a_list_and_a_pattern(packed, recordings, tmp_path):
     assert "EN-B000002.tar: cannot be read" in str(problem)
 
 
+def test_a_star_for_folders_is_refused_with_what_to_write(packed):
+    with pytest.raises(InputError, match="Name the folder above"):
+        ids(packed["WebDataset"].parent / "*" / "*.tar")
+
+
+def test_joined_tars_that_each_count_from_0_keep_their_speakers(tmp_path):
+    parts = [{"0.json": b'{"speaker": "ann"}', "0.wav": b"1"}, {"0.wav": b"2", "0.json": b'{"speaker": "bo"}'}]
+    (joined := tmp_path / "all.tar").write_bytes(b"".join(tar(tmp_path / "part", own).read_bytes() for own in parts))
+    assert [(bytes_of(own), own.speaker) for own in read_corpus(joined).utterances] == [(b"1", "ann"), (b"2", "bo")]
+
+
 def test_wenets_own_shard(data):
     folder = data / "lists/wenet"
     listing = read_corpus(folder / "test/resources/dataset/data.shards.list", root=folder)

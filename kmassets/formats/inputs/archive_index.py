@@ -11,7 +11,7 @@ from kmassets.core.findings import recalled
 from kmassets.formats.binary_file import read_head, unreadable
 from kmassets.formats.inputs.notes import Notes
 
-_REVISION = 1  # Raise it when the same archive would get another index.
+_REVISION = 2  # Raise it when the same archive would get another index.
 COPY_AGAIN = "Copy or download it again"
 
 

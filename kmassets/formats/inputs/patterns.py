@@ -33,6 +33,9 @@ def expanded(pattern: str, notes: Notes) -> list[str]:
         raise InputError(pattern, f"stands for more than {MAX_PATTERN_FILES:,} files", "Check its ranges")
     paths = []
     for path in map(files.as_path, texts):
+        if "*" in str(path.parent) and not files.exists(path.parent):
+            remedy = "Name the folder above, which is searched to any depth, or list the folders, as in {EN,ZH}/*.tar"
+            raise InputError(pattern, "a * can stand only in the name of a file, not of a folder", remedy)
         names = fnmatch.filter(notes.names_in(str(path.parent)), path.name) if "*" in path.name else []
         paths += [str(path.with_name(name)) for name in sorted(names) if name[0] != "."] or [str(path)]
     return paths

@@ -2,7 +2,8 @@
 
 import posixpath
 import tarfile
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from io import BufferedReader
 
@@ -25,7 +26,8 @@ _UNPACK = "Decompress it to a plain .tar, as gunzip does. The tar itself need no
 
 def index_tar(path: str) -> Index:
     """Reads no audio. A cut or damaged archive gives the members before the damage, and a fault."""
-    index, places, speakers, others = Index(), dict[str, str](), dict[str, str](), list[str]()
+    index, places, others = Index(), dict[str, str](), list[str]()
+    speakers = defaultdict[str, list[str | None]](list)
     head = head_of(path)
     if head.startswith(COMPRESSED) and head[257:262] != b"ustar":
         return Index(faults=[("", "is compressed, so its members cannot be read where they lie", _UNPACK)])
@@ -37,8 +39,8 @@ def index_tar(path: str) -> Index:
                 continue
             if suffix not in _AUDIO:
                 others.append(name)
-                if suffix == ".json" and (speaker := _speaker(file, header)):
-                    speakers[without_suffix(name)] = speaker
+                if suffix == ".json":
+                    speakers[without_suffix(name)].append(_speaker(file, header))
             elif place := _place(header, name, places):
                 places[name] = place
                 index.members.append(Member(name, without_suffix(name), None, place))
@@ -48,13 +50,18 @@ def index_tar(path: str) -> Index:
     media, sounds = ([name for name in places if suffix_of(name) in own] for own in (_MEDIA, _AUDIO - _MEDIA))
     index.originals = originals_among(media, sounds) if media and sounds else []
     converted = set(index.originals)
-    index.members = [
-        own._replace(speaker=speakers.get(own.id) or speakers.get(_key(own.name)) or first_folder(own.name))
-        for own in index.members
-        if own.name not in converted
-    ]
+    index.members = list(_with_speakers((own for own in index.members if own.name not in converted), speakers))
     index.strays = _strays(others, set(map(_key, places)))
     return index
+
+
+def _with_speakers(members: Iterable[Member], speakers: Mapping[str, list[str | None]]) -> Iterator[Member]:
+    """A name recurs where joined tars each number their samples from 0. Its nth JSON is then of its nth recording."""
+    seen = Counter[str]()
+    for own in members:
+        stated = (speakers.get(stem, ())[seen[own.name] :] for stem in (own.id, _key(own.name)))
+        yield own._replace(speaker=next((each[0] for each in stated if each and each[0]), first_folder(own.name)))
+        seen[own.name] += 1
 
 
 def _headers(file: BufferedReader, index: Index) -> Iterator[tarfile.TarInfo]:
