@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple, TypeVar, cast
 
-from kmassets.core.addresses import SCHEMES
+from kmassets.core.addresses import SCHEMES, address_of
 from kmassets.core.errors import KmassetsError, import_extra
 
 T = TypeVar("T")
@@ -22,6 +22,7 @@ BLOCK_BYTES = 2**22
 _KEPT_BYTES, _KEPT_BLOCKS = 2**26, 1024
 _ASKED_SINGLY = 2  # Of a folder's objects, before the folder is listed, which tells of a thousand in a request.
 _PAUSES = 0.2, 2.0  # Seconds between our attempts. Within each, the libraries retry what they know to be passing.
+_BAD_CREDENTIALS = {"ExpiredToken", "InvalidAccessKeyId", "RequestTimeTooSkewed", "SignatureDoesNotMatch"}
 _VERSION_KEYS = "ETag", "md5Hash", "etag", "blob_id", "xet_hash", "mtime", "created"
 
 
@@ -81,6 +82,13 @@ def forget(*folders: str) -> None:
     vars(_last).clear()
 
 
+def forget_about(*names: object) -> None:
+    """Ask anew about those of the names that are addresses. It is for calls that a long-lived program repeats."""
+    addresses = (address_of(name) for name in names if isinstance(name, str | os.PathLike))
+    if folders := {address.rpartition("/")[0] for address in addresses if address}:
+        forget(*folders)
+
+
 def request(address: str, call: Callable[[Any, str], T]) -> T:
     """``call(file system, path)``, repeated if the connection fails, and with a short error if that does not help."""
     scheme, _, path = address.partition("://")
@@ -90,12 +98,8 @@ def request(address: str, call: Callable[[Any, str], T]) -> T:
     for pause in (*_PAUSES, None):
         try:
             return call(system, path)
-        except FileNotFoundError as error:
-            if type(error.__cause__).__name__ == "NoSuchBucket":
-                raise StorageError(f"{address}: there is no such bucket. Check its name and the endpoint.") from None
-            raise FileNotFoundError(errno.ENOENT, "No such object", address) from None
-        except PermissionError:  # The store's own words may quote the key.
-            raise PermissionError(errno.EACCES, "Access denied, or the credentials are wrong", address) from None
+        except (FileNotFoundError, PermissionError) as error:
+            raise _refusal(address, error) from None  # The store's own words may quote the key.
         except KmassetsError:
             raise
         except Exception as error:  # noqa: BLE001 (each library has its own, with no common base)
@@ -108,6 +112,20 @@ def request(address: str, call: Callable[[Any, str], T]) -> T:
                 raise StorageError(f"{address}: the request failed ({kind}). {remedy}.") from None
             time.sleep(pause)
     raise AssertionError
+
+
+def _refusal(address: str, error: OSError) -> Exception:
+    """An ``OSError`` if it concerns this object alone, and a ``StorageError`` if every object would meet it."""
+    answer = getattr(error.__cause__, "response", None)
+    code = answer.get("Error", {}).get("Code") if isinstance(answer, dict) else None
+    if code == "NoSuchBucket":
+        return StorageError(f"{address}: there is no such bucket. Check its name and the endpoint.")
+    if code in _BAD_CREDENTIALS:
+        cause = f"the credentials are wrong or have expired ({code})"
+        return StorageError(f"{address}: {cause}. Renew them and run again: finished work is kept.")
+    if isinstance(error, PermissionError):
+        return PermissionError(errno.EACCES, "Access denied, or the credentials are wrong", address)
+    return FileNotFoundError(errno.ENOENT, "No such object", address)
 
 
 def _file_system(scheme: str) -> Any:  # noqa: ANN401

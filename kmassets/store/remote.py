@@ -4,6 +4,7 @@ The working folder is first brought in line with the receipts at the address and
 on overwriting, and the check for what is out of date, are the ones that every output has.
 """
 
+import json
 import os
 import re
 import tempfile
@@ -27,6 +28,11 @@ Wanted = Callable[[str], bool]
 """Says by a receipt's name whether the work at hand concerns it."""
 _RANK = re.compile(r"(.+)_(\d+)_\d+(\.km|)")
 _REMEDY = "Choose another output, or pass --replace"
+_SHARED = {
+    "dict.km.txt": ("dict.km.txt", ".km", "subwords.model", ".tokens"),
+    "subwords.model": ("subwords.model", ".tokens"),
+}
+"""The receipts that all splits in a folder of labels rest on, and how the names of those that rest on each end."""
 
 
 def of_ranks(suffix: str, rank: int | None, split: str | None = None) -> Wanted:
@@ -127,6 +133,8 @@ class _Mirror:
         there = {name.removesuffix(".json") for name in objects.names_in(private) if name.endswith(".json")}
         with locked(self.folder, "published"):
             earlier = self._files()
+            for path in [path for own in self._overtaken() for path in _files_of(own) if _is_new(path)]:
+                path.unlink(missing_ok=True)
             for name in filter(self.wanted, there | set(receipts_in(self.folder))):
                 copies.brought(receipt_path(self.folder, name))
             for path in earlier | self._files():
@@ -144,6 +152,9 @@ class _Mirror:
             if not changed and not gone:
                 return
             objects.forget()
+            if self._overtaken():
+                cause = "another run has meanwhile put another codebook's labels or new subwords there"
+                raise InputError(self.address, cause, "Run again, or choose another output")
             outputs = [path for path in changed if not self._is_private(path)]
             for path in () if replace else outputs:
                 _require_unchanged(path)
@@ -164,6 +175,20 @@ class _Mirror:
                 yield receipt
             elif receipt:
                 raise InputError(receipt_path(self.folder, name), "names a file outside its folder", "Delete it")
+
+    def _overtaken(self) -> list[Receipt[NoFacts]]:
+        """Unpublished results of a codebook or a vocabulary that another machine has replaced at the address."""
+        replaced = [name for name in filter(self.wanted, _SHARED) if _is_superseded(receipt_path(self.folder, name))]
+        endings = tuple(ending for name in replaced for ending in _SHARED[name])
+        return (
+            [
+                own
+                for own in self._receipts()
+                if own.name.endswith(endings) and _is_new(receipt_path(self.folder, own.name))
+            ]
+            if endings
+            else []
+        )
 
     def _is_private(self, path: Path) -> bool:
         return path.is_relative_to(self.folder / PRIVATE)
@@ -207,6 +232,16 @@ def _is_new(path: Path) -> bool:
 def _is_as_seen(path: Path, status: Status) -> bool:
     note = copies.note_of(_address(path))
     return note is not None and note.version == status.version
+
+
+def _is_superseded(receipt: Path) -> bool:
+    """Whether someone else has published this receipt with other settings. Ranks of one job publish equal ones."""
+    if not receipt.exists() or not (status := _status(receipt)) or _is_as_seen(receipt, status):
+        return False
+    with suppress(ValueError, KeyError, TypeError):
+        theirs = json.loads(b"".join(copies.parts_of(_address(receipt), status)))
+        return bool(theirs["settings"] != json.loads(receipt.read_bytes())["settings"])
+    return True
 
 
 def _require_unchanged(path: Path) -> None:

@@ -34,8 +34,10 @@ def has_clips(page):
 
 
 def refusing(status, code):
-    def answer(_moto, _environ, start_response):
+    def answer(_moto, environ, start_response):
         start_response(status, [("Content-Type", "application/xml")])
+        if environ["REQUEST_METHOD"] == "HEAD":  # The client would take a body for a broken answer.
+            return []
         return [f"<Error><Code>{code}</Code><Message>{os.environ['AWS_ACCESS_KEY_ID']}</Message></Error>".encode()]
 
     return answer
@@ -211,6 +213,23 @@ def test_an_interrupted_upload_leaves_no_labels_beside_another_dictionary(kmasse
     bucket.fault = None
     kmassets(*command)
     assert set(bucket.get("out/train.km").split()) <= {b"0", b"1"}
+
+
+def test_expired_credentials_skip_nothing(kmassets, bucket, expected):
+    command = "label", bucket.put_folder("c"), "--model", "km.npz", "-o", "out", "--skip-bad"
+    bucket.fault = lambda _method, path: path.endswith("bo/1.wav") and refusing("400 Bad Request", "ExpiredToken")
+    assert "have expired" in kmassets(*command, fails=True)
+    assert not Path("out/train.km").exists()
+    bucket.fault = None
+    kmassets(*command)
+    assert Path("out/train.km").read_bytes() == expected
+
+
+def test_a_server_encodes_objects_as_they_are_now(bucket, expected):
+    codebook, paths = km.Codebook.load("km.npz"), sorted(Path("c").glob("*/*.*"))
+    for name, path, line in zip("abcdab", paths, expected.splitlines(), strict=False):
+        bucket.put(f"uploads/{name}", path.read_bytes())
+        assert codebook.encode(bucket / f"uploads/{name}").tolist() == list(map(int, line.split()))
 
 
 def test_what_is_missing_is_named(kmassets, bucket, monkeypatch):

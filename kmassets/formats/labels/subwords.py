@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from kmassets.core.arrays import MAX_CLUSTERS, Labels
 from kmassets.core.errors import InputError, import_extra
 from kmassets.core.files import as_path
+from kmassets.core.objects import forget_about
 from kmassets.formats.binary_file import open_binary
 from kmassets.formats.labels.characters import MAX_UNITS, as_text, as_units, require_characters
 from kmassets.formats.labels.km import of_stream
@@ -42,6 +43,7 @@ class Subwords:
     @classmethod
     def load(cls, path: str | PathLike[str]) -> Self:
         """Read the ``subwords.model`` of a folder of labels."""
+        forget_about(path)
         with open_binary(as_path(path)) as file:
             return cls(file.read(_MAX_MODEL_BYTES), path)
 
@@ -67,7 +69,7 @@ class Subwords:
     def decode(self, tokens: ArrayLike) -> Labels:
         """The units that one utterance's tokens stand for, without repeats."""
         numbers = _numbers(tokens, "tokens", len(self))
-        return as_units(self._processor.decode(numbers[numbers >= SPECIAL_TOKENS].tolist()))
+        return runs(as_units(self._processor.decode(numbers[numbers >= SPECIAL_TOKENS].tolist())))[0]
 
     def _encode(self, units: object) -> Labels:
         tokens: Labels = np.array(self._processor.encode(as_text(runs(_numbers(units, "units"))[0])), np.int32)

@@ -36,6 +36,7 @@ def test_tokens_give_back_the_units_without_repeats(large, units):
     tokens = large.encode(units)
     assert all(3 <= token < len(large) for token in tokens)
     assert large.decode([1, *tokens, 2, 0]).tolist() == distinct(units)
+    assert large.decode([*large.encode([7])] * 3).tolist() == [7]  # A language model may repeat a token.
 
 
 def test_every_unit_has_a_character_and_a_token(large):
