@@ -3,6 +3,7 @@
 import io
 import pickle
 import shutil
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
@@ -98,6 +99,10 @@ def test_every_form_of_a_waveform(mfcc, data):
     forms = [pcm, pcm.T, pcm.astype(">i2"), pcm.astype(np.int32) << 16, np.asfortranarray(floats), floats.mean(axis=1)]
     forms += [torch.tensor(floats.T, requires_grad=True), torch.tensor(pcm), io.BytesIO(path.read_bytes())]
     assert lists(mfcc.encode(forms, np.float32(rate))) == [wanted] * len(forms)
+    with tempfile.SpooledTemporaryFile() as upload:  # As FastAPI and Flask hold one.
+        upload.write(path.read_bytes())
+        upload.seek(0)
+        assert mfcc.encode(upload).tolist() == wanted
     assert mfcc.encode(floats.mean(axis=1).tolist(), rate).tolist() == wanted
     coarse = torch.tensor(floats[:, 0]).bfloat16()
     assert mfcc.encode(coarse[None], rate).tolist() == mfcc.encode(coarse.double().numpy(), rate).tolist()

@@ -125,12 +125,20 @@ def test_encode_refuses_finds_and_remembers(world, tmp_path, monkeypatch):
     assert km.Codebook.load(tmp_path / "wrong.npz", trust=True).encode(paths[0]).tolist() != wanted[0]
 
 
-def test_short_calls_add_up_to_a_refusal(world):
+def test_short_calls_add_up_to_a_refusal(world, caplog):
     codebook = km.Codebook.load(world / "km.npy", front_end=f"hf:{world / 'model'}:3")
     waves = [soundfile.read(path)[0][:32000] for path in sorted((world / "new").iterdir())]
     assert len(codebook.encode(waves[0], 16000)) == 99
+    assert len(caplog.records) == 1  # Units that are not checked yet never come without a word.
     with pytest.raises(km.KmassetsError, match="suits layer 2"):
         _ = [codebook.encode(wave, 16000) for wave in waves[1:]]
+
+
+def test_a_first_call_too_short_to_judge_says_so_once(world, caplog):
+    codebook = km.Codebook.load(world / "km.npy", front_end=f"hf:{world / 'model'}:2")
+    codebook.encode([np.zeros(800)] * 2, 16000)
+    codebook.encode(np.zeros(800), 16000)
+    assert caplog.text.count("these units are unchecked") == 1
 
 
 def test_a_project_refuses_before_it_extracts_and_finds_the_layer(world, tmp_path, monkeypatch):

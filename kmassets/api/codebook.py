@@ -19,6 +19,7 @@ from kmassets.core.codebook import UNTRIED, FrameKind
 from kmassets.core.corpus import Utterance
 from kmassets.core.errors import InputError, numbered
 from kmassets.core.moments import Moments
+from kmassets.core.objects import forget_about
 from kmassets.core.quantiser import Quantiser
 from kmassets.core.wording import count, named
 
@@ -240,6 +241,7 @@ class Codebook(values.Codebook):
             raise self._no_front_end()
         several = is_several(audio)
         items = list(map(read_once, cast("Sequence[object]", audio) if several else [audio]))
+        forget_about(*items)
         rates: list[float | None] = for_each(sample_rate, len(items), "sample_rate")
         names: list[str | None] = for_each(name, len(items), "name")
         speakers: list[str | None] = for_each(speaker, len(items), "speaker")

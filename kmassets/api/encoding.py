@@ -1,5 +1,6 @@
 """The front end of a ``Codebook``, kept open between calls."""
 
+import logging
 import threading
 from collections.abc import Callable, Sequence
 from typing import TypeVar
@@ -23,6 +24,10 @@ R = TypeVar("R")
 _open: WeakValueDictionary[str, FrontEnd] = WeakValueDictionary()
 """Codebooks of one encoder, such as those of a hundred speakers, share its weights."""
 _opening = threading.Lock()
+_UNTRIED = (
+    "%s: too little clear speech so far to check that layer %s is its own, so these units are unchecked. "
+    "Later calls go on checking. Pass trust=True if you are sure of the layer."
+)
 
 
 def open_shared(kind: FrameKind, device: str, compute: Compute) -> FrontEnd:
@@ -60,7 +65,7 @@ class Probation:
         self._evidence = Evidence(self._trial.layer)
         self._front_end: FrontEnd | None = None
         self._refusal: InputError | None = None
-        self.is_over = self._has_warned = False
+        self.is_over = self._has_warned = self._has_said_untried = False
 
     def hear(
         self,
@@ -85,4 +90,7 @@ class Probation:
             raise
         self.is_over = bool(layer) or self._evidence.is_complete
         self._has_warned = self._has_warned or trial.warn(verdict, self._where)
+        if trial.model and not (self.is_over or self._has_warned or self._has_said_untried):
+            self._has_said_untried = True
+            logging.getLogger("kmassets").warning(_UNTRIED, self._where, trial.layer)
         return trial.at(layer) if layer else None

@@ -5,7 +5,7 @@ import os
 from collections.abc import Sequence
 from numbers import Number, Real
 from pathlib import PurePath
-from typing import Any, TypeVar
+from typing import IO, Any, TypeVar, cast
 
 import numpy as np
 import soundfile
@@ -30,7 +30,8 @@ def is_several(audio: object) -> bool:
 
 def read_once(audio: object) -> object:
     """The rest of an open binary file, since a recording may be decoded more than once. All else stays."""
-    return audio.read() if isinstance(audio, io.RawIOBase | io.BufferedIOBase) else audio
+    is_file = hasattr(audio, "read") and not isinstance(audio, io.TextIOBase)  # Web frameworks wrap their uploads.
+    return content if is_file and isinstance(content := cast("IO[bytes]", audio).read(), bytes) else audio
 
 
 def for_each(value: T | Sequence[T], count: int, name: str) -> list[T]:

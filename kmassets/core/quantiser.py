@@ -36,6 +36,8 @@ class Quantiser:
 
     def __call__(self, frames: Matrix) -> Labels:
         """Exact labels: (frames,) for one stream, and else (frames, streams)."""
+        if len(self._labellers) == 1:  # Spares a call of a few frames the cost of splitting them.
+            return next(iter(self._labellers.values()))(frames)
         return self._joined([own.labels for own in self._streams(frames)])
 
     def measure(self, frames: Matrix, stream: str | None = None) -> tuple[Labels, Float64s]:
