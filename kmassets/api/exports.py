@@ -1,4 +1,4 @@
-"""Other tools' files, made from files that exist."""
+"""The calls behind the ``convert`` and ``index`` commands, which write files for other tools."""
 
 from pathlib import Path
 from typing import NoReturn, Unpack

@@ -146,6 +146,8 @@ def input_of(source: Source, given: InputOptions) -> Input:
     """Gather a source and the keywords that describe it into one value."""
     path, split, nshard = source, "train", None
     if isinstance(source, Features):
+        for receipt in source.ranks.values():  # Or it would stand for whatever its folder holds now.
+            receipt.require_intact()
         path, split, nshard = source.path, source.source.split, source.source.nshard
     elif not isinstance(source, str | PathLike):
         remedy = "Give a path or Features. To label an array, use Codebook.label"

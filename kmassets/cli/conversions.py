@@ -1,4 +1,4 @@
-"""The commands that make another tool's file from files that exist."""
+"""The ``index`` and ``convert`` commands, which write files for other tools."""
 
 from typing import Any
 

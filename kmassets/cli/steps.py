@@ -1,4 +1,4 @@
-"""The one-step commands. They never import Dagster."""
+"""The commands that do one step each: ``features``, ``cmvn``, ``fit`` and ``label``. They never import Dagster."""
 
 import re
 from typing import Any

@@ -31,7 +31,7 @@ class _Bars(Reporter):
             signal.signal(signal.SIGINT, self._interrupt)
 
     def _interrupt(self, *_: object) -> None:
-        """Threads finish the utterance in hand, which can take an encoder minutes. A kill harms no output."""
+        """Stop at the first Ctrl-C once the threads finish their utterances, and kill the process at the second."""
         if self._stopping:
             if self._bars:
                 self._bars.console.show_cursor()
@@ -89,7 +89,7 @@ class _Notes(logging.Handler):
 
 
 def reporter() -> Reporter:
-    """Bars on a terminal, and plain lines in a log."""
+    """Make the reporter of a command's progress, which draws bars on a terminal and plain lines in a log."""
     logger = logging.getLogger("kmassets")
     if not logger.handlers:
         logger.addHandler(_Notes())

@@ -1,1 +1,1 @@
-"""One module for each outside format."""
+"""Readers and writers of other tools' files, with one module for each format."""

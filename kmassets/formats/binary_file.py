@@ -35,7 +35,7 @@ def open_binary(path: str | os.PathLike[str]) -> Iterator[BufferedReader]:
 
 @contextmanager
 def open_to_map(path: Path) -> Iterator[BufferedReader]:
-    """The same, for a file that must be on a disk. An object is copied to the working folder, once."""
+    """Open a file that is to be mapped into memory. An object is first copied to the working folder, once."""
     try:
         copy = on_disk(path)
     except OSError as error:

@@ -12,7 +12,7 @@ from kmassets.formats.raw_arrays import ZIP_MAGIC
 def choose_conversion(
     source: Path, output: Path, to: str | None
 ) -> codebooks.CodebookFormat | statistics.StatisticsFormat:
-    """Judge the source before the output's name, so that a message blames whichever is at fault."""
+    """Choose the format to write. The source is judged first, so that an error blames the file that is at fault."""
     word = to and to.lower()
     if statistics.is_statistics(source):
         asks_for_codebook = word in codebooks.CODEBOOK_FORMATS if word else _is_codebook_name(output)
@@ -39,7 +39,7 @@ def choose_conversion(
 
 
 def _is_codebook_name(path: Path) -> bool:
-    """Statistics have ``.npz`` files too."""
+    """Whether the suffix can only be a codebook's. ``.npz`` is not, since statistics use it too."""
     suffix = path.suffix.lower()
     return suffix != ".npz" and any(suffix in form.suffixes for form in codebooks.CODEBOOK_FORMATS.values())
 

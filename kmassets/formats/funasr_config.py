@@ -28,13 +28,13 @@ class CmvnConfig(NamedTuple):
     front_end: dict[str, str]
     """Options of our ``funasr`` front end, as text."""
     share: float | None
-    """Of the utterances. None for all."""
+    """The share of the utterances to measure. None means all."""
     unused: list[str]
-    """The other keys."""
+    """The keys that have no effect on the statistics."""
 
 
 def read_cmvn_config(file: Path | None, overrides: Sequence[str]) -> CmvnConfig:
-    """Without a ``file``, the ``config.yaml`` of a ``model`` folder serves, if there is one."""
+    """Read the settings from a YAML file and overrides. A ``model`` folder's ``config.yaml`` may stand in."""
     config = _overridden(_load(file) if file else {}, overrides)
     if "frontend" not in config and (model := _take(config.copy(), "model")) and Path(model, "config.yaml").is_file():
         config = _overridden(_load(Path(model, "config.yaml")), overrides)

@@ -36,7 +36,7 @@ def load_zipped(archive: zipfile.ZipFile, member: str) -> tuple[object, ToArray]
 
 
 def load(stream: IO[bytes]) -> tuple[object, ToArray]:
-    """The same of a pickle, or of a file of torch's from before it used zip."""
+    """Read the object in a pickle or in torch's older format, and give it with a reader of its arrays."""
     named: list[Record] = []
     value = torch_file.load_past_preamble(stream, named.append)
     storages = cache(lambda: _read_storages(stream, named))

@@ -15,7 +15,7 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Call:
-    """Loads as ``module.name(*args)``, given the attributes in ``state``."""
+    """A value that is unpickled as ``module.name(*args)``, with the attributes in ``state``."""
 
     module: str
     name: str
@@ -25,21 +25,21 @@ class Call:
 
 @dataclass(frozen=True)
 class Items:
-    """Loads as a dict. Its pairs are made one at a time, as they are written."""
+    """A value that is unpickled as a dict. Its pairs are made one at a time, as they are written."""
 
     pairs: Iterable[tuple[Any, Any]]
 
 
 @dataclass(frozen=True)
 class Streamed:
-    """Loads as ``size`` bytes. Its parts are made one at a time, as they are written."""
+    """A value that is unpickled as ``size`` bytes. Its parts are made one at a time, as they are written."""
 
     size: int
     parts: Iterable[bytes]
 
 
 def array_of(shape: tuple[int, ...], dtype: str, values: Streamed) -> Call:
-    """Loads as an array, and a writable one, as scikit-learn needs."""
+    """Make a value that is unpickled as a writable array, which scikit-learn needs."""
     return Call("numpy", "ndarray", (shape, dtype, Call("builtins", "bytearray", (values,))))
 
 

@@ -53,7 +53,7 @@ def _candidates(folder: Path, voice: str) -> list[Path]:
 
 
 def _rival(root: Path, voice: str, index: Path) -> Path | None:
-    """RVC's pick, unless it is ``index``. It prefers its own style of name, then its links, then the newest file."""
+    """Find the index that RVC would pick instead. It prefers its own style of name, then links, then the newest."""
     own, ranked = voice.lower(), []
     for place, folder in enumerate((root / _LINKS, root / _EXPERIMENTS)):
         for path in filter(Path.exists, _candidates(folder, voice)):
@@ -65,7 +65,7 @@ def _rival(root: Path, voice: str, index: Path) -> Path | None:
 
 
 def _clear_broken_link(path: Path, index: Path) -> str:
-    """RVC fails on a link that leads nowhere, as its own does once the index has a new name."""
+    """Remove a dead link into the index's folder, or say that another must go, since RVC fails on such links."""
     try:
         if path.resolve().parent == index.parent.resolve():
             path.unlink()
@@ -76,7 +76,7 @@ def _clear_broken_link(path: Path, index: Path) -> str:
 
 
 def _link(index: Path, name: Path) -> str:
-    """A hard link, which needs no privilege on Windows and never leads nowhere."""
+    """Add a hard link to the index, and say so. Unlike a symbolic one, it needs no privilege and cannot break."""
     try:
         name.unlink(missing_ok=True)
         name.hardlink_to(index)

@@ -56,7 +56,7 @@ def locate_tensor(file: BufferedReader) -> Tensor:
 
 
 def read_tensor(file: BufferedReader, tensor: Tensor) -> Matrix:
-    """A view of a copy of the values."""
+    """Read the values of a tensor that ``locate_tensor`` found, and give them its shape."""
     file.seek(tensor.start)
     return arrange(read_values(file, tensor.dtype, tensor.span), tensor)
 
@@ -73,7 +73,7 @@ def _seek_storage_in_zip(file: BufferedReader) -> tuple[Tensor, int]:
 
 
 def _list_members(file: BufferedReader) -> dict[bytes, _Member]:
-    """By name below the top folder. ``zipfile`` takes several times as long as reading a short utterance."""
+    """List a zip's members by their names below its top folder. ``zipfile`` takes longer than reading the tensor."""
     file.seek(-_END.size, io.SEEK_END)
     magic, size, start = _END.unpack(file.read(_END.size))
     if magic != b"PK\5\6":

@@ -119,7 +119,7 @@ class _File:
         return file, self._parts
 
     def _recording(self, file: ByteRange, parts: list[Part]) -> Recording:
-        """The file is kept for a wav, and closed for a decoder, which opens its own."""
+        """Choose the decoder. An uncompressed wav keeps the open file, and any other decoder opens its own."""
         first = parts[0]
         if len(parts) == 1 and first.format == "wav" and first.header:
             return self._taken(WavRecording(self.source, file, first.header, first.samples_at, first.stop))
@@ -144,7 +144,7 @@ class _File:
             return recording.check(), recording.sample_rate, recording.channels
 
     def checked(self) -> tuple[Facts, int, int]:
-        """The facts, the rate and the channels."""
+        """Check the recording once, and give what that found, its sample rate and its number of channels."""
         with self._lock:
             if self._checked is None:
                 try:

@@ -23,7 +23,7 @@ def default_options(kind: FrameKind) -> Mapping[str, object]:
 
 
 def same_front_end(one: FrameKind, other: FrameKind) -> bool:
-    """Options aside. For encoders, that is the same layers of the same weights, wherever those are."""
+    """Whether two kinds have one front end, options aside. For encoders, that is the same layers and weights."""
     if not one.layers or not other.layers:
         return one.front_end == other.front_end
     return one.layers == other.layers and _same_weights(one, other)
@@ -43,7 +43,7 @@ def difference(ours: FrameKind, theirs: FrameKind) -> tuple[str, str] | None:
 
 
 def as_recorded(name: str, options: Mapping[str, object], recorded: Callable[[], FrameKind | None]) -> FrameKind:
-    """``describe``, but an encoder goes on normalising as it did for the output at hand, unless told otherwise.
+    """Describe a front end. An encoder goes on normalising as it did for an earlier output, unless told otherwise.
 
     That holds for any of its layers, since a sweep compares several, and for any form of its weights.
     """
@@ -84,7 +84,7 @@ def binding_options(name: str, own: FrameKind) -> dict[str, object]:
 
 
 def _following(before: FrameKind, kind: FrameKind) -> FrameKind:
-    """Receipts from before ``weights`` existed know a folder by its revision alone, so a path takes that over."""
+    """Give a local model the revision in a receipt that lacks ``weights``, which knows the model by that alone."""
     if "weights" in before.options or "revision" not in before.options or kind.portable_name == kind.front_end:
         return kind
     return replace(kind, options={**kind.options, "revision": before.options["revision"]})

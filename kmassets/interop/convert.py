@@ -30,11 +30,11 @@ class _Facts:
     summary: list[str]
     codebook: str | None = None
     kind: FrameKind | None = None
-    """Of a single codebook, since most formats cannot say."""
+    """The front end of a single codebook, kept in the receipt because most formats cannot record it."""
 
 
 def convert(source: Path, output: Path, *, to: str | None = None, speaker: str | None = None) -> Work[Export]:
-    """The file in the format that the output's name or ``to`` stands for.
+    """Plan the work of writing ``source`` in the format that the output's name or ``to`` stands for.
 
     :param speaker: the one to take from a file of several, or the name to give to a single codebook or statistics.
     """
@@ -114,6 +114,11 @@ def _write_file(
         lines = [f"Codebook of {count(k, 'centroid')} of {dim} columns, in the {form.name} format."]
     else:
         lines = [f"Codebooks of {count(len(content), 'speaker')}, of {dim} columns, in the {form.name} format."]
+    if form.name == "speechbrain" and codebook.kind.options.get("normalize") is False:
+        lines.append(
+            "These frames are of audio that was not normalised. If the encoder's preprocessor_config.json has "
+            "do_normalize, SpeechBrain gives other units: fit again with --option normalize=true."
+        )
     if rounded:
         lines.append("The centroids were rounded to float32, which may change the label of a frame near a tie.")
     return _Facts(lines, content.id, content.kind) if isinstance(content, Codebook) else _Facts(lines)

@@ -8,10 +8,10 @@ from kmassets.stages.work import Result
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Export(Result):
-    """With the sentences that say what it holds."""
+    """The result of a conversion or of building an index, with the sentences that describe its file."""
 
     sentences: Sequence[str]
 
     def describe(self) -> Iterator[str]:
-        """See ``Result``."""
+        """Yield the sentences that say what the file holds."""
         return iter(self.sentences)

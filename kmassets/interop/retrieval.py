@@ -48,7 +48,7 @@ class _Facts:
 def build_index(
     corpus: Corpus, output: Path, *, config: Path | None = None, effort: Effort = "standard", seed: int = 0
 ) -> Work[Export]:
-    """The index of a corpus's frames.
+    """Plan the work of building the retrieval index of a corpus's frames.
 
     :param output: the file if it ends in ``.index`` or ``.pkl``, and otherwise the folder for it.
     :param config: so-vits-svc's, which numbers its speakers. Without it the index is RVC's.
@@ -136,7 +136,7 @@ def _require_rvc(corpus: Corpus, output: Path, file: str | None) -> None:
 
 @dataclass
 class _Indexer:
-    """Our k-means and exact labels, as the index writers take them."""
+    """Gives the index writers a speaker's rows, and the k-means and labelling that divide them into lists."""
 
     fitter: Fitter
     request: FitRequest
@@ -189,7 +189,7 @@ class _Indexer:
         return source.copy(Batch(source.shape[0], source.shape[0]), room // 2)
 
     def fit(self, rows: Matrix, k: int) -> Matrix:
-        """The centroids of the lists."""
+        """Fit the centroids that divide the rows into at most ``k`` lists."""
         executor, settings = self.fitter.executor, replace(self.request.settings, k=k)
         sample, steps = plan_fit(settings, *rows.shape, by_groups=may_group(executor.backend))
         total = rows_of(settings, sample.size, steps, seeded=True)
@@ -200,7 +200,7 @@ class _Indexer:
         return _used(result)
 
     def assign(self, rows: Matrix, centroids: Matrix) -> Labels:
-        """Each row's list."""
+        """Find the list of each row, which is that of its nearest centroid."""
         executor, labels = self.fitter.executor, np.empty(len(rows), np.int32)
         labeller, size = executor.backend.labeller(centroids), rows_at_once(len(centroids), rows.shape[1], executor)
         with executor.reporter.progress("Filling the lists", len(rows), "frames") as advance:

@@ -7,8 +7,11 @@ import numpy as np
 import pytest
 import soundfile
 
+import kmassets as km
 from kmassets.cli import main
 from kmassets.cli.command import EXAMPLES
+from kmassets.core.codebook import Codebook, FrameKind
+from kmassets.formats.codebooks import CODEBOOK_FORMATS
 
 FIT = "fit rec -k 2 -o km.npy"
 
@@ -82,3 +85,17 @@ def test_an_index_gets_the_name_that_was_last_asked_for(kmassets):
         for said in ("Wrote", "Up to date:"):
             assert f"{said} logs/alice/{name}" in kmassets("index", "logs/alice", "-o", f"logs/alice/{output}")
         assert [path.name for path in Path("logs/alice").glob("*.index")] == [name]
+
+
+def test_features_that_were_replaced_since_are_refused():
+    features = km.extract("rec", "feat")
+    km.extract("rec", "feat", front_end="wenet", replace=True)
+    with pytest.raises(km.KmassetsError):
+        km.fit(features, 2)
+
+
+@pytest.mark.parametrize("normalize", [False, True])
+def test_an_export_for_speechbrain_says_if_its_audio_was_not_normalised(kmassets, normalize):
+    kind = FrameKind("hf:org/model:3", {"normalize": normalize})
+    CODEBOOK_FORMATS["npz"].write(Path("a.npz"), Codebook(np.eye(2, dtype=np.float32), kind))
+    assert ("normalize=true" in kmassets("convert", "a.npz", "a.pt", "--to", "speechbrain")) != normalize

@@ -54,6 +54,14 @@ def test_a_half_copied_caf_is_refused(tmp_path, codec):
         probe(Utterance("a", str(path)))
 
 
+def test_a_track_without_a_decoder_gives_way_to_another(tmp_path):
+    soundfile.write(tmp_path / "in.wav", BUZZ, 8000)
+    tracks = "-map 0 -map 0 -c:a:0 pcm_s16le -c:a:1 alac -ac:a:1 4 -disposition:a:0 0 -disposition:a:1 default -f mov"
+    ffmpeg("-i", tmp_path / "in.wav", *tracks.split(), path := tmp_path / "a.qta")
+    path.write_bytes(path.read_bytes().replace(b"alac", b"apac"))
+    np.testing.assert_array_equal(mixed(path), soundfile.read(tmp_path / "in.wav")[0])
+
+
 def test_channels_that_cancel_are_refused_and_others_are_mixed(tmp_path):
     path = tmp_path / "a.wav"
     soundfile.write(path, np.c_[BUZZ, -0.95 * BUZZ], 8000, "FLOAT")

@@ -28,7 +28,7 @@ def checked_centroids(array: Matrix) -> Matrix:
 
 
 def exported_centroids(model: Codebook) -> Float32s:
-    """C-ordered float32, the only kind with which scikit-learn and faiss label float32 frames."""
+    """Give the centroids as C-ordered float32, which scikit-learn and faiss need to label float32 frames."""
     with np.errstate(over="ignore"):
         centroids = np.ascontiguousarray(model.centroids, dtype="<f4")
     if not np.isfinite(centroids).all():
@@ -66,7 +66,7 @@ def pickled_attributes(model: Codebook, *, float64: bool = False) -> dict[str, A
 
 
 def model_from_attributes(attributes: dict[str, Any], to_array: ToArray) -> Codebook:
-    """The inverse, for anybody's pickle. ``n_features_in_`` is ignored: some so-vits-svc files have it wrong."""
+    """Make a codebook of a pickled model. ``n_features_in_`` is ignored: some so-vits-svc files have it wrong."""
     centroids = checked_centroids(to_array(attributes["cluster_centers_"]))
     if attributes.get(_TYPE_ATTRIBUTE) == "float32":  # Widened on the way out, and the id depends on the type.
         with np.errstate(over="ignore"):

@@ -9,17 +9,17 @@ _NEMO_PLACEHOLDERS = frozenset(10.0**power for power in range(4, 9))  # NeMo's o
 
 
 def funasr_entry(record: Record) -> Entry:
-    """A whole file. ``source_len`` counts 10 ms steps, so it is no sample count."""
+    """Read FunASR's entry, which is a whole file. Its ``source_len`` counts 10 ms steps, not samples."""
     return _entry(record, "source", 0.0, None)
 
 
 def wenet_entry(record: Record) -> Entry:
-    """A file, or its part from ``start`` to ``end``."""
+    """Read WeNet's entry, which is a file or its part from ``start`` to ``end``."""
     return _entry(record, "wav", record.seconds("start") or 0.0, record.seconds("end"))
 
 
 def nemo_entry(record: Record) -> Entry:
-    """``duration`` seconds from ``offset``, or what the file has. A placeholder, or none above 0, means the rest."""
+    """Read NeMo's entry: ``duration`` seconds from ``offset``. A placeholder, or none above 0, means the rest."""
     start, duration = record.seconds("offset") or 0.0, record.seconds("duration") or 0.0
     end = start + duration if duration > 0 and duration not in _NEMO_PLACEHOLDERS else None
     audio_key = "audio_filename" if "audio_filename" in record.fields else "audio_filepath"

@@ -29,7 +29,7 @@ def read_audio_files(tree: Tree, notes: Notes) -> Listing:
 
 
 def originals_among(media: Sequence[str], sounds: Sequence[str]) -> list[str]:
-    """``x.wav`` was made from ``x.mp4``, or from it as ``x.mp4.wav``: both would count its speech twice."""
+    """Find the media, such as ``x.mp4``, that have a copy ``x.wav`` or ``x.mp4.wav``, and so would count twice."""
     shared = Hashes(chain(media, map(without_suffix, chain(media, sounds)))).repeated()
     copies = {name for name in map(without_suffix, sounds) if hash(name) in shared}
     return [file for file in media if without_suffix(file) in copies or file in copies]

@@ -14,7 +14,7 @@ NAME_THE_COLUMN = "Name the column with --audio-column (audio_column in Python a
 
 
 def plain_name(column: str) -> str:
-    """``Speaker ID`` is ``speaker_id``."""
+    """Spell a column's name in the form that is compared: ``Speaker ID`` becomes ``speaker_id``."""
     return column.strip().lower().replace(" ", "_").replace("-", "_")
 
 
@@ -26,7 +26,7 @@ def find_column(columns: Iterable[str], wanted: Sequence[str]) -> str | None:
 
 @dataclass
 class AudioColumn:
-    """The user's choice, if there is one."""
+    """Chooses a table's column of audio, by the name that the user gave or else by its content."""
 
     name: str | None = None
     was_asked: bool = False

@@ -45,14 +45,14 @@ def _filled(cells: list[str]) -> int:
 
 
 def _heads(columns: list[str], row: list[str], is_audio: Callable[[str], bool]) -> bool:
-    """Neither a manifest's root does, nor a row whose file is missing or has an odd suffix."""
+    """Whether a line is a header above this row, and neither a manifest's root nor a row with an odd file."""
     names = [name for name, cell in zip(columns, row, strict=False) if name and is_audio(cell)]
     is_root = columns[0] and _filled(row) > 1 if _filled(columns) == 1 else len(row) == 1
     return bool(names) and not (is_root or any(map(str.isdecimal, columns)) or any(map(_PATH.search, names)))
 
 
 def _cells(text: str, delimiter: str) -> list[str] | None:
-    """None if a quotation mark is left open. One that closes in the middle of a cell is part of the text."""
+    """Split a line into cells, or give None if a quotation mark is left open. One inside a cell is text."""
     cells = text.split(delimiter)
     if '"' in text:
         try:
@@ -73,7 +73,7 @@ def read_rows(path: Path, header: Header, is_audio: Callable[[str], bool]) -> It
 def _records(
     lines: Iterator[tuple[int, str]], delimiter: str, is_audio: Callable[[str], bool]
 ) -> Iterator[tuple[int, list[str]]]:
-    """A quoted cell runs on only over lines that are not rows of their own.
+    """Yield each row's line and cells. A quoted cell runs on only over lines that are not rows of their own.
 
     A spreadsheet quotes a cell that has several lines, but Common Voice leaves a sentence's quotation mark open.
     """

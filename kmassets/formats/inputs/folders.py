@@ -112,7 +112,7 @@ def subfolders(folder: Path) -> list[str]:
 
 
 def holds_audio(folder: Path, notes: Notes) -> bool:
-    """Stops at the first audio file, so a large corpus costs no more than a small one."""
+    """Whether there is any audio under a folder. The search stops at the first file."""
     if address := address_of(folder):
         return any(path.lower().endswith(AUDIO_SUFFIXES) for path in objects.under(address))
     for inner, _, files in os.walk(folder):

@@ -1,4 +1,4 @@
-"""What a set of names is asked, in 8 bytes a name."""
+"""Find repeated and missing names among millions, keeping only an 8-byte hash of each."""
 
 from array import array
 from collections.abc import Callable, Iterable
@@ -17,11 +17,11 @@ class Hashes:
         self._hashes = array("q", map(hash, names))
 
     def add(self, name: str) -> None:
-        """Take one more name."""
+        """Add one name."""
         self._hashes.append(hash(name))
 
     def update(self, names: Iterable[str]) -> None:
-        """Take several."""
+        """Add several names."""
         self._hashes.extend(map(hash, names))
 
     def repeated(self) -> set[int]:

@@ -31,7 +31,7 @@ class _Columns(NamedTuple):
     start: str | None
     end: str | None
     duration: str | None
-    """Only beside an ``offset``. Otherwise it merely describes the file."""
+    """Set only if there is a column of starts and none of ends. Otherwise a duration merely describes the file."""
     in_samples: bool
 
 

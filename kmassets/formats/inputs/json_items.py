@@ -22,7 +22,7 @@ _decode = json.JSONDecoder().raw_decode
 
 
 def read_records(list_file: ListFile) -> Iterator[Record]:
-    """Those of a list with one on each line, or of an array."""
+    """Yield the entries of a JSON list that has one on each line, or that is one array."""
     source = list_file.path
     if first_character(source) == "[":
         return (Record(list_file, number, item) for number, _, item in _enclosed_items(source, "]"))
@@ -42,7 +42,7 @@ def is_keyed(source: Path) -> bool:
 
 
 def read_keyed_records(list_file: ListFile) -> Iterator[Record]:
-    """Each with its key as the field ``ID``."""
+    """Yield the values of one JSON object as entries, each with its key as the field ``ID``."""
     for number, key, item in _enclosed_items(list_file.path, "}"):
         yield Record(list_file, number, {**Record(list_file, number, item).fields, "ID": key})
 
@@ -64,7 +64,7 @@ def _line_items(source: Path) -> Iterator[tuple[int, object]]:
 
 
 def _enclosed_items(source: Path, closer: str) -> Iterator[tuple[int, object, object]]:
-    """The line, key and value of each. They are parsed one by one, which keeps only one in memory."""
+    """Yield the line, key and value of each item of an array or object, parsing one at a time to save memory."""
     with open_text(source) as file:
         text, whole = file.read(MAX_ARRAY_CHARACTERS + 1), "array" if closer == "]" else "object"
     if len(text) > MAX_ARRAY_CHARACTERS:

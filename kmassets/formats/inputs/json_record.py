@@ -8,7 +8,7 @@ from kmassets.formats.inputs.text_file import is_count, quoted
 
 
 class Record:
-    """Knows its line, so that an error can name it."""
+    """One entry of a list, with its file and line so that an error can name them."""
 
     __slots__ = ("fields", "line", "list_file")
 

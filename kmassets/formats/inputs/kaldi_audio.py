@@ -113,5 +113,5 @@ def _segments(scp: ListFile, segments: ListFile, speakers: Speakers, keys: Hashe
 
 
 def _of_pipe(segment: Utterance, piped: Utterance) -> Utterance:
-    """The channel that a pipe picks is the only one that it gives, whatever the segment calls it."""
+    """Give a segment the conversion of its recording's pipe. A channel that the pipe picks overrules its own."""
     return segment._replace(locator=piped.locator, channel=segment.channel if piped.channel is None else piped.channel)

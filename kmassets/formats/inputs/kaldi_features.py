@@ -25,16 +25,16 @@ _ROWS_PAST_THE_END = 3  # Kaldi's allowance for ranges that were computed from r
 
 
 class ArkReader:
-    """Opens the archive for each matrix, which is cheap, and so shares nothing between threads."""
+    """Reads matrices from Kaldi archives. It opens the archive for each, so threads share nothing."""
 
     def shape(self, utterance: Utterance) -> tuple[int, int]:
-        """From the header alone, unless the matrix is text."""
+        """Give an utterance's frames and columns, from its header alone unless the matrix is text."""
         with open_binary(utterance.path) as file:
             _, rows, columns = _find(file, utterance)
         return rows.stop - rows.start, columns.stop - columns.start
 
     def read(self, utterance: Utterance) -> Matrix:
-        """Compressed and text matrices become float32, as in Kaldi."""
+        """Read an utterance's frames. Compressed and text matrices become float32, as in Kaldi."""
         with open_binary(utterance.path) as file:
             layout, rows, columns = _find(file, utterance)
             values = decode(file, layout)[rows, columns]

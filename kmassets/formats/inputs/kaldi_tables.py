@@ -51,7 +51,7 @@ class Speakers:
             notes.leave_out(list(read_keys(folder / "spk2utt")), "speaker name", "in spk2utt, as there is no utt2spk")
 
     def of(self, key: str) -> str | None:
-        """Kaldi sorts a folder's tables alike, so the next row is tried first, and as a rule no index is built."""
+        """Give an utterance's speaker. The next row is tried first, since Kaldi sorts a folder's tables alike."""
         if (row := next(self._ahead, None)) and row[0] == key:
             return row[1]
         speaker = self._index.get(key)
@@ -63,7 +63,7 @@ class Speakers:
         return {key: sys.intern(speaker) for key, speaker in self._rows}
 
     def note_unnamed(self, utterances: Sequence[Utterance]) -> None:
-        """Count the utterances that are in no speaker's share."""
+        """Count the utterances to which ``utt2spk`` gives no speaker."""
         if self._listed and not self._all_named:
             unnamed = [utterance.id for utterance in utterances if utterance.speaker is None]
             self._notes.leave_out(

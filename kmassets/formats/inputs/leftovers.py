@@ -102,7 +102,7 @@ def note_audio_beside(folder: Path, notes: Notes, features: str) -> None:
 
 
 def stem_of(file: str) -> str:
-    """``s/x`` for ``s/x.wav``, ``s/x.npy``, ``s/x.wav.npy`` and ``s/x.wav.soft.pt``."""
+    """Strip the suffixes of audio and features, so that ``s/x.wav``, ``s/x.npy`` and ``s/x.wav.npy`` give ``s/x``."""
     stem = without_suffix(file)
     if stem.endswith(".soft") and suffix_of(file) == ".pt":
         stem = without_suffix(stem)
@@ -165,7 +165,7 @@ def _unmatched(files: list[str], taken: Sequence[str]) -> list[str]:
 
 
 def _kinds(files: list[str]) -> str:
-    """``.pcm and .raw ``, unless the suffixes are many or odd."""
+    """Name the files' suffixes for a message, as ``.pcm and .raw ``, unless they are many or odd."""
     suffixes = sorted(set(map(suffix_of, files)))
     if len(suffixes) > _SUFFIXES_NAMED or not all(suffix[1:].isalnum() for suffix in suffixes):
         return ""

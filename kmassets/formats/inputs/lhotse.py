@@ -11,7 +11,7 @@ from kmassets.formats.inputs.text_file import quoted
 
 
 def recording_entry(recording: Record) -> Entry:
-    """A whole file."""
+    """Read one of lhotse's recordings, which must be a single whole file."""
     sources = recording.items("sources")
     if len(sources) != 1:
         return recording.error(f"the recording is spread over {len(sources)} files", "List a cut for each channel")
@@ -22,7 +22,7 @@ def recording_entry(recording: Record) -> Entry:
 
 
 def cut_entry(cut: Record) -> Entry:
-    """A part of one channel. It has a speaker if its supervisions agree on one."""
+    """Read one of lhotse's cuts, a part of one channel. It has a speaker if its supervisions agree on one."""
     if (kind := cut.fields.get("type", "MonoCut")) not in ("MonoCut", "Cut"):
         return cut.error(f"a cut of type {quoted(kind)} cannot be read", "Store it with CutSet.save_audios")
     if cut.fields.get("recording") is None:

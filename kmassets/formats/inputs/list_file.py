@@ -82,7 +82,7 @@ class ListFile:
         return self.error("it lists an address, which is not fetched unasked", remedy, line)
 
     def refuse_command(self, command: str, line: int) -> InputError:
-        """Why a shell pipe is left out."""
+        """Make the error for a shell command in a list, which is never run."""
         cause = f"{quoted(command)} is a shell command, which is never run"
         return self.error(cause, "Write its output to a file, and list that file", line)
 
@@ -97,7 +97,7 @@ class ListFile:
         return seconds
 
     def _has_backslash_in_a_name(self, text: str) -> bool:
-        """A backslash divides folders, as on Windows, unless a file or folder really has it in its name."""
+        """Whether a file or folder really has this backslash in its name. Otherwise it divides folders."""
         cut = text.rfind("/", 0, text.index("\\")) + 1
         folder, name = os.path.expanduser(text[:cut]), text[cut:].partition("/")[0]
         return any(name in self.notes.names_in(os.path.join(base, folder)) for base in self._bases)

@@ -57,7 +57,7 @@ def collect(
 
 
 def _all_writable(utterances: list[Utterance]) -> bool:
-    """Searching many names at once for one character is many times quicker than a look at each name."""
+    """Whether every name fits in a manifest. Searching them joined is far quicker than one by one."""
     names = "".join(["".join(filter(None, map(attrgetter(field), utterances))) for field in ("id", "path", "speaker")])
     return not any(character in names for character in "\t\n\r\0") and (names.isascii() or is_writable(names))
 
@@ -71,7 +71,7 @@ def _unwritable(source: Path, utterance: Utterance) -> InputError | None:
 
 
 def _nothing_usable(source: Path, problems: list[InputError]) -> InputError:
-    """Skipping bad entries would leave nothing, so their commonest cause is the input's."""
+    """Make the error for an input with no usable entry, which gives the commonest cause."""
     if not problems:
         return InputError(source, "lists no utterances", "Give a list with at least one entry")
     ((remedy, count),) = Counter(problem.remedy for problem in problems).most_common(1)
@@ -129,7 +129,7 @@ def checked_span(utterance: Utterance, source: Path, line: int) -> Entry:
 
 
 def _with_unique_ids(utterances: Sequence[Utterance], repeated: set[int]) -> Iterator[Utterance]:
-    """The second ``a`` becomes ``a#2``: lists repeat entries on purpose, and each is a line of labels."""
+    """Number repeated ids, as ``a#2``. Lists repeat entries on purpose, and each gets a line of labels."""
     taken = {utterance.id for utterance in utterances if "#" in utterance.id}
     last_number: dict[str, int] = {}
     for utterance in utterances:

@@ -23,7 +23,7 @@ class Notes:
 
     @property
     def read_from(self) -> list[str]:
-        """As ``Listing.read_from``."""
+        """The paths that the listing depends on, or none if their times would not show every change."""
         return list(self._paths) if self.repeatable else []
 
     def leave_out(self, names: Collection[str], noun: str, why: str) -> None:

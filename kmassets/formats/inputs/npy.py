@@ -21,15 +21,15 @@ class _Header(NamedTuple):
 
 
 class NpyReader:
-    """One (frames, columns) file for each utterance."""
+    """Reads features that are stored as one (frames, columns) file for each utterance."""
 
     def shape(self, utterance: Utterance) -> tuple[int, int]:
-        """From the header alone."""
+        """Give an utterance's frames and columns, from the file's header alone."""
         with open_binary(utterance.path) as file:
             return _read_header(file).shape
 
     def read(self, utterance: Utterance) -> Matrix:
-        """A copy, or a read-only map if it is large."""
+        """Read an utterance's frames, as a copy or, if they are many, as a read-only map."""
         with open_binary(utterance.path) as file:
             (rows, columns), dtype, order = _read_header(file)
             return read_values(file, dtype, rows * columns).reshape((rows, columns), order=order)

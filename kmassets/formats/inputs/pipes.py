@@ -32,7 +32,7 @@ def _require(condition: object) -> None:
 
 @dataclass
 class _Reading:
-    """What the commands so far come to."""
+    """The file, channel and rate that the commands of a pipe have chosen so far."""
 
     file: str | None = None
     channel: int | None = None
@@ -40,7 +40,7 @@ class _Reading:
     rate: int = 0
 
     def take(self, name: str) -> None:
-        """The first command reads a file, and each other one the command before it."""
+        """Note a command's input, which must be a file for the first command and the pipe for every other."""
         _require((name in _STANDARD) == (self.file is not None))
         self.file = self.file or name
 
@@ -124,7 +124,7 @@ def _sph2pipe(reading: _Reading, words: _Words) -> None:
 
 
 def _sox(reading: _Reading, words: _Words) -> None:
-    """Options belong to the file after them. Those of the input would overrule its header."""
+    """Follow a sox command. Its input may state only a type, since other options would overrule the header."""
     name, stated = _sox_file(words)
     _require(stated.keys() <= {"t"} and stated.get("t", "wav") in {*_CONTAINERS, "mp3", "ogg", "opus", "aiff"})
     reading.take(name)

@@ -119,7 +119,7 @@ def _read_folder(
 
 
 def _holds_only_containers(tree: Tree, notes: Notes, *, audio: bool) -> bool:
-    """Loose files come first, since the archives beside them are as a rule what they were unpacked from."""
+    """Whether a folder has archives and no loose utterances, which would as a rule have been unpacked from them."""
     if not tree.by_suffix.keys().isdisjoint(AUDIO_SUFFIXES) or not tree.ending_in(*CONTAINER_SUFFIXES):
         return False
     arrays = tree.ending_in(".npy")
@@ -139,7 +139,7 @@ def _read_tree(tree: Tree, notes: Notes, *, audio: bool) -> Listing:
 
 
 def _no_utterances(tree: Tree) -> InputError:
-    """Says what the folder holds instead."""
+    """Make the error for a folder without utterances, which says what it holds instead."""
     note_leftovers(tree, [], notes := Notes())
     found = "; ".join(f"{what}, such as {examples[0]}" for what, examples in notes.left_out)
     lists = tree.ending_in(".tsv", ".csv", ".scp", ".ark", ".list", *JSON_SUFFIXES, *VECTOR_SUFFIXES[1:])
@@ -167,7 +167,7 @@ def _read_file(source: Path, root: Path | None, rows: Rows | None, choice: Audio
 
 
 def _read_scp(source: Path, root: Path | None, notes: Notes) -> Listing:
-    """The name decides where it can, since the first value may be a pipe, or audio inside an ark."""
+    """Read an scp as features or as audio. Its name decides if it can, since a pipe or an ark may hold either."""
     name, (_, _, value) = source.name.lower(), next(read_table(source), (0, "", "-"))
     if name.startswith("feats") or (not name.startswith("wav") and points_at_features(value)):
         return read_feats_scp(source, root, notes)

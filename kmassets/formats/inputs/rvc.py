@@ -62,7 +62,7 @@ def read_npy_files(tree: Tree, notes: Notes) -> Listing | None:
 
 
 def _is_of_audio(tree: Tree, files: Sequence[str]) -> bool:
-    """For a folder whose arrays are named after none of its audio. A video or two may only show the features."""
+    """Whether a folder whose arrays are named after none of its audio is a corpus of audio, and not of arrays."""
     return bool(tree.ending_in(*SOUND_SUFFIXES)) or len(tree.ending_in(*MEDIA_SUFFIXES)) > len(files)
 
 
@@ -85,7 +85,7 @@ def _audio_without_features(tree: Tree, files: Sequence[str]) -> list[str]:
 
 
 def _is_side_file(file: str) -> bool:
-    """Such as so-vits-svc's ``x.wav.f0.npy``."""
+    """Whether an array only accompanies a recording, as so-vits-svc's ``x.wav.f0.npy`` does."""
     if file.count(".") < 3:
         return False
     stem = without_suffix(file)

@@ -31,13 +31,13 @@ class SoftReader:
         """Finding the values takes longer than reading them, so it is done once for each state of a file."""
 
     def shape(self, utterance: Utterance) -> tuple[int, int]:
-        """Without reading the values."""
+        """Give an utterance's frames and columns, without reading the values."""
         with open_binary(utterance.path) as file:
             _, columns, frames = self._locate(file).shape
         return frames, columns
 
     def read(self, utterance: Utterance) -> Matrix:
-        """A transposed view of the tensor."""
+        """Read an utterance's tensor, and transpose it to (frames, columns)."""
         with open_binary(utterance.path) as file:
             return read_tensor(file, self._locate(file)).squeeze(0).T
 
@@ -56,7 +56,7 @@ class SoftReader:
 
 
 def read_soft_files(tree: Tree, notes: Notes) -> Listing:
-    """The features under a folder."""
+    """List so-vits-svc's features under a folder. Audio that lacks them is a problem of the listing."""
     return collect(tree.root, _entries(tree, notes), root=tree.root, reader=SoftReader(), rate=50)
 
 

@@ -21,7 +21,7 @@ VECTOR_SUFFIXES = (".npy", *_BIN_TYPES, *_RECORD_TYPES)
 
 
 def read_vectors(source: Path, rows: Rows | None) -> Stacks:
-    """One stack. It is made of utterances if a ``.len`` lies beside it and no rows are chosen."""
+    """List a file of vectors as one shard. A ``.len`` beside it cuts it into utterances, unless rows are chosen."""
     return Stacks(source, 1, partial(_open, source, rows))
 
 
@@ -42,7 +42,7 @@ def _open(source: Path, rows: Rows | None, rank: int) -> Stack:
 
 
 def _map_records(path: Path) -> Matrix:
-    """Each record is its width and then its values, so the rows are a strided view."""
+    """Map a file whose records are each a width and then the values, as a strided view of the values."""
     dtype = np.dtype(_RECORD_TYPES[path.suffix.lower()])
     with open_to_map(path) as file:
         (columns,) = read_values(file, "<i4", 1).tolist()

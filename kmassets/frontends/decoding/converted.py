@@ -7,7 +7,7 @@ from kmassets.frontends.decoding.recording import Blocks, Facts, Recording
 
 
 class ConvertedRecording:
-    """It states the new rate, and its blocks the file's, from which their reader resamples them."""
+    """Wraps a recording, and states the new rate. Its blocks keep the file's rate, and their reader resamples them."""
 
     def __init__(self, recording: Recording, conversion: Conversion) -> None:
         self._recording, self.close, self.is_bounded = recording, recording.close, recording.is_bounded
@@ -17,13 +17,13 @@ class ConvertedRecording:
         self.can_seek = recording.can_seek and not self._is_resampled
 
     def check(self) -> Facts:
-        """That of the file, with the length at the new rate."""
+        """Check the file, and give its length at the new rate."""
         facts, is_same = self._recording.check(), self.channels == self._recording.channels and not self._is_resampled
         samples = int(facts.samples * self.sample_rate / max(1, self._recording.sample_rate) + 0.5)
         return Facts(samples, facts.revised, facts.plain and is_same)
 
     def blocks(self, start: int, stop: int | None, size: int) -> Blocks:
-        """See ``Recording``."""
+        """Yield the file's blocks at its own rate, mixed to one channel if the pipe mixes them."""
         own = self._recording
         size = max(
             1, size * self.channels // own.channels * min(own.sample_rate, self.sample_rate) // self.sample_rate

@@ -53,10 +53,12 @@ class _Reader:
                 raise _not_audio(source) from error
             self._container = cleanup.enter_context(container)
             self.format = container.format.name
-            stream: Any = container.streams.best("audio") or next(iter(container.streams.audio), None)
-            if stream is None:
+            if not container.streams.audio:
                 raise InputError(source.where, "this is not audio: it has no sound track", "Remove it")
-            if stream.codec_context is None:
+            # FFmpeg ranks tracks without asking for a decoder, and has none for an iPhone's spatial audio.
+            ranked = container.streams.best("audio"), *container.streams.audio
+            stream: Any = next((own for own in ranked if own is not None and own.codec_context is not None), None)
+            if stream is None:
                 raise InputError(source.where, "FFmpeg has no decoder for this audio", "Convert it to wav or flac")
             self._stream, self.codec = stream, stream.codec_context
             if not (self.codec.sample_rate and self.codec.layout.nb_channels):
@@ -196,7 +198,7 @@ class FFmpegRecording:
         return Facts(samples, revised=True, plain=self._is_plain(samples))
 
     def _is_plain(self, samples: int) -> bool:
-        """Two decoders of Vorbis or mp3 differ only by rounding, if they agree on its ends. Those of Opus filter."""
+        """Whether soundfile gives the same samples, as it does of Vorbis or mp3 if it agrees on where they end."""
         if self._codec.startswith("mp3") and len(self._parts) == 1:
             return self._parts[0].is_plain
         if self._codec == "vorbis" and len(self._parts) == 1:

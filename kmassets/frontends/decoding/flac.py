@@ -65,7 +65,7 @@ def _last_sample(head: bytes, block_size: int) -> int:
 
 
 def _end_of_frame(file: ByteRange, at: int, stop: int) -> int | None:
-    """A frame does not state its size. It ends where its checksum holds: at ``stop``, a tag or another file."""
+    """Find where a frame ends, which it does not state: at ``stop``, a tag or another file, if its checksum holds."""
     block = file.at(at, min(stop - at, _LARGEST_FRAME_BYTES))
     if at + len(block) == stop and _frame_is_intact(block):
         return stop
@@ -74,7 +74,7 @@ def _end_of_frame(file: ByteRange, at: int, stop: int) -> int | None:
 
 
 def _header_is_intact(data: bytes) -> bool:
-    """With its checksum, it is a multiple of the polynomial x^8 + x^2 + x + 1."""
+    """Whether a frame header's CRC holds, which makes it a multiple of the polynomial x^8 + x^2 + x + 1."""
     value = int.from_bytes(data)
     while high := value >> 8:
         value = value & 255 ^ high ^ high << 1 ^ high << 2
@@ -82,7 +82,7 @@ def _header_is_intact(data: bytes) -> bool:
 
 
 def _frame_is_intact(data: bytes) -> bool:
-    """With its checksum, it is a multiple of (x + 1)(x^15 + x + 1).
+    """Whether a frame's CRC holds, which makes it a multiple of (x + 1)(x^15 + x + 1).
 
     Modulo the second factor, x^15n equals x^n + 1 if n is a power of two, so each step about halves the number.
     """

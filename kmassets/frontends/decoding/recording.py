@@ -1,4 +1,4 @@
-"""What is asked of a decoder."""
+"""The interface that every audio decoder offers, and the values that it returns."""
 
 from collections.abc import Generator
 from typing import NamedTuple, Protocol

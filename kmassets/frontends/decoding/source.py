@@ -24,11 +24,11 @@ class ByteRange(io.RawIOBase):
         self._file, self._offset, self.size, self._position = file, offset, size, 0
 
     def readable(self) -> bool:
-        """Always."""
+        """Say that the range can be read."""
         return True
 
     def seekable(self) -> bool:
-        """Always."""
+        """Say that the range can be entered anywhere."""
         return True
 
     def seek(self, position: int, whence: int = os.SEEK_SET) -> int:
@@ -50,13 +50,13 @@ class ByteRange(io.RawIOBase):
         return data
 
     def readinto(self, buffer: Any) -> int:  # noqa: ANN401
-        """As ``read``, for libsndfile."""
+        """Read the next bytes into a buffer, as libsndfile asks."""
         data = self.read(len(buffer))
         buffer[: len(data)] = data
         return len(data)
 
     def close(self) -> None:
-        """Close the file too."""
+        """Close the range and the file beneath it."""
         self._file.close()
         super().close()
 

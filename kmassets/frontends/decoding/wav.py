@@ -48,7 +48,7 @@ class WavRecording:
         self._length = (stop - first) // self._stride
 
     def check(self) -> Facts:
-        """Finding the end of the samples has shown that they are all there."""
+        """Give the length. Nothing is left to check, since finding the end of the samples showed them to be whole."""
         is_plain = self._length <= self._stated_length
         # A header of no samples was always overruled, unless it has the size of the whole file right.
         is_streamed = not self._stated_length and int.from_bytes(self._file.at(4, 4), "little") + 8 != self._file.size
@@ -65,7 +65,7 @@ class WavRecording:
 
 
 def _floats(data: bytes, subtype: str) -> Float32s:
-    """The very values that libsndfile gives."""
+    """Convert a wav's bytes to exactly the float32 values that libsndfile gives."""
     width = _WIDTHS[subtype]
     if width == 1:
         return _byte_values(subtype).take(np.frombuffer(data, np.uint8))

@@ -21,7 +21,7 @@ _SLANEY_SLOPE = 27 / 15 / np.log(6.4)
 
 
 def espnet_design(options: EspnetOptions) -> Design:
-    """ESPnet's recipes resample with resampy and store 16-bit flac, which the front end then reads."""
+    """Design ESPnet's filter bank, with the resampy resampling and 16-bit rounding that its recipes do first."""
     size, pad = options.n_fft, options.n_fft // 2 if options.center else 0
     fft_size = 2 * size if size % 2 else size  # The bins of an odd transform are the even ones of twice its size.
     filters = np.zeros((options.n_mels, fft_size // 2))
@@ -45,7 +45,7 @@ def espnet_design(options: EspnetOptions) -> Design:
 
 
 def _window(options: EspnetOptions) -> Matrix:
-    """Periodic, and in the middle of ``n_fft`` samples."""
+    """Make the periodic window, placed in the middle of ``n_fft`` samples."""
     length = options.win_length or options.n_fft
     spare = options.n_fft - length
     return np.pad(_WINDOWS[options.window](length + 1)[:-1], (spare // 2, spare - spare // 2))

@@ -19,7 +19,7 @@ def _part(samples: Float32s, start: int, table: Float32s, row: int, part: int) -
 
 @inlined
 def _dot(samples: Float32s, start: int, table: Float32s, row: int) -> float:
-    """Narrow vectors are added as the halves of a wide one would be, so that the width changes no bit."""
+    """Take a dot product, adding narrow vectors as a wide one's halves would be, so that the width changes no bit."""
     sums = _part(samples, start, table, row, 0)
     if LANES == TAP_GROUP // 2:
         sums = sums + _part(samples, start, table, row, 1)

@@ -10,7 +10,7 @@ from kmassets.frontends.audio import Resampler
 
 @dataclass(frozen=True, kw_only=True)
 class Design:
-    """Every step, in order. Lengths are in samples. The defaults leave a step out."""
+    """The settings of each step of a filter bank, in order. Lengths are in samples. A default leaves a step out."""
 
     channels: str
     sample_rate: int

@@ -109,7 +109,7 @@ class FilterBank:
 
 
 def _round_to_16_bits(samples: Float32s) -> Float32s:
-    """What storing them as flac leaves. In bands that the audio leaves empty, this rounding is all that there is."""
+    """Round samples as a 16-bit flac would. In bands that the audio leaves empty, that noise decides the frames."""
     steps = samples * np.float32(_PCM_STEPS)
     np.clip(np.rint(steps, out=steps), -_PCM_STEPS, _PCM_STEPS - 1, out=steps)
     steps *= np.float32(1 / _PCM_STEPS)

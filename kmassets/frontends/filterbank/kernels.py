@@ -32,7 +32,7 @@ def _add_dither(work: Float32s, length: int, amount: float, key: int, frame: int
 
 @inlined
 def _mean(work: Float32s, length: int) -> Vector:
-    """Summed as differences from the first sample, so that a constant signal gives exactly zero once it is removed."""
+    """Take a frame's mean from differences to its first sample, so that a constant signal less it is exactly 0."""
     first, total = load(work, 0), splat(0.0)
     for slot in range(length):
         total = total + (load(work, slot * LANES) - first)

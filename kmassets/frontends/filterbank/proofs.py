@@ -14,7 +14,7 @@ _TOLERANCE = 1e-3  # Over a hundred times what float32 loses here.
 
 @cache
 def prove_filter_bank() -> None:
-    """The case has more frames than lanes, and an FFT with steps of every kind."""
+    """Check the filter bank against float64, with more frames than lanes and an FFT with steps of every kind."""
     count, shift, length, size, bands = LANES + 3, 7, 41, 48, 5
     samples = trial_rows(1, count * shift + length, np.float32)[0].astype(np.float32)
     window, filters = np.hamming(length).astype(np.float32), np.abs(trial_rows(bands, size // 2, float), dtype=float)
@@ -32,7 +32,7 @@ def prove_filter_bank() -> None:
 
 @cache
 def prove_deltas() -> None:
-    """The case has rows at both ends and between them."""
+    """Check the deltas against float64, for rows at both ends and between them."""
     count, width = 7, LANES + 3
     found = trial_rows(count, 2 * width, np.float32).astype(np.float32)
     padded = np.pad(found[:, :width].astype(float), ((2, 2), (0, 0)), mode="edge")
@@ -43,7 +43,7 @@ def prove_deltas() -> None:
 
 @cache
 def prove_convolution() -> None:
-    """With a row for each phase, and with half as many. Small whole numbers keep float32 exact."""
+    """Check the resamplers' kernel, with a row for each phase and with half as many, on numbers that stay exact."""
     down, up, width = 7, 4, 2 * TAP_GROUP
     values = trial_rows(up + 3, width, np.float32).astype(np.float32)
     samples, (starts, phases) = values[-2:].ravel(), np.divmod(1 + down * np.arange(9), up)

@@ -41,7 +41,7 @@ class SincStream(ABC):
 
     @abstractmethod
     def _length(self, samples: int) -> int:
-        """How many samples come of so many."""
+        """Count the output samples that a number of input samples gives."""
 
     @staticmethod
     def _times(down: int, up: int) -> Float64s:  # noqa: ARG004

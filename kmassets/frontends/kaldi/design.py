@@ -20,7 +20,7 @@ _WINDOWS: dict[str, Callable[[int], Matrix]] = {
 
 
 def kaldi_design(preset: str, options: KaldiOptions) -> Design:
-    """The preset decides the resampler, and the options all else."""
+    """Design a Kaldi-style filter bank. The preset decides the resampler, and the options all else."""
     length, shift = options.window_samples, options.shift_samples
     return Design(
         channels=options.channels,
