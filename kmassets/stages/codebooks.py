@@ -10,7 +10,7 @@ import msgspec
 
 from kmassets.core.codebook import Codebook, FrameKind, Normalisation, SpeakerCodebooks
 from kmassets.core.errors import InputError, Problem
-from kmassets.core.wording import count, named
+from kmassets.core.wording import MOST_NAMED, count, named
 from kmassets.corpus.balance import Share
 from kmassets.corpus.corpus import Corpus
 from kmassets.corpus.shards.base import Shard
@@ -84,7 +84,7 @@ class CodebookFacts:
             inertia = f"; inertia in the last step {stream.steps[-1][1]:.6g}" if stream.steps else ""
             unused = f"; {stream.unused:,} will never be a label, for lack of distinct frames" if stream.unused else ""
             yield f"  {name}: k = {stream.settings.get('k')}{inertia}{unused}."
-        for own in fit.shares:
+        for own in fit.shares if len(fit.shares) <= MOST_NAMED or "balance" in fit.settings else ():
             size = _duration(own.frames / self.kind.rate) if self.kind.rate else count(own.frames, "frame")
             share = own.drawn / sum(each.drawn for each in fit.shares)
             yield f"  {own.name}: {share:.1%} of the fit, from {own.frames / fit.frames:.1%} of the frames ({size})."

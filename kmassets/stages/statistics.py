@@ -154,7 +154,8 @@ def compute_statistics(
     if last and not frames.change_since(last.record.settings, frames.kind):
         present = {path.name for path in last.paths if path.exists()}
         files = {**{file: form for file, form in last.facts.files.items() if file in present}, **files}
-        per_speaker, kaldi_speakers = per_speaker or table in present, kaldi_speakers or archive in present
+        per_speaker = per_speaker or bool(present & {table, archive})
+        kaldi_speakers = kaldi_speakers or archive in present or "kaldi" in files.values()
 
     def write(draft: Draft, executor: Executor) -> StatisticsFacts:
         from kmassets.stages.running_totals import measure  # It loads numba.

@@ -140,6 +140,8 @@ def written(receipts: Sequence[Receipt[object]]) -> Iterator[str]:
             yield f"{verb} {named(names)} in {shown(own[0].folder)}"
     for folder in filter(None, (receipt.kept for receipt in receipts)):
         yield f"What it replaces is kept in {folder if address_behind(folder) else shown(folder)}"
+    if stale := [shown(path) for receipt in receipts for path in receipt.abandoned]:
+        yield f"Out of date, and left in place only because it was edited: {named(stale)}"
 
 
 def reuse_note(frames: int, how: str = "copied") -> str:

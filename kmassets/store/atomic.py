@@ -37,6 +37,9 @@ def writing_in(folder: Path) -> Iterator[None]:
         shown = Path(os.fsdecode(error.filename)) if isinstance(error.filename, str | bytes | Path) else folder
         if PRIVATE in shown.parts:
             shown = Path(*shown.parts[: shown.parts.index(PRIVATE)])
+        if isinstance(error, FileExistsError | NotADirectoryError):
+            for path in filter(Path.is_file, (shown, *shown.parents)):
+                raise InputError(path, "is a file, and a folder is needed here", "Name another output") from error
         raise InputError(shown, (error.strerror or str(error)).lower(), remedy) from error
 
 

@@ -81,6 +81,8 @@ class Receipt(Generic[F_co]):
     """Why the work was just done; None if it was found finished."""
     kept: Path | None = None
     """The folder in which the outputs that this work just replaced were set aside, if they were."""
+    abandoned: Sequence[Path] = ()
+    """Earlier outputs that this work no longer makes, and that it left in place because they had been edited."""
 
     @property
     def paths(self) -> list[Path]:
@@ -149,11 +151,13 @@ class Receipt(Generic[F_co]):
         stamps = (each.get(name) for each in (self.record.outputs, self.record.replaced))
         return next((stamp for stamp in stamps if stamp and holds(self.folder / name, stamp)), None)
 
-    def remove_outputs(self, *, keeping: Sequence[str] = (), edited: bool = False) -> None:
-        """Delete the files that it owns, and perhaps the ``edited`` ones."""
-        for name in self.record.outputs | self.record.replaced:
-            if name not in keeping and (edited or self.owns(name)):
+    def remove_outputs(self, *, keeping: Sequence[str] = (), edited: bool = False) -> list[Path]:
+        """Delete the files that it owns, and perhaps the ``edited`` ones. Return the edited ones that stay."""
+        names = [name for name in self.record.outputs | self.record.replaced if name not in keeping]
+        for name in names:
+            if edited or self.owns(name):
                 (self.folder / name).unlink(missing_ok=True)
+        return [self.folder / name for name in names if (self.folder / name).exists()]
 
     def _remove(self, tables: Sequence[Table]) -> None:
         for path in filter(None, (table.path(self.folder) for table in tables)):

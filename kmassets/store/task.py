@@ -220,9 +220,10 @@ class Task(Generic[F]):
             relied_on = {name: _stamped(path := self.folder / name, hash_file(path)) for name in draft.relied_on}
             record = replace(self._with_members(record, files), unsettled=not self.is_settled(), relied_on=relied_on)
             kept = None if overwrite else self._set_aside(record, facts)
-            if earlier:
-                earlier.remove_outputs(keeping=[*draft.files, *draft.spared], edited=bool(overwrite))
-            return self._commit(Receipt(self.folder, self.name, record, facts, kept=kept), draft, earlier)
+            staying = [*draft.files, *draft.spared]
+            abandoned = earlier.remove_outputs(keeping=staying, edited=bool(overwrite)) if earlier else ()
+            made = Receipt(self.folder, self.name, record, facts, kept=kept, abandoned=abandoned)
+            return self._commit(made, draft, earlier)
 
     def _set_aside(self, record: Record, facts: F) -> Path | None:
         """Copy the outputs that are about to be replaced, with their receipt, if ``keep_as`` names a folder."""

@@ -105,6 +105,12 @@ def test_a_pipe_is_not_replaced_by_a_file(kmassets, more):
     assert Path("pipe.npz").is_fifo()
 
 
+@pytest.mark.parametrize("output", ["km.npy/km.npz", "km.npy/deeper/km.npz"])
+def test_a_file_in_the_place_of_a_folder_is_named(kmassets, output):
+    np.save("km.npy", np.eye(3))
+    assert "km.npy: is a file, and a folder is needed" in kmassets("convert", "km.npy", output, fails=True)
+
+
 def test_a_link_to_a_disk_that_is_away_stays(kmassets):
     np.save("km.npy", np.eye(3))
     Path("km.npz").symlink_to("away/km.npz")

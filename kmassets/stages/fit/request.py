@@ -54,7 +54,8 @@ class FitRequest:
         names, ks = [name for steps in layers for name in steps], self.ks or (self.settings.k,)
         if len(ks) not in {1, len(layers), len(names)}:
             cause = f"it has {len(ks)} values, and the fit has {count(len(names), 'stream')} ({', '.join(names)})"
-            raise InputError("k", cause, "Give one for all, or one for each layer or each stream")
+            remedy = "Give one for all, or one for each layer or each stream"
+            raise InputError("k", cause, remedy if len(names) > 1 else "Give one number, without commas")
         plain = replace(self, residual=1)
         return {name: plain.with_k(ks[index * len(ks) // len(names)]) for index, name in enumerate(names)}
 
