@@ -138,17 +138,20 @@ class Task(Generic[F]):
         except InputError:
             return "its receipt is damaged"
         unsettled = _UNSETTLED if last.record.unsettled else None
-        if reason := unsettled or files.change_since(before) or self._wary(last).damage() or self.recheck(last):
+        if reason := unsettled or files.change_since(before) or self._harm(last) or self.recheck(last):
             return reason
-        for name, stamp in last.record.relied_on.items():
-            if not holds(brought(self.folder / name), stamp):
-                return f"{name} changed"
         self.last = self._renewed(last, files, before)
         if self.last != stored:  # Noting that files were only touched or moved saves hashing them at every check.
             with suppress(InputError), locked(self.folder, self.name, wait=False):
                 if read_receipt(self.folder, self.name, self.facts) == stored:
                     self.last = self.last.written()
         return None
+
+    def _harm(self, receipt: Receipt[F]) -> str | None:
+        """What has happened to the outputs, or to the files that stand in for some."""
+        relied_on = receipt.record.relied_on
+        changed = (f"{name} changed" for name in relied_on if not holds(brought(self.folder / name), relied_on[name]))
+        return self._wary(receipt).damage() or next(changed, None)
 
     def _wary(self, receipt: Receipt[G]) -> Receipt[G]:
         """The receipt as its outputs are judged: by content for a whole corpus's, by time for the many ranks'."""
