@@ -112,7 +112,7 @@ def test_ranks_python_and_stored_features_agree(kmassets, world, layered):
     assert (figures["k"], figures["speakers"], figures["rate"]) == (5, 2, 50)
     assert figures["inertia"] == pytest.approx(np.square(left).sum(axis=1).mean(), rel=1e-5)
     kmassets("report", "out/train.L1.km", "--model", world / "km.npz", "-o", "page.html")
-    assert "charts and plays L1." in Path("page.html").read_text()
+    assert "Stream L1r1" in Path("page.html").read_text(encoding="utf-8")
     km.label(world / "audio", layered.streams["L1"], "out", replace=True)
     assert sorted(path.name for path in Path("out").glob("[!.]*")) == [
         "dict.km.txt",

@@ -5,7 +5,9 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from kmassets.corpus.durations import Timed, measured_rate
+from kmassets.core.arrays import Int64s
+from kmassets.core.corpus import Utterance
+from kmassets.corpus.durations import Timed, measured_rate, timed_sample
 
 NOT_CHECKED = "Not checked"
 """How the description of a check begins when it had nothing to judge."""
@@ -89,3 +91,19 @@ def judge_rate(files: Sequence[Timing]) -> tuple[list[str], str]:
             passed.append(f"In {name}, {len(timed):,} of {lines:,} lines were timed, and last as long as {measure}.")
     unknown = [f"{NOT_CHECKED}: no rate or no audio is known for {', '.join(untimed)}."] if untimed else []
     return faults, " ".join([*passed, *unknown])
+
+
+def timed_exactly(utterances: Sequence[Utterance], lengths: Int64s, rate: float | None) -> list[Timed]:
+    """Time a sample of lines. A compressed file's length is an estimate, so one that seems off is decoded."""
+    timed = timed_sample(utterances, lengths)
+    if doubted := {own.id for own in timed if rate and not own.plain and own.is_off(rate)}:
+        exact = {own.id: _seconds(own) for own in utterances if own.id in doubted}
+        timed = [own._replace(seconds=exact.get(own.id, own.seconds)) for own in timed]
+    return timed
+
+
+def _seconds(utterance: Utterance) -> float:
+    from kmassets.frontends.audio import open_audio
+
+    with open_audio(utterance) as audio:
+        return sum(len(block) for block, _ in audio.blocks(audio.sample_rate, "first")) / audio.sample_rate

@@ -10,12 +10,12 @@ from kmassets.cli.options import EFFORT, PATH, a_machine, an_input, command, rep
 from kmassets.cli.terminal import reporter, say
 
 _manifest = click.option(
-    "--manifest", type=PATH, help="Names the lines. By default, our receipts or the .tsv beside them."
+    "--manifest", type=PATH, help="The tsv that names the lines. By default, the one beside the labels."
 )
 _reference = click.option(
     "--reference", type=PATH, help="A phone tsv, a parallel label file, or a folder of TextGrids."
 )
-_rate = click.option("--rate", type=float, metavar="HZ", help="Labels a second, where no receipt states it.")
+_rate = click.option("--rate", type=float, metavar="HZ", help="Labels a second, if nothing records it.")
 
 
 class _Several(click.ParamType):  # type: ignore[type-arg,unused-ignore]
@@ -42,16 +42,21 @@ class _Several(click.ParamType):  # type: ignore[type-arg,unused-ignore]
 @_rate
 @click.option("--features", type=PATH, metavar="INPUT", help="Audio or stored features to measure inertia on.")
 @click.option("--model", type=PATH, help="The labels' codebook, for --features.")
-@click.option("--split", help="The name in the files of --features. By default, that of the labels.")
+@click.option("--split", help="The split to take from a folder of labels, and from --features.")
 @click.option("--front-end", metavar="F", help="For audio, if the codebook names none.")
 @click.option("--json", "as_json", is_flag=True, help="Print the figures as JSON.")
 @a_machine
 def evaluate(*, as_json: bool, **given: Any) -> None:
-    """Measure a label file, alone or against phones or other labels."""
-    from kmassets.api.quality import evaluate
+    """Measure a label file, or each in a folder, alone or against phones or other labels."""
+    from kmassets.api.quality import evaluate, evaluate_folder
 
-    found = evaluate(**given)
-    say([json.dumps(found.figures, indent=2)] if as_json else found.summary())
+    if each := evaluate_folder(**given):
+        figures: dict[str, Any] = {name: found.figures for name, found in each.items()}
+        lines = [line for name, found in each.items() for line in (name, *(f"  {own}" for own in found.summary()))]
+    else:
+        found = evaluate(**given)
+        figures, lines = found.figures, found.summary()
+    say([json.dumps(figures, indent=2)] if as_json else lines)
 
 
 @command
@@ -77,7 +82,7 @@ def evaluate(*, as_json: bool, **given: Any) -> None:
     default=50_000,
     show_default=True,
     metavar="N",
-    help="About the most to judge on.",
+    help="About the most frames to judge on.",
 )
 @replacing
 @a_machine
@@ -97,7 +102,7 @@ def sweep(**given: Any) -> None:
 @_rate
 @replacing
 def report(place: Path | None, model: Path | None, output: Path | None, **given: Any) -> None:
-    """Write a page that shows a codebook and plays its units: a project's, or a label file's."""
+    """Write a page that shows a codebook and plays its units: a project's, or that of a label file or folder."""
     if place and model:
         from kmassets.api.quality import report
 

@@ -1,8 +1,10 @@
 """A project's ``report.html``."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from kmassets.analysis.report.findings import Findings
+from kmassets.analysis.report.result import REVISION, Report, ReportFacts
 from kmassets.execution.executor import Executor
 from kmassets.project.choice import Choice
 from kmassets.project.steps import At
@@ -10,8 +12,8 @@ from kmassets.stages.codebooks import Codebooks
 from kmassets.stages.features import Features
 from kmassets.stages.label.result import Labels
 from kmassets.stages.statistics import Statistics
-from kmassets.stages.work import Result, Work, plain, work_of
-from kmassets.store.receipt import NoFacts
+from kmassets.stages.work import Work
+from kmassets.store.receipt import Receipt
 from kmassets.store.settings import Settings
 from kmassets.store.stamps import digest_of
 from kmassets.store.task import Draft, Task
@@ -25,22 +27,26 @@ def report(
     statistics: Statistics,
     choice: Choice,
     codebooks: Codebooks,
-) -> Work[Result]:
-    """One page of all splits."""
+) -> Work[Report]:
+    """Plan the page of all splits. It opens with the verdicts in ``at.checked``."""
     # Extraction and labelling may both have met the same file.
     skipped = {split: list(dict.fromkeys([*features[split].skipped, *labels[split].skipped])) for split in found}
     history = list(choice.describe())
 
-    def write(draft: Draft, executor: Executor) -> NoFacts:
+    def write(draft: Draft, executor: Executor) -> ReportFacts:
         from kmassets.analysis.report.page import ShownSplit, write_report
 
         splits = [
-            ShownSplit(name, own.file, own.facts.found, skipped[name], own.facts.previous, own.facts.others)
+            ShownSplit(name, own.file, own.facts.streams, skipped[name], own.facts.previous)
             for name, own in found.items()
         ]
-        path, threads = draft.path(task.name), executor.compute.threads
-        write_report(path, codebooks.example, splits, threads, statistics=statistics.moments, history=history)
-        return NoFacts()
+        path, threads, moments = draft.path(task.name), executor.compute.threads, statistics.moments
+        return write_report(path, codebooks.example, splits, at.checked, threads, statistics=moments, history=history)
+
+    def recheck(receipt: Receipt[ReportFacts]) -> str | None:
+        if at.checked and list(at.checked) != receipt.facts.checked:
+            return "the verdict of a check changed"
+        return receipt.facts.now_audible(found["train"].file)
 
     settings = Settings.of(
         codebook=codebooks.id,
@@ -48,7 +54,14 @@ def report(
         statistics=statistics.id,
         history=digest_of(history),
         skipped=digest_of(skipped),
+        obstacles=[need for own in labels.values() for need in own.obstacles()],
     )
-    return work_of(
-        task := Task(at.project.out, "report.html", NoFacts, "a report", settings), write, plain, on_device=False
-    )
+    task = Task(at.project.out, "report.html", ReportFacts, "a report", settings, revision=REVISION, recheck=recheck)
+
+    def do(executor: Executor) -> None:
+        nonlocal task
+        if not task.why_stale() and at.checked and list(at.checked) != task.receipt.facts.checked:
+            task = replace(task)  # It was found up to date before the verdicts were in, and looks only once.
+        executor.ensure(task, lambda draft: write(draft, executor), on_device=False)
+
+    return Work([task], do, lambda: Report.of(task.receipt))

@@ -174,3 +174,12 @@ def test_memory_does_not_follow_the_length_of_a_line(tmp_path, monkeypatch):
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[2] < peaks[1] + 2**20
+
+
+def test_figures_state_the_labels_behind_them(tmp_path):
+    manifest(tmp_path, ["s/a", "t/b", "c"])
+    (reference := tmp_path / "phones.tsv").write_text("b\tA,A,B,B,B\n")
+    found = evaluate(saved(tmp_path / "a.km", [[0] * 50, [0, 1, 1, 1], [1] * 50]), reference=reference, upsample=2)
+    assert [found.figures[key] for key in ("speaker_frames", "labels_compared", "frames_compared")] == [54, 3, 5]
+    (caution,) = [line for line in found.summary() if "Chance" in line]
+    assert "PNMI and phone purity of these labels: the sample is 3 labels, or 1.5 for each unit" in caution

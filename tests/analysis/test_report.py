@@ -1,10 +1,10 @@
 import base64
 import json
-import os
 import re
-import shutil
 from collections import Counter
+from itertools import groupby
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -12,78 +12,25 @@ import soundfile
 from hypothesis import given
 from hypothesis import strategies as st
 
+from kmassets.analysis.report import phones
 from kmassets.analysis.report.charts import BOTTOM, LEFT, RIGHT, TOP, line_chart
-from kmassets.analysis.report.clips import CLIPS_A_UNIT, choose_excerpts
-
-HOSTILE = "<script>", "<img src=x onerror=alert(1)>", "张 三"
-REPORT = "report", "a.km", "--model", "m.npy"
+from kmassets.analysis.report.clips import CLIPS_A_UNIT, Line, candidates, choose_clips
+from kmassets.core import pair_counts
+from kmassets.core.pair_counts import PairCounts
+from tests.analysis.conftest import HOSTILE, REPORT, pitch
+from tests.analysis.test_evaluate import textgrid
 
 
 def data_of(page="report.html"):
     return json.loads(re.search(r'id="data">(.*?)</script>', Path(page).read_text(encoding="utf-8"))[1])
 
 
-def save_lines(path, lines):
-    Path(path).write_text("".join(" ".join(map(str, line)) + "\n" for line in lines), encoding="utf-8")
+def text_of(page="report.html"):
+    return " ".join(Path(page).read_text(encoding="utf-8").partition("<script")[0].split())
 
 
-def pitch(samples, rate):
-    return np.abs(np.fft.rfft(samples, rate)).argmax()
-
-
-@pytest.fixture
-def tones(kmassets):
-    """Someone else's labels at 50 Hz, of 8 kHz audio in which unit u is a tone of 300 (u + 1) Hz."""
-    rng = np.random.default_rng(0)
-    lines = [rng.permutation(5).repeat(10) for _ in HOSTILE]
-    for speaker, line in zip(HOSTILE, lines, strict=True):
-        Path(speaker).mkdir()
-        hertz = 300 * (line.repeat(160) + 1)
-        soundfile.write(f"{speaker}/a.wav", 0.5 * np.sin(2 * np.pi * hertz * np.arange(8000) / 8000), 8000)
-    Path("a.tsv").write_text(
-        f"{Path.cwd()}\n" + "".join(f"{name}/a.wav\t8000\n" for name in HOSTILE), encoding="utf-8"
-    )
-    save_lines("a.km", lines)
-    save_lines("a.phn", [np.array(["</script>", "b", "c", "c", "3"])[line.repeat(2)] for line in lines])
-    np.save("m.npy", np.eye(6, dtype=np.float32))
-    return lambda *more: kmassets(*REPORT, "--rate", 50, "--reference", "a.phn", *more)
-
-
-@pytest.fixture
-def page():
-    if not (chromium := shutil.which("chromium")):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("chromium is not on PATH")
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium) as browser:
-        yield browser.new_page(offline=True)
-
-
-@pytest.mark.slow
-def test_a_browser_plays_a_clip_offline_and_names_stay_text(tones, page):
-    tones()
-    requests, trouble, address = [], [], Path("report.html").absolute().as_uri()
-    page.on("request", lambda request: requests.append(request.url))
-    for event in ("pageerror", "dialog", "console"):
-        page.on(event, lambda what: trouble.append(what))  # noqa: PLW0108  Playwright sets attributes on a handler.
-    page.goto(address)
-    assert sorted(page.locator(".speaker bdi").all_inner_texts()) == sorted(HOSTILE)
-    assert (page.locator("script").count(), page.locator("img").count()) == (2, 1)
-    assert page.locator("#map").evaluate("image => [image.naturalWidth, image.naturalHeight]") == [5, 4]
-    page.locator("[data-phone]", has_text="</script>").click()
-    assert page.locator("#unit-table tbody td").all_inner_texts()[:5] == ["0", "30", "20%", "</script>", "100%"]
-    page.locator("[data-unit='3']").click()
-    assert page.locator("#unit-table tbody tr").count() == 1
-    page.evaluate("() => { const make = URL.createObjectURL; URL.createObjectURL = (b) => make((window.heard = b)) }")
-    page.get_by_role("button", name="▶ <script>").click()
-    page.wait_for_function("() => player.ended")
-    played = page.evaluate("() => player.played.end(0)")
-    Path("heard.wav").write_bytes(bytes(page.evaluate("async () => [...new Uint8Array(await heard.arrayBuffer())]")))
-    samples, rate = soundfile.read("heard.wav")
-    assert 0.3 < played == pytest.approx(len(samples) / rate, abs=0.01)
-    assert (pitch(samples, rate), samples.max()) == pytest.approx((1200, 0.5), rel=0.1)
-    assert [url for url in requests if not url.startswith(("blob:", "data:"))] == [address]
-    assert not trouble
+def verdicts(page="report.html"):
+    return {name: state for state, name in re.findall(r'data-state="(\w+)"><code>(\w+)', text_of(page))}
 
 
 def test_every_clip_is_the_sound_of_its_unit(tones):
@@ -92,7 +39,7 @@ def test_every_clip_is_the_sound_of_its_unit(tones):
     pool = np.frombuffer(base64.b64decode(sound["audio"]), np.int8)
     assert sorted(sound["clips"]) == list("01234")
     for unit, clips in sound["clips"].items():
-        assert {sound["excerpts"][excerpt][3] for excerpt, _, _ in clips} == set(HOSTILE)
+        assert {sound["names"][sound["excerpts"][excerpt][2]][1] for excerpt, _, _ in clips} == set(HOSTILE)
         for excerpt, start, stop in clips:
             samples = pool[sound["excerpts"][excerpt][0] :][start:stop]
             assert pitch(samples, sound["sampleRate"]) == pytest.approx(300 * (int(unit) + 1), abs=3)
@@ -102,65 +49,110 @@ def test_the_same_inputs_give_the_same_bytes_and_are_not_redone(tones):
     tones()
     tones("-o", "elsewhere/other.html")
     assert Path("report.html").read_bytes() == Path("elsewhere/other.html").read_bytes()
-    assert "label_rate=50" in Path("report.html").read_text(encoding="utf-8")
+    assert "label_rate=50" in text_of()
     assert "Up to date" in tones()
     Path("a.phn").write_text(Path("a.phn").read_text().replace("b", "z"))
     assert "Wrote" in tones()
 
 
-def test_audio_that_is_gone_is_named(tones):
-    for speaker in HOSTILE:
-        shutil.rmtree(speaker)
+def test_the_verdict_goes_by_the_checks_and_passes_nothing_unchecked(tones):
+    said = tones()
+    assert verdicts() == {"cluster_balance": "warning", "current_codebook": "unchecked", "label_rate": "passed"}
+    assert "Check cluster_balance failed: 1 of 6 units label no frame of a." in said
+    assert "Look before you train: 1 of 3 checks" in text_of()
+    np.save("m.npy", np.eye(5, dtype=np.float32))
     tones()
+    assert "2 of 3 checks passed, and the rest had nothing to judge" in text_of()
+
+
+@pytest.mark.usefixtures("tones")
+def test_a_codebook_of_another_size_than_the_dictionary_is_refused(kmassets):
+    Path("dict.km.txt").write_text("".join(f"{unit} 1\n" for unit in range(5)))
+    assert "has 6 units, and dict.km.txt lists 5" in kmassets(*REPORT, fails=True)
+
+
+def test_audio_that_was_away_is_named_and_heard_when_it_is_back(tones):
+    for number, speaker in enumerate(HOSTILE):
+        Path(speaker).rename(f"away{number}")
+    assert "Some audio has no clips" in tones()
     assert not data_of()["sound"]["clips"]
-    assert "Audio that could not be read" in Path("report.html").read_text(encoding="utf-8")
+    assert "Audio that could not be read has no clips: 3 of the 3" in text_of()
+    assert "Up to date" in tones()
+    for number, speaker in enumerate(HOSTILE, 1):
+        Path(f"away{number - 1}").rename(speaker)
+        assert "Wrote" in tones()
+        assert len(data_of()["sound"]["clips"]["0"]) == number
+    assert "no clips" not in tones() + text_of()
+
+
+def test_audio_that_is_not_what_was_labelled_is_not_played(tones):
+    soundfile.write(f"{HOSTILE[2]}/a.wav", np.zeros(16_000), 8000)
+    assert "lasts 2.00 s, and its labels 1.00 s" in tones()
+    assert [speaker for _, speaker in data_of()["sound"]["names"]] == list(HOSTILE[:2])
+    assert "Do not train on these labels" in text_of()
+
+
+@pytest.mark.usefixtures("tones")
+def test_a_textgrid_that_is_renamed_is_noticed(kmassets):
+    for speaker in HOSTILE[:2]:
+        textgrid(Path(speaker, "a.TextGrid"), "AB" * 50)
+    arguments = *REPORT, "--rate", 50, "--reference", "."
+    kmassets(*arguments)
+    Path(HOSTILE[0], "a.TextGrid").rename(Path(HOSTILE[2], "a.TextGrid"))
+    assert "Wrote" in kmassets(*arguments)
 
 
 def test_stored_vectors_get_a_page_without_sound(kmassets):
-    np.save("rows.npy", np.random.default_rng(0).normal(size=(300, 4)))
+    np.save("rows.npy", np.random.default_rng(0).normal(size=(5000, 4)))
     kmassets("fit", "rows.npy", "-k", 5, "-o", "m.npz")
     kmassets("label", "rows.npy", "--model", "m.npz", "-o", "out")
-    kmassets("report", "out/train.km", "--model", "m.npz")
-    assert data_of()["counts"] == np.bincount(np.loadtxt("out/train.km", int)).tolist()
+    kmassets("report", "out", "--model", "m.npz")
+    assert data_of()["streams"][0]["counts"] == np.bincount(np.loadtxt("out/train.km", int)).tolist()
     for text in ("rate is unknown", "There are no clips", "Inertia of each step"):
-        assert text in Path("report.html").read_text(encoding="utf-8")
+        assert text in text_of()
+    assert verdicts() == {"label_rate": "unchecked", "current_codebook": "passed", "cluster_balance": "passed"}
     assert ".html" in kmassets("report", "out/train.km", "--model", "m.npz", "-o", "m.npz", fails=True)
     assert "--model" in kmassets("report", "out/train.km", fails=True)
 
 
-def test_ten_thousand_units_with_long_names_stay_under_20_mb(kmassets):
-    rng, folder = np.random.default_rng(0), Path("🙂" * 60)
-    folder.mkdir()
-    soundfile.write(folder / "a.wav", rng.uniform(-0.5, 0.5, 8000 * 40), 8000)
-    for number in range(199):
-        os.link(folder / "a.wav", folder / f"{number}.wav")
-    Path("a.tsv").write_text(f"{Path.cwd()}\n" + "".join(f"{path}\n" for path in folder.iterdir()), encoding="utf-8")
-    save_lines("a.km", rng.integers(10_000, size=(200, 2000)))
-    save_lines("a.phn", rng.integers(300, size=(200, 2000)))
-    np.save("m.npy", np.zeros((10_000, 2), np.float32))
-    kmassets(*REPORT, "--rate", 50, "--reference", "a.phn")
-    assert 10e6 < Path("report.html").stat().st_size < 20e6
-    assert len(data_of()["sound"]["clips"]) > 9500
+@given(st.lists(st.tuples(st.integers(0, 8), st.integers(0, 6)), min_size=1, max_size=80), st.integers(9, 40))
+def test_phones_and_units_are_those_of_a_count_by_hand(pairs, most_cells):
+    table, counted = PairCounts(9, 7, len(pairs)), Counter(pairs)
+    table.add(*np.array(pairs, np.int32).T)
+    limits = mock.patch.multiple(phones, _MOST_PHONES=2, _MOST_ROWS=2, _MOST_CELLS=most_cells)
+    with limits, mock.patch.object(pair_counts, "_CELLS_AT_ONCE", 5):
+        found = phones.phone_findings(table, "012345678", np.arange(7))
+    assert [unit for unit, *_ in found["best"]] == sorted({unit for _, unit in pairs})
+    for unit, frames, place, shared in found["best"]:
+        column = [counted[phone, unit] for phone in range(9)]
+        assert (frames, shared, column[int(found["phones"][place][0])]) == (sum(column), max(column), max(column))
+    for name, frames, spread, units, counts in found["phones"]:
+        row = sorted(filter(None, (counted[int(name), unit] for unit in range(7))), reverse=True)
+        assert (frames, spread, counts) == (sum(row), len(row), [counted[int(name), unit] for unit in units])
+        assert counts == row[: len(counts) if len(counted) > most_cells else None] != []
+    assert sum(len(units) for *_, units, _ in found["phones"]) <= most_cells
 
 
 @given(st.lists(st.lists(st.integers(0, 6), min_size=1, max_size=60), min_size=1, max_size=5), st.floats(0, 20))
-def test_clips_lie_on_their_units_and_within_the_time_allowed(listed, seconds):
-    lines = {2 * number: np.array(line, np.int32) for number, line in enumerate(listed)}
-    excerpts = choose_excerpts(lines, range(6), 50, seconds)
-    assert sum(excerpt.stop - excerpt.start for excerpt in excerpts) <= seconds * 50
-    for line, start, stop, clips in excerpts:
-        for unit, first, frames in clips:
-            assert 0 <= start <= first < first + frames <= stop <= len(lines[line])
-            assert set(lines[line][first : first + frames]) == {unit}
-    counts = Counter(unit for excerpt in excerpts for unit, _, _ in excerpt.clips)
-    assert max(counts.values(), default=0) <= CLIPS_A_UNIT
+def test_clips_are_long_runs_of_their_units_within_the_time_allowed(listed, seconds):
+    lines = {2 * number: Line(np.array(line, np.int32), len(line)) for number, line in enumerate(listed)}
+    clips, excerpts, context = choose_clips(candidates("", lines, range(6), 50), lines, 50, seconds)
+    assert sum(stop - start for _, start, stop in excerpts) <= seconds * 50
+    for _, unit, line, start, stop in clips:
+        assert set(lines[line].labels[start:stop]) == {unit}
+        wanted = max(0, start - context), min(lines[line].frames, stop + context)
+        assert any(own.line == line and own.start <= wanted[0] and wanted[1] <= own.stop for own in excerpts)
+    assert len(set(clips)) == len(clips)
+    assert max(Counter(clip.unit for clip in clips).values(), default=0) <= CLIPS_A_UNIT
     if seconds > 6 * 60 / 50:
-        assert set(counts) == {unit for line in listed for unit in line} - {6}
+        runs = sorted((unit, min(5, len(list(run)))) for line in listed for unit, run in groupby(line) if unit < 6)
+        assert {clip.unit: min(5, clip.stop - clip.start) for clip in reversed(clips)} == dict(runs)
 
 
 @given(st.lists(st.floats(), min_size=1, max_size=9), st.booleans())
 def test_any_values_are_drawn_inside_the_chart(values, log):
-    chart = line_chart("title", "x", {"line": list(enumerate(values, 1))}, log_x=log, log_y=log)
+    points = list(enumerate(values, 1))
+    chart = line_chart("title", "x", {"line": points}, x_ticks=[x for x, _ in points] * log, log_y=log)
     assert chart or not any(1e-9 < value < 1e9 for value in values)
     for x, y, _ in chart.lines["line"] if chart else ():
         assert LEFT <= x <= RIGHT

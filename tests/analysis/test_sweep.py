@@ -1,4 +1,6 @@
 import json
+import re
+import shlex
 import shutil
 import tracemalloc
 from pathlib import Path
@@ -163,3 +165,27 @@ def test_refusals_come_before_any_fit(kmassets, arguments, message):
 def test_a_single_utterance_is_not_passed_off_as_held_out(kmassets):
     store("feat", "train", blobs(0, count=1)[0])
     assert "--valid" in kmassets("sweep", "feat", "-k", 2, fails=True)
+
+
+def test_each_figure_states_its_frames_and_the_printed_command_works(kmassets, data):
+    audio, lines = data / "speech/librispeech_103", write_phones(data, Path("all.tsv")).read_text().splitlines()
+    Path("valid").mkdir()
+    for path in sorted(audio.iterdir())[:3]:
+        shutil.copy(path, "valid")
+    Path("one.tsv").write_text(line := next(line for line in lines if line.startswith("103-1240-0001")))
+    arguments = "sweep", "valid", "-k", 4, "--valid", "valid", "--reference", "one.tsv", "-o", "my sweep"
+    said, page = kmassets(*arguments), Path("my sweep/sweep.html").read_text(encoding="utf-8")
+    kmassets(*shlex.split(re.search("kmassets (label .*)", said)[1].replace("INPUT", "valid"), posix=True))
+    frames = len(Path("labels/train.km").read_text().split())
+    for text in (f"{line.count(',') + 1:,} of the {frames:,} labels (1 of 3 utterances)", "has 3 utterances of it"):
+        assert text in said
+        assert text in page
+    assert "<dt>Front end</dt><dd>mfcc</dd>" in page
+
+
+def test_other_shards_of_one_folder_are_held_out_and_the_same_file_is_not(kmassets):
+    for seed, split in enumerate(("train", "valid")):
+        store("feat", split, blobs(seed)[0])
+    assert "not held out" not in kmassets("sweep", "feat", "-k", 3, "--valid", "feat")
+    np.save("rows.npy", np.concatenate(blobs(0)[0]))
+    assert "not held out" in kmassets("sweep", "rows.npy", "-k", 3, "--valid", "rows.npy", "-o", "rows")

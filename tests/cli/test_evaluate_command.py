@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import homogeneity_score
 
-from kmassets import Codebook
+from kmassets import Codebook, KmassetsError, evaluate
 
 BY_NAME = "--speaker-pattern", r"\d_(\w+)_"
 
@@ -65,3 +65,30 @@ def test_labels_equal_to_another_tools_are_counted(kmassets, theirs, same):
         Path(name).write_text(theirs)
     assert f"{same} of the 5 frames" in kmassets("evaluate", "ours.km", "--reference", "theirs.km")
     assert "Same label" not in kmassets("evaluate", "ours.km", "--reference", "theirs.phn")
+
+
+def test_a_folder_gives_each_split_and_stream(kmassets):
+    for name, rows in (("train", 300), ("dev.other_0_2", 20), ("dev.other_1_2", 20)):
+        np.save(f"{name}.npy", np.random.default_rng(rows).normal(size=(rows, 4)))
+        Path(f"{name}.len").write_text(f"{rows}\n")
+    kmassets("fit", "train.npy", "-k", 4, "--residual", 2, "-o", "m.npz")
+    kmassets("label", "train.npy", "--model", "m.npz", "-o", "out")
+    labelling = "label", ".", "--split", "dev.other", "--model", "m.npz", "-o", "out"
+    kmassets(*labelling, "--rank", 0)
+    assert "has only ranks of dev.other" in kmassets("evaluate", "out", fails=True)
+    kmassets(*labelling)
+    each = json.loads(kmassets("evaluate", "out", "--json"))
+    assert list(each) == ["train.r0.km", "train.r1.km", "dev.other.r0.km", "dev.other.r1.km"]
+    assert each == {name: json.loads(kmassets("evaluate", f"out/{name}", "--json")) for name in each}
+    against = "evaluate", "out", "--reference", "out/dev.other.r1.km"
+    assert "Choose one with --split" in kmassets(*against, fails=True)
+    assert "Same label           40 of the 40" in kmassets(*against, "--split", "dev.other")
+    assert "has no labels of test" in kmassets("evaluate", "out", "--split", "test", fails=True)
+    assert "holds no .km file" in kmassets("evaluate", ".", fails=True)
+    with pytest.raises(KmassetsError, match=r"has the label files train\.r0\.km, train\.r1\.km\."):
+        evaluate("out", split="train")
+
+
+def test_python_takes_a_folder_of_one_file(tmp_path):
+    (tmp_path / "valid.km").write_text("0 1 1\n")
+    assert evaluate(tmp_path).unit_counts.tolist() == [1, 2]

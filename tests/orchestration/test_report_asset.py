@@ -59,7 +59,7 @@ def test_the_page_follows_its_reference_and_lists_what_was_skipped(kmassets, dat
     Path("kmassets.toml").write_text(settings)
     kmassets("run")
     page = Path("out/report.html").read_text(encoding="utf-8")
-    assert page.count("&lt;b&gt;.wav</td><td>the file is empty") == 1
+    assert page.count(r'\u003cb\u003e.wav","the file is empty"') == 1
     assert "Standard deviation" in page
     assert Project(".").pending() == []
 

@@ -1,19 +1,23 @@
 """Each check passes on a sound project, and fails on the fault that it is for."""
 
+import itertools
 import shutil
 
 import numpy as np
 import pytest
 
+import kmassets as km
 from benchmarks.toy_project import write_tones
+from kmassets.analysis import checks
 from kmassets.core.errors import InputError
 from kmassets.project import graph
-from kmassets.project.checks import Check, scan
+from kmassets.project.checks import Check, labels, scan
 from kmassets.project.checks.frames import finite_features, split_inertia
 from kmassets.project.checks.labels import cluster_balance, current_codebook, label_lines, label_rate
 from kmassets.project.project import Project
 from kmassets.project.run import Run
 from tests import reference
+from tests.analysis.test_report import data_of, text_of, verdicts
 from tests.project.site import Site
 
 CHECKS = finite_features, split_inertia, label_lines, label_rate, cluster_balance, current_codebook
@@ -76,9 +80,9 @@ def test_one_line_that_is_shorter_than_its_audio(site, tmp_path):
 
 
 def test_a_wrong_estimate_of_a_duration_fails_nothing(site, monkeypatch):
-    real = scan.timed_sample
+    real = checks.timed_sample
     monkeypatch.setattr(
-        scan, "timed_sample", lambda *given: [t._replace(seconds=9, plain=False) for t in real(*given)]
+        checks, "timed_sample", lambda *given: [t._replace(seconds=9, plain=False) for t in real(*given)]
     )
     assert verdict(label_rate, site).figures["valid/labels_a_second"] == 96
 
@@ -110,3 +114,40 @@ def test_labels_that_were_edited(site):
     said = failure(current_codebook, site)
     assert "valid.km was edited" in said
     assert "are not the nearest centroids" in said
+
+
+def test_the_report_shows_each_verdict_and_follows_audio_that_is_cut_and_mended(site, tmp_path):
+    stored = site.as_stored(tmp_path / "stored")
+    page, path = stored.out / "report.html", site.folder / "valid/z/z-901.wav"
+    names = [check.__name__ for check in CHECKS]
+    km.Project(stored.folder).run()
+    assert verdicts(page) == dict.fromkeys(names, "passed")
+    whole = path.read_bytes()
+    write_tones(site.folder / "valid", "z", [901], seconds=1)
+    with pytest.raises(km.KmassetsError, match="label_rate failed"):
+        km.Project(stored.folder).run()
+    assert verdicts(page) == dict.fromkeys(names, "passed") | {"label_rate": "error"}
+    assert "Do not train on these labels" in text_of(page)
+    path.write_bytes(whole)
+    km.Project(stored.folder).report()
+    assert "All 6 checks passed" in text_of(page)
+
+
+def test_a_report_made_without_the_audio_is_made_again(site, tmp_path):
+    stored = site.as_stored(tmp_path / "stored")
+    site.folder.rename(away := tmp_path / "away")
+    project = km.Project(stored.folder)
+    assert "as long as their manifest says" in project.run().checks["label_rate"].description
+    assert (data_of(stored.out / "report.html")["sound"]["clips"], project.pending()) == ({}, [])
+    away.rename(site.folder)
+    assert project.pending()[0].endswith("can now be read")
+    assert "as long as their audio" in project.run().checks["label_rate"].description
+    assert len(data_of(stored.out / "report.html")["sound"]["clips"]) == 12
+
+
+@pytest.mark.parametrize(("store", "moved", "passes"), [(False, 3, True), (False, 64, False), (True, 1, False)])
+def test_frames_that_are_computed_again_may_differ_a_little(site, monkeypatch, store, moved, passes):
+    site.set(features={"store": store}).run()
+    exact, calls = labels.nearest_by_brute_force, itertools.count()
+    monkeypatch.setattr(labels, "nearest_by_brute_force", lambda *given: exact(*given) + (next(calls) < moved))
+    assert verdict(current_codebook, site).passed == passes

@@ -1,4 +1,4 @@
-"""A reference that is known to fit some lines, for any number of ways to label them."""
+"""Compares labels with a reference, which is read and checked once however many codebooks are judged by it."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -16,20 +16,23 @@ from kmassets.core.quality import agreement
 from kmassets.formats.inputs.folders import walk
 from kmassets.formats.labels.km import Block
 from kmassets.formats.references import MISSING, Reference, open_reference, textgrid
+from kmassets.store.settings import Settings
+from kmassets.store.stamps import digest_of
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """``lengths`` are the labels of each line."""
+    """A reference laid beside some lines of labels. ``lengths`` has the number of labels on each line."""
 
     reference: Reference
     lengths: Int64s
     stretch: Stretch
 
     def measure(self, blocks: Iterable[Block], k: int) -> tuple[PairCounts, dict[str, Any]]:
-        """The phone-by-unit table of these labels, and its figures."""
+        """Count the frames of each phone and unit in these labels, and return that table with its figures."""
         table = count_pairs(blocks, self.lengths, self.reference, self.stretch, k)
         measured, present = agreement(table), self.reference.lengths != MISSING
+        covered = -(-self.reference.lengths[present] // self.stretch.upsample)
         figures = {
             "pnmi": measured.normalised_information,
             "phone_purity": measured.class_purity,
@@ -38,6 +41,8 @@ class Comparison:
             "phone_entropy": measured.class_entropy,
             "phones": int(np.count_nonzero(measured.class_frames)),
             "frames_compared": table.total,
+            "labels_compared": int(np.minimum(covered, self.lengths[present]).sum()),
+            "upsample": self.stretch.upsample,
             "frames_cut": int(np.abs(self.reference.lengths - self.stretch.lengths(self.lengths))[present].sum()),
             "utterances_without_reference": int(np.count_nonzero(~present)),
             "frames_same": self._same(table) if ".km" in self.reference.source.suffixes else None,
@@ -81,9 +86,14 @@ def open_comparison(
         yield Comparison(reference, lengths[lines], stretch)
 
 
-def reference_files(path: Path | None) -> list[str]:
-    """What a receipt must watch of a reference."""
-    if path is None:
-        return []
-    path = path.absolute()
-    return [str(path / name) for name in walk(path).ending_in(textgrid.SUFFIX)] if path.is_dir() else [str(path)]
+def watched(reference: Path | None) -> tuple[list[str], Settings]:
+    """The files of a reference and the settings with which a receipt notices any change to it.
+
+    A receipt compares files by content alone, and a TextGrid's name says which utterance it is of.
+    """
+    if reference is None:
+        return [], Settings.of(reference=False)
+    path = reference.absolute()
+    names = walk(path).ending_in(textgrid.SUFFIX) if path.is_dir() else []
+    files = [str(path / name) for name in names] if path.is_dir() else [str(path)]
+    return files, Settings.of(reference=True, reference_names=digest_of(list(names)))

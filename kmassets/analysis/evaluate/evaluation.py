@@ -1,4 +1,4 @@
-"""From a label file and what lies beside it to its figures."""
+"""Computes the figures of a label file, with the help of the manifest and dictionary beside it."""
 
 import sys
 from collections.abc import Iterable, Iterator, Sequence
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from kmassets.analysis.evaluate.comparison import open_comparison
-from kmassets.analysis.evaluate.description import describe
+from kmassets.analysis.evaluate.description import describe, inflated
 from kmassets.analysis.evaluate.label_file import LabelFile
 from kmassets.core.arrays import MAX_CLUSTERS, Int64s
 from kmassets.core.corpus import Utterance
@@ -25,41 +25,47 @@ _LIMITS = {"--upsample": (1, 100), "--pad": (0, 1000), "--rate": (0.001, 1_000_0
 
 @dataclass(frozen=True)
 class Evaluation:
-    """The figures of one label file, and the counts behind its charts."""
+    """What `evaluate` found in one label file: its figures, and the counts that they come from."""
 
     figures: dict[str, Any]
-    """JSON values. A figure that cannot be known is absent."""
+    """Every figure by its name, as `kmassets evaluate --json` prints them. One that cannot be known is absent."""
     unit_counts: Int64s
-    """Frames of each of the k units."""
+    """An array of k numbers: how many frames each unit labels."""
     table: PairCounts | None = None
-    """Frames of each phone (rows) and unit (columns), where there is a reference."""
+    """How many frames each phone (a row) shares with each unit (a column), or None without a reference.
+
+    `table.select(rows, columns)` gives any part of it as an array.
+    """
     phones: Sequence[str] = ()
-    """The names of the table's rows."""
+    """The reference's phones, in the order of the rows of `table`."""
 
     @property
     def pnmi(self) -> float | None:
-        """From 0 to 1, what a unit tells of the phone. Like the purities, it needs a reference."""
+        """Phone-normalised mutual information: how much a unit tells of the phone, from 0 (nothing) to 1 (all).
+
+        It is None without a reference, or if the reference has only one phone.
+        """
         return self.figures.get("pnmi")
 
     @property
     def phone_purity(self) -> float | None:
-        """The share of frames that are of their unit's commonest phone."""
+        """The share of frames whose phone is the commonest one in their unit, or None without a reference."""
         return self.figures.get("phone_purity")
 
     @property
     def cluster_purity(self) -> float | None:
-        """The share of frames that have their phone's commonest unit."""
+        """The share of frames whose unit is the commonest one for their phone, or None without a reference."""
         return self.figures.get("cluster_purity")
 
     @property
     def perplexity(self) -> float:
-        """The labels are as varied as this many equally common units."""
+        """How many equally common units would be as varied as these labels. It is k if all units are used evenly."""
         return float(self.figures["perplexity"])
 
     def summary(self) -> list[str]:
-        """The lines that the command prints."""
+        """Return the figures in words, as the lines that `kmassets evaluate` prints."""
         rows = [f"{name:20} {text}" for name, text in describe(self.figures)]
-        return [*rows, *self.figures.get("inertia_omissions", [])]
+        return [*rows, *inflated("these labels", self.figures), *self.figures.get("inertia_omissions", [])]
 
 
 def evaluate(
@@ -123,7 +129,7 @@ def evaluate(
 
 
 def count_units(labels: Path) -> tuple[UnitCounts, Int64s]:
-    """What one reading of a label file finds, with the length of each line."""
+    """Read a label file once, and return the counts of its units and the length of each line."""
     counts = UnitCounts()
 
     def counted() -> Iterator[Block]:
@@ -178,6 +184,7 @@ def speaker_figures(
     measured = agreement(table)
     return {
         "speakers": len(numbers),
+        "speaker_frames": table.total,
         "speaker_information": measured.mutual_information,
         "speaker_nmi": measured.normalised_information,
     }

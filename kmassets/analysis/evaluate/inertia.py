@@ -10,19 +10,27 @@ from kmassets.core.quantiser import Quantiser
 from kmassets.core.rows import Batch
 from kmassets.corpus.shards.base import Shard, frames_in
 from kmassets.execution.executor import Executor
+from kmassets.formats.labels.km import dictionary_name, read_cluster_count
 from kmassets.stages.codebooks import Codebooks
 from kmassets.stages.label.labeller import require_usable
 from kmassets.stages.normalise import Normaliser
 
 
 def require_codebook_of(labels: LabelFile, codebooks: Codebooks) -> str | None:
-    """It must be one codebook, and the one that the labels' receipt names. Return their stream, if it has several."""
+    """Refuse a codebook that did not make these labels, as far as can be told. Return their stream, if it has some."""
     if codebooks.only().id != (labels.codebook or codebooks.id):
         cause = f"is the codebook {codebooks.id}, and {labels.path} has the labels of {labels.codebook}"
         raise InputError(codebooks.path, cause, "Give the codebook that made these labels")
     if codebooks.streams and labels.stream not in codebooks.streams:
         cause = f"has the streams {', '.join(codebooks.streams)}, and {labels.path} is none of them"
         raise InputError(codebooks.path, cause, "Give a file such as train.STREAM.km, beside its dictionary")
+    k, dictionary = (
+        codebooks.streams.get(labels.stream, codebooks.k),
+        labels.path.with_name(dictionary_name(labels.stream)),
+    )
+    if dictionary.is_file() and (listed := read_cluster_count(dictionary)) != k:
+        cause = f"has {k:,} units, and {dictionary} lists {listed:,}"
+        raise InputError(codebooks.path, cause, "Give the codebook that made these labels")
     return labels.stream if codebooks.streams else None
 
 

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
@@ -13,7 +13,7 @@ from kmassets.core.errors import InputError
 from kmassets.core.files import address_of, as_path
 from kmassets.formats.inputs.fairseq_manifest import read_manifest
 from kmassets.formats.inputs.text_file import read_lines
-from kmassets.formats.labels.km import dictionary_name
+from kmassets.formats.labels.km import dictionary_name, of_stream
 from kmassets.stages.label.result import LabelFacts, Labels, TokenFacts, ranks_of, tokens_name, utterances_of
 from kmassets.stages.label.sets import SetFacts
 from kmassets.store.ownership import SEAL
@@ -25,12 +25,12 @@ F = TypeVar("F")
 
 @dataclass(frozen=True)
 class LabelFile:
-    """A merged split, one rank, a file of a label set, or anyone's. Once it is edited, no receipt counts."""
+    """A ``.km`` file: a merged split, one rank, or another tool's. Receipts are ignored once it has been edited."""
 
     path: Path
     given_manifest: Path | None = None
     reference: Path | None = None
-    """It may be the ``.tsv`` beside the labels, which is then no manifest."""
+    """What it is judged by. If that is the ``.tsv`` beside the labels, it is not taken for a manifest."""
 
     def _receipt(self, name: str, facts: type[F]) -> Receipt[F] | None:
         receipt = read_receipt(self.path.absolute().parent, name, facts)
@@ -49,9 +49,16 @@ class LabelFile:
 
     @property
     def _name(self) -> str:
-        """As it would be named if it were the only stream."""
+        """The file's name less its stream."""
         name = Path(self.path.name.removesuffix(".gz"))
         return Path(name.stem).stem + name.suffix if self.stream else self.path.name
+
+    def sibling(self, stream: str) -> "LabelFile":
+        """The same split's file of another stream."""
+        if stream == self.stream:
+            return self
+        name, compressed = Path(self._name), ".gz" * (self.path.suffix == ".gz")
+        return replace(self, path=self.path.with_name(f"{of_stream(name.stem, stream)}{name.suffix}{compressed}"))
 
     @cached_property
     def _set(self) -> Receipt[SetFacts] | None:
@@ -91,14 +98,14 @@ class LabelFile:
 
     @property
     def split(self) -> str:
-        """The name in its features' files."""
+        """The name of its split, as the files of its features have it."""
         if self._own:
             return self._own.facts.split
         return re.sub(r"[^\w.-]", "_", Path(self._name.removesuffix(".gz")).stem)
 
     @property
     def obstacles(self) -> list[str]:
-        """See ``Labels.obstacles``."""
+        """What fairseq still needs before it can train on these labels."""
         return Labels((), None, self.ranks, 0, self._own).obstacles()
 
     @cached_property
@@ -111,7 +118,7 @@ class LabelFile:
 
     @cached_property
     def utterances(self) -> Sequence[Utterance] | None:
-        """One for each line."""
+        """The utterance of each line, or None if nothing names them."""
         if self.manifest is None:
             return utterances_of(self.ranks) if self.ranks else None
         # The manifest of a set of ours names an address only if the user did.

@@ -30,7 +30,7 @@ from kmassets.stages.normalise import Normaliser
 
 @dataclass(frozen=True)
 class RowFacts(CodebookFacts):
-    """Of one codebook of a sweep."""
+    """What the receipt of one codebook of a sweep holds."""
 
     figures: Figures
 
@@ -46,7 +46,7 @@ class Trial:
     judge: Judge
 
     def run(self, request: FitRequest) -> tuple[Codebook, Figures]:
-        """The codebook, and how it does on the judged frames."""
+        """Fit a codebook, and return it with its figures on the judged frames."""
         frames = self.frames
         result = Fitter(frames.executor, frames.folder).fit(self.shards, request, population=frames.population)
         codebook = self.described_by.codebook(result, request, self.shards[0].kind, frames.population)
@@ -102,7 +102,7 @@ def read_frames(
     folder: Path,
     executor: Executor,
 ) -> Iterator[SweepFrames]:
-    """The judged utterances come first, so that a reference that does not fit is refused before the long work."""
+    """Store the frames to judge on and to fit. The former come first, so that a bad reference is refused early."""
     if len(train.kind.layers) > 1:
         remedy = "Give audio, a front end of one layer, and the layers to compare with --layers"
         raise InputError(str(train.kind.front_end), "a sweep fits one layer at a time", remedy)

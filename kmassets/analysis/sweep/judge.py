@@ -34,7 +34,7 @@ def stored_sample(held: Sequence[Shard], most_frames: int, folder: Path, executo
 
 
 def utterance_lengths(shards: Sequence[Shard]) -> Int64s | None:
-    """Of surveyed, stored shards. None for plain vectors."""
+    """The frames of each utterance in surveyed, stored shards. None for plain vectors."""
     lengths = [shard.lengths for shard in shards if shard.lengths is not None]
     return np.concatenate(lengths) if len(lengths) == len(shards) else None
 
@@ -68,7 +68,7 @@ def compared(reference: Path | None, corpus: Corpus, sample: Sequence[Shard]) ->
 
 @dataclass(frozen=True)
 class Judge:
-    """``frames`` are those of ``sample``, normalised."""
+    """Measures any centroids on one ``sample`` of utterances, whose normalised ``frames`` it holds."""
 
     sample: Sequence[Shard]
     frames: Matrix
@@ -82,7 +82,7 @@ class Judge:
         return float(distances_to_labels(self.frames, mean, np.zeros(len(self.frames), np.int32)).mean())
 
     def figures(self, centroids: Matrix) -> Figures:
-        """Those of ``kmassets evaluate``, and the share of the frames' variance that the centroids explain."""
+        """The figures of ``kmassets evaluate``, and the share of the frames' variance that the centroids explain."""
         labels, lengths, k = (
             self.executor.backend.labeller(centroids)(self.frames),
             utterance_lengths(self.sample),

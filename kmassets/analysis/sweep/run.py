@@ -1,4 +1,4 @@
-"""Every combination of layer, normalisation and k, each a codebook file with its own receipt."""
+"""Runs a sweep. Each combination of layer, normalisation and k is a codebook file with its own receipt."""
 
 import shutil
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ from functools import cache, partial
 from itertools import product
 from pathlib import Path
 
-from kmassets.analysis.evaluate.comparison import reference_files
+from kmassets.analysis.evaluate.comparison import watched
 from kmassets.analysis.sweep.frames import RowFacts, SweepFrames, Trial, read_frames
 from kmassets.analysis.sweep.results import Row, Sweep, write_results
 from kmassets.core.codebook import Normalisation
@@ -39,7 +39,7 @@ class Grid:
     judged_frames: int = 50_000
 
     def request(self, k: int) -> FitRequest:
-        """Of one fit."""
+        """The request for the fit of one k."""
         return FitRequest(FitSettings(k, self.effort, self.seed))
 
 
@@ -61,8 +61,8 @@ def sweep(
     for corpus in filter(None, [train, valid]) if "speaker" in grid.apply else ():
         corpus.require_speakers()
     # The largest k sizes the one sample that all are fitted to.
-    shared = Settings.of(judged_frames=grid.judged_frames, reference=bool(reference), largest_k=max(grid.ks))
-    extracted, files = folder / PRIVATE / "samples", reference_files(reference)
+    (files, shared), extracted = watched(reference), folder / PRIVATE / "samples"
+    shared |= Settings.of(judged_frames=grid.judged_frames, largest_k=max(grid.ks))
     prepared = dict[tuple[int | None, str], Trial]()
     executor.prepare(on_device=True)
     with locked(folder, "sweep"), ExitStack() as stack:

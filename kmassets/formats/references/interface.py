@@ -14,18 +14,22 @@ FrameFile = SpooledTemporaryFile[bytes]
 """Symbol numbers as int32. References come in any order and size, so they are read once into such a file."""
 
 MISSING = -1
+_STRESSED = re.compile(r"(A[AEHOWXY]|AXR|E[HRY]|I[HXY]|O[WY]|U[HWX])[012](_[BIES])?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
 class Reference:
-    """``starts`` and ``lengths`` have an entry for each line of labels. A line it lacks has the length ``MISSING``."""
+    """A symbol, such as a phone, for each frame of some lines of labels.
+
+    ``starts`` and ``lengths`` say where in ``file`` each line lies. A line that it lacks has the length ``MISSING``.
+    """
 
     source: Path
     file: FrameFile
     starts: Int64s
     lengths: Int64s
     names: list[str]
-    """Sorted, numbers by their value."""
+    """The distinct symbols in order, with numbers sorted by their value."""
     classes: Labels
     """For each symbol number in the file, its place in ``names``."""
     rate: float | None = None
@@ -45,6 +49,12 @@ def sorted_classes(symbols: Sequence[str]) -> tuple[list[str], Labels]:
     return names, np.array([places[symbol] for symbol in symbols], np.int32)
 
 
-def without_stress(phone: str) -> str:
-    """A phone less its digits, as fairseq measures it. One that is only a number stays whole."""
-    return re.sub("[0-9]", "", phone) or phone
+def without_stress(phones: Sequence[str]) -> list[str]:
+    """The phones less their stress marks, as fairseq measures them, if all digits in them are ARPAbet's stress.
+
+    In any other set, such as pinyin with tones or SAMPA's ``2:``, a digit tells phones apart and stays.
+    """
+    numbered = [phone for phone in phones if re.search("[0-9]", phone) and not phone.isdecimal()]
+    if not all(map(_STRESSED.fullmatch, numbered)):
+        return list(phones)
+    return [re.sub("[0-9]", "", phone) or phone for phone in phones]

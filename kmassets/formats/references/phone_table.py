@@ -39,7 +39,7 @@ def read_phone_table(path: Path, file: FrameFile, utterances: Sequence[Utterance
     lengths, phones = store_lines(path, _phone_text(path, entries), file)
     matches = match_entries(path, entries, utterances)
     starts = (np.cumsum(lengths) - lengths)[matches]
-    classes = sorted_classes([without_stress(phone) for phone in phones])
+    classes = sorted_classes(without_stress(phones))
     return Reference(path, file, starts, np.where(matches == MISSING, MISSING, lengths[matches]), *classes)
 
 

@@ -56,7 +56,7 @@ def read_textgrids(
         symbols = np.zeros(len(bounds) + 1, np.int32)  # Gaps and intervals alternate.
         symbols[1::2] = [numbers.setdefault(phone, len(numbers)) for phone in tier.phones]
         file.write(symbols.repeat(np.diff(bounds, prepend=0, append=stored)).data)
-    classes = sorted_classes([without_stress(phone.strip()) or SILENCE for phone in numbers])
+    classes = sorted_classes(without_stress([phone.strip() or SILENCE for phone in numbers]))
     return Reference(path, file, starts, lengths, *classes, rate)
 
 

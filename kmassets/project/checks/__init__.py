@@ -1,8 +1,10 @@
 """What is checked of a project's outputs. While a check of the severity error fails, no label set is published."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
+from kmassets.analysis.checks import Checked
 from kmassets.core.errors import KmassetsError
 from kmassets.execution.executor import Executor
 from kmassets.project import graph
@@ -14,7 +16,7 @@ from kmassets.stages.work import Result
 
 
 class Check(NamedTuple):
-    """It sits on a step without ranks, so that one good rank cannot hide a bad one."""
+    """One check of a project. It belongs to a step without ranks, so that a good rank cannot hide a bad one."""
 
     step: graph.Step[Result]
     judge: Callable[[Run, Executor], Verdict]
@@ -22,11 +24,11 @@ class Check(NamedTuple):
 
     @property
     def name(self) -> str:
-        """As Dagster and the summary show it."""
+        """The name under which Dagster, the summary and the report show it."""
         return self.judge.__name__
 
     def __call__(self, run: Run, executor: Executor) -> Verdict:
-        """A file that is missing, say, fails it."""
+        """Make the check. An error on the way, such as a missing file, fails it."""
         try:
             return self.judge(run, executor)
         except KmassetsError as error:
@@ -49,7 +51,7 @@ class ChecksFailedError(KmassetsError):
     def __init__(self, verdicts: Mapping[str, Verdict]) -> None:
         super().__init__(verdicts)
         self.verdicts = verdicts
-        """Of all checks that were made, by name."""
+        """The verdicts of all checks that were made, by name."""
 
     def __str__(self) -> str:
         return "\n".join([*describe_failures(self.verdicts), "No label set is published until that is mended."])
@@ -61,18 +63,29 @@ def describe_failures(verdicts: Mapping[str, Verdict]) -> list[str]:
 
 
 def make_checked(run: Run, steps: Sequence[graph.Step[Result]], executor: Executor) -> dict[str, Verdict]:
-    """Make some steps and check them. The label set comes last, and only if no error is found anywhere."""
+    """Make some steps and check them. The report follows the checks, and a label set is published only if no error."""
     publishes = graph.LABEL_SET in steps
-    run.make([step for step in steps if step is not graph.LABEL_SET], executor)
+    run.make([step for step in steps if step not in {graph.LABEL_SET, graph.REPORT}], executor)
     checks = [check for check in CHECKS if check.step in steps or (publishes and check.is_error)]
     verdicts = {check.name: check(run, executor) for check in checks}
     if any(check.is_error and not verdicts[check.name].passed for check in checks):
+        if graph.MERGED in steps:
+            with suppress(KmassetsError):  # The last page would go on saying that its checks had passed.
+                make_report(run, executor, verdicts)
         raise ChecksFailedError(verdicts)
     if publishes:
         run.make([graph.LABEL_SET], executor)
+    if graph.REPORT in steps:
+        make_report(run, executor, verdicts)
     return verdicts
 
 
-def make_report(run: Run, executor: Executor) -> None:
-    """Bring the report up to date."""
-    run.make([graph.FINDINGS, graph.REPORT], executor)
+def make_report(run: Run, executor: Executor, known: Mapping[str, Verdict] = {}) -> None:
+    """Bring the report up to date, with the verdict of every check. Those that are ``known`` are not made again."""
+    run.make([graph.FINDINGS], executor)
+    verdicts = {check: known.get(check.name) or check(run, executor) for check in CHECKS}
+    run.checked[:] = [
+        Checked.of(check.name, own.description, passed=own.passed, is_error=check.is_error)
+        for check, own in verdicts.items()
+    ]
+    run.make([graph.REPORT], executor)

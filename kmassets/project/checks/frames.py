@@ -3,6 +3,7 @@
 from contextlib import suppress
 from dataclasses import dataclass
 
+from kmassets.analysis.checks import NOT_CHECKED
 from kmassets.analysis.evaluate.inertia import measure_inertia
 from kmassets.core.errors import InputError
 from kmassets.core.exact import require_finite
@@ -40,7 +41,7 @@ def finite_features(run: Run, executor: Executor) -> Verdict:
     """No stored frame of any split holds NaN or infinity."""
     stored = {split: own.corpus for split, own in run.results(graph.FEATURES).items() if not own.corpus.is_audio}
     if not stored:
-        return Verdict.of([], "Not checked: no features are stored. They are checked as they are labelled.")
+        return Verdict.of([], f"{NOT_CHECKED}: no features are stored. They are checked as they are labelled.")
     with suppress(OutOfDateError):  # Current statistics prove it, so the largest split is not read twice.
         run.result(graph.STATISTICS)
         stored.pop("train", None)
@@ -75,18 +76,22 @@ def split_inertia(run: Run, executor: Executor) -> Verdict:
         for split, inertia in found.items()
         if inertia is not None and inertia > _MOST_INERTIA_RATIO * train
     ]
-    passed = "Every split is fitted about as well as train." if len(found) > 1 else "Not checked: there is only train."
-    return Verdict.of(faults, passed, {split: inertia for split, inertia in found.items() if inertia is not None})
+    measured = {split: inertia for split, inertia in found.items() if inertia is not None}
+    passed = f"{NOT_CHECKED}: only train has frames."
+    if measured.keys() - {"train"}:
+        each = ", ".join(f"{inertia:.4g} on {split}" for split, inertia in measured.items())
+        passed = f"The codebook fits the other splits about as well as train. On a sample, its inertia is {each}."
+    return Verdict.of(faults, passed, measured)
 
 
 def label_normaliser(run: Run, codebooks: Codebooks, split: str) -> Normaliser:
-    """What the codebook asks of a split's frames."""
+    """The normalisation that a split's frames get before they meet this codebook."""
     statistics = run.result(graph.STATISTICS, split) if codebooks.example.apply == "speaker" else None
     return Normaliser.for_codebook(codebooks.example, statistics)
 
 
 def _inertia(run: Run, executor: Executor, codebooks: Codebooks, split: str) -> float | None:
-    """Over a bounded sample from all over the split."""
+    """The codebook's inertia on a bounded sample from all over the split. None if the split has no frames."""
     corpus = run.result(graph.FEATURES, split).corpus
 
     def measure(draft: Draft) -> _Measured:

@@ -23,6 +23,7 @@ from kmassets.stages.label.result import LabelFacts
 from kmassets.store.receipt import read_receipt
 
 _RELABELLED_FRAMES = 64
+_MOST_MOVED = 0.5
 
 
 def label_lines(run: Run, executor: Executor) -> Verdict:
@@ -75,12 +76,15 @@ def _strangers(run: Run, executor: Executor, codebooks: Codebooks, split: str) -
     if damage := receipt.damage():
         yield f"{damage} after it was written."
     normaliser, quantiser = label_normaliser(run, codebooks, split), Quantiser(codebooks.example, _brute_force)
-    (first,) = surveyed(run.result(graph.FEATURES, split).corpus, executor, [0])
+    corpus = run.result(graph.FEATURES, split).corpus
+    # Frames that are not stored are computed again, and another device or precision moves a few of their labels.
+    (first,), leeway = surveyed(corpus, executor, [0]), _MOST_MOVED if corpus.is_audio else 0
     for piece in first.select(np.arange(min(first.size, 1))).pieces(executor, run.project.out):
         rows = normaliser(piece, slice(0, min(len(piece.frames), _RELABELLED_FRAMES)))
         streams = quantiser(rows).reshape(len(rows), len(codebooks.example.tables)).T
         for path, nearest in zip(receipt.paths, streams, strict=False):  # The streams' files come first.
-            if list(nearest) != list(next(read_km(path), [()])[0][: len(rows)]):
+            written = next(read_km(path), [()])[0][: len(rows)]
+            if len(written) != len(rows) or np.count_nonzero(nearest != written) > leeway * len(rows):
                 yield f"The first labels of {path.name} are not the nearest centroids of their frames."
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 
 
 class Verdict(NamedTuple):
-    """With a sentence or two for people, and figures to follow over time."""
+    """Whether a check passed, with a sentence or two for people and figures to follow over time."""
 
     passed: bool
     description: str
@@ -13,5 +13,5 @@ class Verdict(NamedTuple):
 
     @classmethod
     def of(cls, faults: Sequence[str], otherwise: str, figures: Mapping[str, float] | None = None) -> Self:
-        """It passes if there are no faults."""
+        """A failure that lists the ``faults``, or if there are none a pass that says ``otherwise``."""
         return cls(not faults, " ".join(faults) or otherwise, figures or {})

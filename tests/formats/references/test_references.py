@@ -79,6 +79,14 @@ def test_a_phone_table_goes_by_name_and_drops_stress(tmp_path, content):
     assert read(saved(tmp_path / "phones", content), ["s/a", "s/b", "s/d"]) == [["AH", "AH", "ʃ"], ["T"], None]
 
 
+@pytest.mark.parametrize("phones", ["a1 a2 ao1 ao2 zh", "2: 3: 9 s S", "AH0 T1 T2", "p1 p2 7"])
+def test_digits_that_are_not_stress_stay(tmp_path, phones):
+    assert read(saved(tmp_path / "phones.tsv", f"a\t{phones.replace(' ', ',')}\n"), "a") == [phones.split()]
+    first, last = phones.split()[:2]
+    grid = saved(tmp_path / "a.TextGrid", LONG.replace("AH1", first).replace("ʃ", last))
+    assert read(grid)[0][2::4] == [first, last]
+
+
 @pytest.mark.parametrize("content", ["b 7\na 1 1 20\n", "a|1 1 20\nb|7\n", "a\t1,1,20\nb\t7\n"])
 def test_named_numbers_are_not_taken_for_stress_or_shifted_by_their_name(tmp_path, content):
     assert read(saved(tmp_path / "units.txt", content), "ab") == [["1", "1", "20"], ["7"]]
