@@ -22,14 +22,19 @@ from kmassets.stages.work import Result, omissions, written
 
 
 class Project(project.Project):
-    """A folder with a ``kmassets.toml``, whose outputs are kept up to date.
+    """A folder with a ``kmassets.toml``, whose features, codebook and labels are kept up to date.
+
+    ``kmassets init`` writes the file. ``run`` and ``pending`` read it anew each time, so they follow your edits.
+
+        outcome = km.Project("project").run()
+        print(outcome.label_set.path)
 
     :param place: the folder or the file; by default ``$KMASSETS_CONFIG``, else the current folder's.
     """
 
     def pending(self) -> list[str]:
-        """A line for each thing that a run would do, and why. Empty if the project is up to date."""
-        return Run(self).pending()
+        """List what a run would do and why, a line for each thing. The list is empty if the project is up to date."""
+        return Run(project.Project(self.file)).pending()
 
     def run(
         self,
@@ -48,14 +53,16 @@ class Project(project.Project):
         :param fit_only: stop after the codebooks, and leave the labels to ranks.
         :param fresh: fit the codebook from scratch. Unit ids then mean something new.
         :param replace: overwrite files that kmassets did not write, and accept the loss of most of a split.
+        :param reporter: the command's progress bars. Without it, progress goes to the logger ``kmassets``.
         """
         if rank is not None and (fresh or fit_only):
             raise InputError("rank", "fresh and fit_only go with the whole project", "Leave them out, or the rank")
-        run = Run(self, alone=rank is not None, fresh=fresh)
-        with self.executor(reporter, ranks=rank is not None, replace=replace) as executor:
+        now = Project(self.file)
+        run = Run(now, alone=rank is not None, fresh=fresh)
+        with now.executor(reporter, ranks=rank is not None, replace=replace) as executor:
             if rank is not None:
-                return Outcome(run, {}, list(self._run_rank(run, rank, executor)))
-            steps = graph.before_labels(self) if fit_only else graph.steps_of(self)
+                return Outcome(run, {}, list(now._run_rank(run, rank, executor)))
+            steps = graph.before_labels(now) if fit_only else graph.steps_of(now)
             checks = make_checked(run, steps, executor)
         return Outcome(run, checks, list(describe_fits(run) if fit_only else describe_project(run)))
 
@@ -76,7 +83,7 @@ class Project(project.Project):
 
     @property
     def codebook(self) -> Codebook:
-        """The one in ``out/models``."""
+        """The project's current codebook, read from ``out/models``."""
         return Codebook.load(self.history.published)
 
     def report(self, reporter: Reporter | None = None) -> Result:

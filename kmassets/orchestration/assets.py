@@ -119,9 +119,8 @@ def _finished(run: Run, step: graph.Step[Result], ranks: Ranks) -> Ranks:
     done: dict[str, list[int]] = {}
     for split, rank in ((split, rank) for split, own in ranks.items() for rank in own):
         with suppress(KmassetsError):
-            result = run.result(step, split, [rank])
-            if run.project.settings.features.skip_bad or not result.skipped:
-                done.setdefault(split, []).append(rank)
+            run.result(step, split, [rank])
+            done.setdefault(split, []).append(rank)
     return done
 
 

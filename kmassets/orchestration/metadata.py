@@ -48,6 +48,8 @@ _FIGURES = "lines", "frames", "reused_frames", "blank_lines", "dim", "utterances
 def id_of(asset: str, run: Run) -> str:
     """The data version of an asset without ranks."""
     step = VALUES[asset]
+    if step is graph.LABEL_SET and run.project.settings.labels.subwords:  # A model may be trained on the tokens.
+        return digest_of([run.result(step).id, run.result(graph.SUBWORDS).id])
     if step.scope == "project" or step is graph.STATISTICS:
         return run.result(step).id
     return digest_of({split: own.id for split, own in run.results(step).items()})

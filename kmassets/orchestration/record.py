@@ -16,6 +16,7 @@ from kmassets.core.corpus import shard_name
 from kmassets.core.errors import KmassetsError
 from kmassets.execution.executor import Executor
 from kmassets.orchestration import metadata
+from kmassets.orchestration.output_files import note_files
 from kmassets.orchestration.sources import DATA_VERSION, GIVEN_VERSION, Seen
 from kmassets.orchestration.wiring import BACKFILL, Wiring
 from kmassets.project import graph
@@ -29,6 +30,7 @@ NO_EVENT = {SYSTEM_METADATA_KEY_SOURCE_ASSET_OBSERVATION: True}
 """The metadata of an output for which Dagster is to write no event."""
 Event = dg.AssetMaterialization | dg.AssetObservation
 _CODE_VERSION, _STATE, _CODEBOOK = "dagster/code_version", "kmassets/state", "kmassets/codebook"
+_LABEL_SET = "kmassets/label_set"
 _READ_AT_ONCE = 500
 _Inputs = Mapping[dg.AssetKey, tuple[str, int | None]]
 """The data version and the latest event of each parent."""
@@ -119,7 +121,11 @@ class Recorder:
             inputs[above] = version, event
         last = self._instance.get_latest_materialization_event(key)
         before, version = (last and last.tags) or {}, metadata.id_of(asset, self.run)
-        tags = _tags(version, {_CODE_VERSION: graph.version_of(asset, project)}, inputs)
+        more = {_CODE_VERSION: graph.version_of(asset, project)}
+        if asset == graph.LABEL_SET.asset:  # The same labels get a new folder when their manifests change.
+            more[_LABEL_SET] = self.run.result(graph.LABEL_SET).path.name
+        tags = _tags(version, more, inputs)
+        note_files(self.run, asset, version)
         shown = partial(metadata.of_asset, asset, self.run, self.executor, is_new=before.get(DATA_VERSION) != version)
         yield from self._event(key, None, tags, before.get(_STATE), shown)
         labelled = {graph.CODEBOOK.asset: graph.LABELS, graph.SPEAKER_CODEBOOKS.asset: graph.SPEAKER_LABELS}

@@ -8,7 +8,9 @@ from typing import NamedTuple, cast
 
 import dagster as dg
 
+from kmassets.orchestration.output_files import change_in_files
 from kmassets.orchestration.wiring import Wiring
+from kmassets.project import graph
 from kmassets.project.project import Project
 from kmassets.project.watch import Watch
 
@@ -25,6 +27,7 @@ class Seen(NamedTuple):
     """See ``Watch``."""
     listed: bool
     """Whether a run has taken it up as it looked then."""
+    cause: str = "changed since its features were made"
 
     @classmethod
     def changed(cls, look: str, *, listed: bool = False) -> "Seen":
@@ -45,10 +48,14 @@ class Seen(NamedTuple):
         return {_LOOK: self.look} | ({_LISTED: "true"} if self.listed else {})
 
     @property
+    def is_changed(self) -> bool:
+        """Whether the assets below it are marked unsynced."""
+        return self.version.startswith("changed-")
+
+    @property
     def metadata(self) -> dict[str, str]:
         """For people."""
-        is_new = self.version.startswith("changed-")
-        return {"state": "changed since its features were made" if is_new else "as when its features were made"}
+        return {"state": self.cause if self.is_changed else "as when its features were made"}
 
     def event(self, key: dg.AssetKey) -> dg.AssetObservation:
         """As Dagster records it."""
@@ -60,7 +67,20 @@ def observe(wiring: Wiring, instance: dg.DagsterInstance, split: str) -> tuple[S
     """Take a quick look at a split. Return what is seen, and whether that is news."""
     project, last = Project(wiring.project.file), Seen.last(instance, wiring.source(split))
     look = Watch.load(project, split).look_now(project) if split in project.settings.splits else "gone"
-    return (last, False) if last and last.look == look else (Seen.changed(look), True)
+    if not last or last.look != look:
+        return Seen.changed(look), True
+    if split == "train" and not last.is_changed and (change := _change_in_outputs(wiring, instance, project)):
+        return Seen.changed(look, listed=last.listed)._replace(cause=change), True
+    return last, False
+
+
+def _change_in_outputs(wiring: Wiring, instance: dg.DagsterInstance, project: Project) -> str | None:
+    """An asset becomes unsynced only through a parent, so damage to any is noted on train, the parent of them all."""
+    assets = [wiring.key(asset) for asset, steps in graph.assets_of(project).items() if steps[0].scope != "rank"]
+    for key, event in instance.get_latest_materialization_events(assets).items():
+        if event and (change := change_in_files(project, key.path[-1], (event.tags or {}).get(DATA_VERSION, ""))):
+            return change
+    return None
 
 
 def source_assets(wiring: Wiring) -> list[dg.AssetsDefinition]:

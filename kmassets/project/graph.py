@@ -1,14 +1,16 @@
 """The graph, declared once. Runs, dry runs, single ranks, the schedule and the assets all derive from it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Generic, Literal, NamedTuple, TypeVar
 
 from kmassets.core.codebook import FrameKind
+from kmassets.frontends import FILTER_BANKS
 from kmassets.frontends.revisions import REVISION
 from kmassets.project import published, steps
 from kmassets.project.project import Project
 from kmassets.project.report import report
+from kmassets.project.settings import keys_of
 from kmassets.stages import revisions
 from kmassets.stages.work import Result, Work
 from kmassets.store.stamps import digest_of
@@ -59,29 +61,29 @@ class Step(Generic[R_co]):
     when: Condition = _always
     published: Callable[[Project, FrameKind], R_co | None] | None = None
     """Finds its result for a rank that is done alone, without a look at the whole corpus."""
-    settings: Sequence[str] = ()
-    """The tables or keys of ``kmassets.toml`` that decide it, besides those of the steps above."""
+    settings: Collection[str] = ()
+    """The keys of ``kmassets.toml`` that decide it, besides those of the steps above.
+
+    A step takes whole tables and names the exceptions, so that a new key counts unless someone rules it out.
+    """
     revision: int = 0
     """Its stage's, which is raised when a fix changes the outputs."""
 
 
 CORPUS = Step("utterances", "split", steps.listed)
-_FRAMES = "features.front_end", "features.options", "features.store", "speakers.pattern"
+_FRAMES = {*keys_of("features", but=["shards"]), "speakers.pattern"}
 FEATURES = Step("feature_shards", "rank", steps.features, [Need(CORPUS)], settings=_FRAMES, revision=REVISION)
 MANIFEST = Step("cmvn_stats", "split", steps.manifest, [Need(FEATURES)])
 STATISTICS = Step(
-    "cmvn_stats", "split", steps.statistics, [Need(FEATURES)], settings=["cmvn"], revision=revisions.STATISTICS
+    "cmvn_stats", "split", steps.statistics, [Need(FEATURES)], settings=keys_of("cmvn"), revision=revisions.STATISTICS
 )
 _NORMALISED_BY = Need(STATISTICS, "train", _normalises)
-_FIT = [f"codebook.{key}" for key in ("effort", "seed", "engine", "percent", "restarts", "passes", "spherical")]
+_GLOBAL_FIT = keys_of("codebook", but=["margin"])
+_EVERY_FIT = keys_of("codebook", but=["margin", "k", "residual", "use", "trust", "splits", "balance"])
 _OWN_SPEAKERS = Need(STATISTICS, when=_by_speaker)
 
 CHOICE = Step(
-    "global_codebook",
-    "project",
-    steps.choice,
-    [Need(FEATURES, "fitted"), _NORMALISED_BY],
-    settings=[*_FIT, *(f"codebook.{key}" for key in ("k", "residual", "use", "splits", "balance"))],
+    "global_codebook", "project", steps.choice, [Need(FEATURES, "fitted"), _NORMALISED_BY], settings=_GLOBAL_FIT
 )
 CODEBOOK = Step("global_codebook", "project", steps.codebook, [Need(CHOICE)], published=published.codebook)
 LABELS = Step(
@@ -89,7 +91,7 @@ LABELS = Step(
 )
 SUBWORDS = Step("merged_labels", "project", steps.subwords, [Need(LABELS, "train")], _has_subwords)
 _TOKENS_OF = Need(SUBWORDS, "train", _has_subwords)
-MERGED = Step("merged_labels", "split", steps.merged, [Need(LABELS), _TOKENS_OF], settings=["labels"])
+MERGED = Step("merged_labels", "split", steps.merged, [Need(LABELS), _TOKENS_OF], settings=keys_of("labels"))
 LABEL_SET = Step("merged_labels", "project", steps.label_set, [Need(MERGED, "every")])
 FINDINGS = Step("report", "split", steps.findings, [Need(MERGED), Need(CHOICE)])
 _EVERY_SPLIT = [Need(step, "every") for step in (FINDINGS, MERGED, FEATURES)]
@@ -102,7 +104,7 @@ SPEAKER_CODEBOOKS = Step(
     [Need(FEATURES, "train"), _NORMALISED_BY],
     _has_speakers,
     published.speaker_codebooks,
-    [*_FIT, "speakers"],
+    _EVERY_FIT | keys_of("speakers"),
 )
 SPEAKER_EXPORT = Step("speaker_codebooks", "project", steps.speaker_export, [Need(SPEAKER_CODEBOOKS)], _has_speakers)
 SPEAKER_LABELS = Step(
@@ -114,10 +116,16 @@ SPEAKER_LABELS = Step(
     revision=revisions.LABELS,
 )
 SPEAKERS_MERGED = Step(
-    "merged_speaker_labels", "split", steps.merged, [Need(SPEAKER_LABELS)], _has_speakers, settings=["labels"]
+    "merged_speaker_labels", "split", steps.merged, [Need(SPEAKER_LABELS)], _has_speakers, settings=keys_of("labels")
 )
 
 _GRAPH: list[Step[Result]] = [value for value in globals().values() if isinstance(value, Step)]
+_WATCHED = {*keys_of("splits"), "features.shards"}
+"""These reach Dagster as a change of the corpus. See ``Watch``."""
+_IDLE = {*keys_of("compute", "schedule"), "codebook.margin"}
+"""A change of these redoes nothing."""
+_UNCLAIMED = keys_of() - _WATCHED - _IDLE - {key for step in _GRAPH for key in step.settings}
+"""Those of a new table count for every asset, until a step takes them."""
 
 
 def steps_of(project: Project) -> list[Step[Result]]:
@@ -155,11 +163,25 @@ def splits_behind(asset: str, project: Project) -> dict[Step[Result], list[str]]
 def version_of(asset: str, project: Project) -> str:
     """A name for all settings and revisions behind the asset. One that is at its default plays no part."""
     stated = project.settings.model_dump(mode="json", exclude_defaults=True)
+    values = {f"{table}.{key}": value for table, own in stated.items() for key, value in own.items()}
+    values |= {"speakers": True} if project.settings.speakers else {}
     behind = splits_behind(asset, project)
-    keys = [name.partition(".") for step in behind for name in step.settings]
-    values = {f"{table}.{key}": stated.get(table, {}).get(key) if key else stated.get(table) for table, _, key in keys}
-    revision = sum(step.revision for step in behind)
-    return digest_of([revision, {name: value for name, value in values.items() if value not in (None, {})}])[:12]
+    keys = _UNCLAIMED.union(*(_settings_of(step, project) for step in behind))
+    return digest_of([sum(step.revision for step in behind), {key: values[key] for key in keys & values.keys()}])[:12]
+
+
+def _settings_of(step: Step[Result], project: Project) -> Collection[str]:
+    """The step's own keys, and those of other tables that decide it in a project such as this."""
+    settings = project.settings
+    has_audio = not all(split.stored for split in settings.splits.values())
+    if step is FEATURES and has_audio and settings.features.front_end not in FILTER_BANKS:
+        # A given codebook names the front end, or its layer and options. So does a toolkit's file of statistics.
+        return {*step.settings, "codebook.use", *([] if settings.features.front_end else ["cmvn.formats"])}
+    if (
+        step is STATISTICS
+    ):  # It measures speakers if there are any, and an encoder that is not stored on the fit's sample.
+        return {*step.settings, "speakers", *(() if settings.features.store else _GLOBAL_FIT)}
+    return step.settings
 
 
 def before_labels(project: Project) -> list[Step[Result]]:

@@ -135,10 +135,14 @@ class Run:
                 self._make(self._place(step, split, others), executor)
 
     def _pending(self, place: _Place) -> Iterator[tuple[Path, str]]:
-        work = self._work(place)
-        for task in work.tasks if work else ():
-            if reason := task.why_stale():
-                yield task.folder / task.name, worded(place[0], task, reason, self._needs[place])
+        if not (work := self._work(place)):
+            return
+        stale = [(task, reason) for task in work.tasks if (reason := task.why_stale())]
+        for task, reason in stale:
+            yield task.folder / task.name, worded(place[0], task, reason, self._needs[place])
+        if not stale and place[0].scope == "rank" and not self.project.settings.features.skip_bad:
+            for problem in work.result().skipped[:1]:
+                yield work.tasks[0].folder / place[1], f"{problem.place} was skipped, and skip_bad is now off"
 
     def _parts(self, step: Step[Result], ranks: Ranks | None) -> Iterator[tuple[str, Sequence[int] | None]]:
         for split in ["train"] if step.scope == "project" else ranks or self.project.nshards:

@@ -3,8 +3,9 @@
 import difflib
 import os
 import tomllib
+from collections.abc import Collection
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import (
     AfterValidator,
@@ -168,6 +169,16 @@ class Settings(_Table):
     labels: LabelSettings = LabelSettings()
     compute: ComputeSettings = ComputeSettings()
     schedule: ScheduleSettings = ScheduleSettings()
+
+
+def keys_of(*tables: str, but: Collection[str] = ()) -> set[str]:
+    """Every key of these tables, or of the whole file, as ``table.key``, less the keys in ``but``."""
+    keys = set()
+    for table in tables or Settings.model_fields:
+        declared = Settings.model_fields[table].annotation
+        (model,) = (own for own in (declared, *get_args(declared)) if own in _Table.__subclasses__())
+        keys |= {f"{table}.{key}" for key in model.model_fields if key not in but}  # type: ignore[union-attr]
+    return keys
 
 
 def find_settings(place: str | os.PathLike[str] | None = None) -> Path:

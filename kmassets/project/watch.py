@@ -33,6 +33,8 @@ class Watch:
         """Of a split that has just been listed from those lists and folders."""
         step = -(-corpus.nshard // _MOST_RANKS) if read_from else 1
         ranks, paths, is_whole = corpus.ranks()[::step], [*_named(project, corpus.split), *read_from], step == 1
+        with suppress(InputError):
+            paths += _encoder_files(corpus)
         for rank in ranks:
             with suppress(InputError):  # The rank's own work reports it.
                 own = corpus.shard(rank).files
@@ -92,6 +94,14 @@ def _named(project: Project, split: str) -> list[str]:
     given, use = project.settings.splits[split], project.settings.codebook.use
     codebook = (files.address_of(use) or project.file.parent / use) if use and split == "train" else None
     return [str(path) for path in (given.path, given.manifest, given.reference, codebook) if path]
+
+
+def _encoder_files(corpus: Corpus) -> list[str]:
+    """The files of an encoder that is named by a path. Training may write new weights over them."""
+    if not corpus.is_audio or (kind := corpus.kind).portable_name == kind.front_end:
+        return []
+    model = Path(str(kind.front_end).removeprefix("hf:").rpartition(":")[0])
+    return [str(path) for path in (model, *sorted(model.glob("[!.]*"))) if path.is_file()]
 
 
 def _request(project: Project, split: str) -> str:

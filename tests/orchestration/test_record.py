@@ -8,10 +8,13 @@ import pytest
 from dagster._core.asset_graph_view.asset_graph_view import AssetGraphView
 from dagster._core.definitions.data_version import CachingStaleStatusResolver
 
+import kmassets as km
 from benchmarks.toy_project import write_tones
 from kmassets import Project, build_definitions
 from kmassets.orchestration.instance import open_instance
 from kmassets.project import graph
+from kmassets.project.settings import keys_of
+from kmassets.project.watch import Watch
 from tests.project.site import Site
 
 
@@ -139,3 +142,71 @@ def test_the_assets_without_ranks_finish_the_job_in_order(tmp_path, instance):
     job.execute_in_process(instance=instance, asset_selection=list(map(dg.AssetKey, assets)))
     assert site.pending() == []
     assert len(instance.get_materialized_partitions(dg.AssetKey("speaker_labels"))) == 4
+
+
+CHANGES = {
+    "features": {"front_end": "wenet", "options": {"n_mels": 30}, "shards": 3, "store": False, "skip_bad": False},
+    "cmvn": {"apply": "global", "formats": ["kaldi"]},
+    "codebook": {
+        "k": 5,
+        "residual": 2,
+        "effort": "standard",
+        "seed": 1,
+        "engine": "sklearn",
+        "percent": 0.5,
+        "splits": ["train", "valid"],
+        "balance": 0.5,
+        "restarts": 2,
+        "passes": 3,
+        "spherical": True,
+        "use": "other.npz",
+        "trust": True,
+        "margin": 0.5,
+    },
+    "speakers": {"k": 1000, "effort": "standard", "pattern": "(a|b)"},
+    "labels": {"forms": ["units"], "subwords": 40, "write_audio": True, "publish": "s3://bucket/labels"},
+    "compute": {"device": "cpu", "threads": 1, "memory": "1GB", "gpu_kernel": "torch", "ray_address": "local"},
+    "schedule": {"cron": "0 0 * * *"},
+}
+
+
+def test_whatever_a_setting_redoes_is_marked(tmp_path):
+    """The receipts say what is redone, and know nothing of the versions."""
+    tried = {f"{table}.{key}" for table, own in CHANGES.items() for key in own}
+    assert tried == keys_of() - keys_of("splits")
+    site = Site(tmp_path, 2, features={"front_end": None, "skip_bad": True})
+    (site.folder / "valid/z/bad.wav").touch()
+    km.fit(site.run().out / "features", 4, effort="quick").save(tmp_path / "other.npz")
+    before, original, redone = Project(tmp_path), dict(site.tables), set()
+    for table, key, value in ((table, *item) for table, own in CHANGES.items() for item in own.items()):
+        site.tables = dict(original)
+        after = Project(site.set(**{table: {key: value}}).folder)
+        watch = Watch.load(after, "train")
+        assets = {line.split(":")[0] for line in site.pending() if ", because " in line}
+        redone |= {key} if assets else set()
+        for asset in assets & graph.assets_of(before).keys() if watch.look == watch.look_now(after) else ():
+            assert graph.version_of(asset, before) != graph.version_of(asset, after), (table, key, asset)
+    assert {"skip_bad", "formats", "residual", "subwords", "k", "use"} <= redone
+
+
+def observed(site):
+    """What is unsynced after a tick of the observing sensor."""
+    definitions = build_definitions(site.folder)
+    with open_instance(Project(site.folder)) as instance:
+        context = dg.build_sensor_context(instance, repository_def=definitions.get_repository_def())
+        for event in definitions.resolve_sensor_def("observe_corpus").evaluate_tick(context).asset_events:
+            instance.report_runless_asset_event(event)
+    return unsynced(site)
+
+
+def test_an_output_that_is_changed_behind_dagsters_back_is_not_shown_as_synced(tmp_path, kmassets):
+    site = Site(tmp_path / "p", 3)
+    kmassets("run", site.folder)
+    assert observed(site) == set()
+    (copy,) = site.out.glob("label_sets/*/valid.km")
+    copy.unlink()
+    assert "merged_labels" in observed(site)
+    kmassets("run", site.folder)
+    assert (copy.exists(), observed(site)) == (True, set())
+    (site.out / "features/train_0_2.len").write_text("1\n")
+    assert "cmvn_stats" in observed(site)

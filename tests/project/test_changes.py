@@ -7,9 +7,13 @@ import pytest
 
 from benchmarks.kill_harness import outputs
 from benchmarks.toy_project import write_tones
+from kmassets import Project
 from kmassets.backends.cpu.backend import CpuBackend
 from kmassets.core.errors import BadFilesError
 from kmassets.corpus.shards import audio
+from kmassets.project import graph
+from kmassets.project.run import Run
+from kmassets.project.watch import Watch
 from kmassets.stages.label.labeller import PieceLabeller
 from kmassets.store import stamps
 from tests.project.site import Site
@@ -157,3 +161,27 @@ def test_bad_audio_stops_a_run_unless_it_is_to_be_skipped(tmp_path, kmassets, st
     assert "failed" not in said
     assert len(site.listed("train")) == len(site.labels("train")) == 23
     assert "a-000.wav" in kmassets("run", site.set(features={"skip_bad": None}).folder, fails=True)
+
+
+def test_new_weights_in_an_encoders_folder_are_seen_by_a_quick_look(tmp_path):
+    from tests.frontends.test_encoder import save_model
+
+    save_model(tmp_path / "model", "hubert_large")
+    project = Project(Site(tmp_path, 1, features={"front_end": "hf:model:1"}).folder)
+    with project.executor() as executor:
+        Run(project).make([graph.CORPUS], executor)
+    watch = Watch.load(project, "train")
+    assert watch.look == watch.look_now(project)
+    with (tmp_path / "model/model.safetensors").open("r+b") as weights:
+        weights.seek(-4, 2)
+        weights.write(bytes(4))
+    assert watch.look != watch.look_now(project)
+
+
+def test_a_project_that_is_kept_open_follows_its_file(tmp_path):
+    site = Site(tmp_path, 2).run()
+    project = Project(tmp_path)
+    site.set(codebook={"k": 5})
+    assert project.pending()
+    project.run()
+    assert len(project.codebook.centroids) == 5
