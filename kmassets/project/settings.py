@@ -25,6 +25,7 @@ from kmassets.core.arrays import MAX_CLUSTERS
 from kmassets.core.corpus import MAX_SHARDS
 from kmassets.core.errors import InputError
 from kmassets.core.files import address_of, as_path
+from kmassets.formats.label_forms import FormName
 from kmassets.stages.fit.request import MOST_STEPS
 
 FILE_NAME = "kmassets.toml"
@@ -132,11 +133,7 @@ class SpeakerSettings(_Table):
 class LabelSettings(_Table):
     """``[labels]``."""
 
-    forms: list[
-        Annotated[
-            Literal["espnet", "gslm", "units", "jsonl", "parquet", "asr2", "slamkit", "fastabx", "discophon"], Word
-        ]
-    ] = []
+    forms: list[Annotated[FormName, Word]] = []
     subwords: Clusters | None = None
     write_audio: bool = False
     publish: Annotated[str, AfterValidator(_an_address)] | None = None
