@@ -14,7 +14,7 @@ from kmassets.stages.work import Result
 from kmassets.store.task import Task
 
 NOT_MADE = "it has not been made"
-_OF_INPUTS = {f"{name} changed" for name in ("utterances", "ranks", "files", "set", "labels")}
+_OF_INPUTS = {f"{name} changed" for name in ("utterances", "ranks", "files", "labels")}
 """Receipts name their inputs by digests under these settings."""
 
 
@@ -22,8 +22,8 @@ def worded(step: graph.Step[Result], task: Task[Any], reason: str, needed: Seque
     """The reason of one of the step's tasks. ``needed`` is what the step was given."""
     if reason == NOT_MADE and step in {graph.LABELS, graph.SPEAKER_LABELS}:
         return "the current codebook has not labelled it"
-    if reason == NOT_MADE and step is graph.LABEL_SET:
-        return "these labels have not been published"
+    if step is graph.LABEL_SET and (reason == NOT_MADE or reason.startswith("set changed")):
+        return "these labels have not been checked and published"
     if reason not in _OF_INPUTS:
         return reason
     if step.scope == "rank":

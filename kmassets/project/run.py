@@ -193,5 +193,7 @@ class Run:
 
 
 def _name(step: Step[Result], task: Path) -> str:
-    """The choice of a codebook has no file that a user would know."""
+    """Name a task as its user knows it. The choice of a codebook has no such file, and a label set no name yet."""
+    if step is graph.LABEL_SET:
+        return "label_sets"
     return "" if step is graph.CHOICE else f"{task.parent.name}/{task.name}"
