@@ -16,9 +16,10 @@ import yaml
 from benchmarks.toy_project import write_tones
 from tests.project.site import Site
 
-MANUAL = (Path(__file__).parents[2] / "docs/dagster.md").read_text("utf-8")
+DOCS = Path(__file__).parents[2] / "docs"
+MANUAL = (DOCS / "dagster.md").read_text("utf-8")
 LOCATION, STORE = re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL)
-OWN_COMMAND, THEIR_COMMAND = re.findall(r"^dagster .*", MANUAL, re.MULTILINE)
+THEIR_COMMAND, OWN_COMMAND = re.findall(r"^dagster .*", MANUAL, re.MULTILINE)
 
 
 @pytest.fixture(autouse=True)
@@ -43,7 +44,7 @@ def test_a_code_location(tmp_path):
     with dg.DagsterInstance.from_config(str(tmp_path / "home")) as instance:
         made = instance.get_latest_materialization_event(dg.AssetKey("acoustic_model")).asset_materialization
         shown = {name: own.value for name, own in made.metadata.items()}
-        assert shown == {"lines": 24, "rate": 100, "codebook": str(site.out / "models/codebook.npz")}
+        assert shown == {"lines": 24, "rate": 100}
 
         write_tones(site.folder / "valid", "a", [910])
         Path("deliveries").mkdir()
@@ -52,6 +53,36 @@ def test_a_code_location(tmp_path):
         (request,) = definitions.resolve_sensor_def("deliveries").evaluate_tick(context).run_requests
         definitions.resolve_job_def("english_pipeline").execute_in_process(instance=instance, tags=request.tags)
     assert site.pending() == []
+
+
+def test_the_model_is_retrained_only_for_other_labels(tmp_path, instance):
+    Path("projects").mkdir()
+    site, cursor = Site(tmp_path / "projects/english", 2), [None]
+    Path("speech.py").write_text(LOCATION)
+    definitions = runpy.run_path("speech.py")["defs"]
+    model, labels = dg.AssetKey("acoustic_model"), dg.AssetKey(["english", "merged_labels"])
+    job = definitions.resolve_implicit_global_asset_job_def()
+
+    def retrains():
+        found = dg.evaluate_automation_conditions(definitions, instance, cursor=cursor[0])
+        cursor[0] = found.cursor
+        if found.get_num_requested(model):
+            instance.report_runless_asset_event(dg.AssetMaterialization(model))
+        return bool(found.get_num_requested(model))
+
+    def run():
+        job.execute_in_process(instance=instance, asset_selection=[labels])
+        return instance.get_latest_materialization_event(labels).timestamp
+
+    retrains()
+    first = run()
+    assert retrains()
+    site.set(labels={"forms": ["units"]})
+    assert run() > first
+    assert not retrains()
+    site.set(labels={"subwords": 40})
+    run()
+    assert retrains()
 
 
 def test_a_failed_check_stops_every_way_of_running_until_it_is_mended(tmp_path, kmassets, materialize):
@@ -76,6 +107,14 @@ def test_a_failed_check_stops_every_way_of_running_until_it_is_mended(tmp_path, 
 
     write_tones(site.folder / "valid", "z", [901])
     assert "Train on" in kmassets("run", stored.folder)
+
+
+def test_the_script_for_ci_fails_on_a_warning(tmp_path):
+    (script,) = re.findall(r"```python\n(.*?)```", (DOCS / "operations.md").read_text("utf-8"), re.DOTALL)
+    site = Site(tmp_path / "proj", 2)
+    write_tones(site.folder / "valid", "z", range(900, 904), pitch=3)
+    with pytest.raises(SystemExit, match="inertia of valid"):
+        exec(script, {})
 
 
 def test_a_candidate(tmp_path, materialize):
