@@ -45,9 +45,10 @@ class Project(project.Project):
         replace: bool = False,
         reporter: Reporter | None = None,
     ) -> Outcome:
-        """Make whatever is out of date, and check it. Unlike ``kmassets run``, this is not recorded in Dagster.
+        """Make whatever is out of date, check it, and return an ``Outcome`` with the results.
 
-        If a check of the severity error fails, it publishes no label set and raises ``KmassetsError``.
+        If a check of the severity error fails, it publishes no label set and raises ``KmassetsError``. Unlike
+        ``kmassets run``, it leaves no record in Dagster.
 
         :param rank: only this rank of every split: its features, and its labels once there are codebooks.
         :param fit_only: stop after the codebooks, and leave the labels to ranks.

@@ -9,7 +9,7 @@ from kmassets.store.ownership import Overwrite
 def open_executor(
     compute: Compute, reporter: Reporter | None, overwrite: Overwrite, *, skip_bad: bool, most_devices: int | None
 ) -> Executor:
-    """To be used in a ``with``."""
+    """Make the local or the Ray executor, to be used in a ``with``."""
     kind = Executor
     if compute.ray_address:
         from kmassets.execution.ray.executor import RayExecutor

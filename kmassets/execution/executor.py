@@ -88,7 +88,7 @@ class Executor(AbstractContextManager["Executor"]):
 
     @cached_property
     def devices(self) -> list[str]:
-        """``["cpu"]``, or GPUs."""
+        """The devices taken for this work: ``["cpu"]``, or GPUs."""
         devices = self._held.enter_context(self.compute.devices(self.most_devices))
         if devices != ["cpu"]:
             self.reporter.note(f"Computing on {', '.join(devices)}.")
@@ -100,7 +100,7 @@ class Executor(AbstractContextManager["Executor"]):
         return self.compute.backend_on(self.devices)
 
     def front_end(self, kind: FrameKind) -> FrontEnd:
-        """Opened once, since an encoder takes seconds to load."""
+        """Open a front end, or reuse the last one, since an encoder takes seconds to load."""
         if self.opened is None or self.opened[0] != kind:
             device = "cpu"
             if is_encoder(kind):
@@ -175,7 +175,7 @@ class Executor(AbstractContextManager["Executor"]):
         return gather(list(shards), self, scratch, Share(slice(None), sample, 1))
 
     def hash_files(self, paths: Sequence[str], stopped: Callable[[], bool]) -> list[str | None]:
-        """The digests of inputs."""
+        """Hash input files, on a machine that has them."""
         return hash_files(paths, stopped)
 
     def elsewhere(self, work: Callable[[], T]) -> list[T]:  # noqa: ARG002

@@ -1,4 +1,4 @@
-"""How long work tells of itself."""
+"""Progress messages for long work."""
 
 import logging
 import time

@@ -24,7 +24,7 @@ _NO_CONFIG = CodebookConfig(k=None, effort=None, seed=None)
 
 
 def project_assets(wiring: Wiring) -> list[dg.AssetsDefinition]:
-    """One for each asset that the graph's steps name."""
+    """Define a Dagster asset for each asset name in the project's graph."""
     return [_asset(wiring, name) for name in graph.assets_of(wiring.project)]
 
 
@@ -56,7 +56,7 @@ def _asset(wiring: Wiring, name: str) -> dg.AssetsDefinition:
 
 
 def _edge(wiring: Wiring, name: str, parent: str) -> dg.AssetDep:
-    """A fit depends on the ranks of train alone."""
+    """Declare an asset's dependency on a parent, narrowed to the ranks that it reads: a fit needs only train."""
     gathers = metadata.VALUES[parent].scope == "rank" != metadata.VALUES[name].scope
     keys = wiring.ranks_behind(name, parent) if gathers else []
     is_part = 0 < len(keys) < len(wiring.project.partitions)
@@ -95,7 +95,7 @@ def _step(wiring: Wiring, context: dg.AssetExecutionContext, name: str, config: 
 
 
 def _ranks(recorder: Recorder, step: graph.Step[Result], ranks: Ranks) -> Generator[Event, None, Ranks]:
-    """Make and record some ranks, and return them. One that fails keeps no other from either."""
+    """Make and record some ranks, and return those that were made. One that fails does not stop the others."""
     wiring, context, run = recorder.wiring, recorder.context, recorder.run
     try:
         run.make([step], recorder.executor, ranks)
@@ -146,7 +146,7 @@ def _whole(recorder: Recorder, name: str) -> Generator[Event, None, bool]:
 
 
 def _only_for_the_fit(recorder: Recorder) -> None:
-    """Train's statistics, while another split has a bad file. They get no event, so the asset shows as failed."""
+    """Compute train's statistics while another split has a bad file. With no event, the asset shows as failed."""
     run, visit = recorder.run, recorder.wiring.visit(recorder.context)
     run.make([graph.STATISTICS], recorder.executor, {"train": list(range(run.project.nshards["train"]))})
     unchecked = Verdict.of([], "Not checked: the features of a split could not be made.")

@@ -1,4 +1,4 @@
-"""What starts runs by itself. A tick takes only a quick look at the corpus, and leaves the rest to the run."""
+"""The schedule and the sensors. A tick takes only a quick look at the corpus, and leaves the rest to the run."""
 
 import json
 import time
@@ -24,16 +24,16 @@ _BUSY = dg.SkipReason("A run of this project is active.")
 
 
 def run_request(config: str | PathLike[str] | None = None, *, run_key: str | None = None) -> dg.RunRequest:
-    """A request to run a whole project, for a sensor or schedule of its ``pipeline`` job.
+    """Make the request that runs a whole project, for your own sensor or schedule of its ``pipeline`` job.
 
-    :param config: as for ``build_definitions``.
-    :param run_key: a sensor starts only one run for each.
+    :param config: the project's ``kmassets.toml`` or its folder, as for ``build_definitions``.
+    :param run_key: any text, such as the name of a delivery. A sensor starts only one run for each key.
     """
     return dg.RunRequest(run_key, tags=Wiring(Project(config or None), (), run_per_rank=False).all_ranks)
 
 
 def reclustering_schedule(wiring: Wiring) -> dg.ScheduleDefinition:
-    """It ships stopped."""
+    """Define the schedule that runs the whole project. It ships stopped."""
     job = wiring.name(JOB)
 
     @dg.schedule(name=wiring.name("recluster"), cron_schedule=wiring.project.settings.schedule.cron, job_name=job)
@@ -55,7 +55,7 @@ def reclustering_schedule(wiring: Wiring) -> dg.ScheduleDefinition:
 
 
 def corpus_sensors(wiring: Wiring) -> list[dg.SensorDefinition]:
-    """The one that starts runs ships stopped."""
+    """Define the sensor that marks changes of the corpus, and the stopped one that starts runs for them."""
     job, splits = wiring.name(JOB), wiring.project.nshards
 
     @dg.sensor(name=wiring.name("corpus_changed"), job_name=job, minimum_interval_seconds=TICK_SECONDS)
@@ -89,7 +89,7 @@ def corpus_sensors(wiring: Wiring) -> list[dg.SensorDefinition]:
 
 
 def _is_busy(wiring: Wiring, instance: dg.DagsterInstance) -> bool:
-    """Whether a run or a backfill of any of its assets is unfinished."""
+    """Tell whether a run or a backfill of any of the project's assets is unfinished."""
     ours, job = set(map(wiring.key, graph.assets_of(wiring.project))), wiring.name(JOB)
     runs = instance.get_runs(dg.RunsFilter(statuses=NOT_FINISHED_STATUSES))
     backfills = instance.get_backfills(BulkActionsFilter(statuses=[BulkActionStatus.REQUESTED]))

@@ -26,7 +26,11 @@ def build_definitions(
     run_per_rank: bool = True,
     compute: ComputeResource | None = None,
 ) -> dg.Definitions:
-    """The assets, checks, job, schedule, sensors and resources of a project, for a code location. No data is read.
+    """Build a project's Dagster assets, checks, job, schedule, sensors and resources. No data is read.
+
+    Merge the result into your own code location:
+
+        defs = dg.Definitions.merge(mine, km.build_definitions("project", key_prefix="speech"))
 
     :param config: a ``kmassets.toml`` or its folder; by default ``$KMASSETS_CONFIG``, else the current folder's.
     :param key_prefix: goes before every asset key and every name, so that several projects can be merged.
@@ -40,7 +44,7 @@ def build_definitions(
 
 
 def wire(wiring: Wiring, compute: ComputeResource | None = None) -> dg.Definitions:
-    """It sets no executor for the code location, which may be someone else's."""
+    """Build a project's definitions. No executor is set, since the code location may be someone else's."""
     settings, config = wiring.project.settings, str(wiring.project.file)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", category=dg.BetaWarning)
@@ -66,7 +70,7 @@ def wire(wiring: Wiring, compute: ComputeResource | None = None) -> dg.Definitio
 
 
 def own_location(*, run_per_rank: bool) -> dg.Definitions:
-    """A code location of one project. Stages use every core themselves, so a process for each step would only cost."""
+    """Build the code location of a single project. Its steps share one process, as each uses every core."""
     project = Project()
     wiring = Wiring(
         project, (), run_per_rank, group=re.sub(r"[^A-Za-z0-9]", "_", project.file.parent.name) + "_project"

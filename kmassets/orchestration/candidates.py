@@ -27,7 +27,7 @@ class CodebookConfig(dg.Config):
 
 
 def try_candidate(run: Run, executor: Executor, config: CodebookConfig) -> Metadata:
-    """Fit it, and give its figures beside those of the codebook in ``out/models``."""
+    """Fit a candidate codebook, and give its figures beside those of the one in ``out/models``."""
     project, split = run.project, judging_split(run.project)
     if config.fresh:
         raise InputError("fresh", "it replaces the codebook, and a candidate does not", "Ask for one of them")

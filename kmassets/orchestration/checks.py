@@ -13,7 +13,7 @@ from kmassets.project.checks.verdict import Verdict
 
 
 def asset_check(wiring: Wiring, check: Check) -> dg.AssetChecksDefinition:
-    """On the asset of its step, which has reached the verdict already if it is in the same run."""
+    """Define a check on its step's asset. It reuses the verdict that the asset reached earlier in the run."""
 
     @dg.asset_check(
         asset=wiring.key(check.step.asset),
@@ -36,7 +36,7 @@ def asset_check(wiring: Wiring, check: Check) -> dg.AssetChecksDefinition:
 
 
 def evaluations(wiring: Wiring, asset: str, verdicts: Mapping[str, Verdict]) -> Iterator[dg.AssetCheckEvaluation]:
-    """For an asset that fails by its checks, whose own steps Dagster then leaves out."""
+    """Report the checks that failed an asset. Dagster skips the checks' own steps once the asset has failed."""
     for check in (check for check in CHECKS if check.step.asset == asset and check.name in verdicts):
         passed, description, figures = verdicts[check.name]
         yield dg.AssetCheckEvaluation(

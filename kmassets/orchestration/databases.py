@@ -29,7 +29,7 @@ class ProjectInstance(dg.DagsterInstance):
 
     @classmethod
     def config_schema(cls) -> dict[str, Any]:
-        """It has no settings of its own."""
+        """Declare that this instance class has no settings of its own."""
         return {}
 
 
@@ -40,7 +40,7 @@ def is_damage(error: BaseException) -> bool:
 
 
 def is_damaged(path: Path) -> bool:
-    """Read a whole database to find out."""
+    """Read a whole database to tell whether it is damaged."""
     try:
         with closing(_connect(str(path))) as connection:
             return bool(connection.execute("PRAGMA quick_check(1)").fetchone()[0] != "ok")
@@ -51,7 +51,7 @@ def is_damaged(path: Path) -> bool:
 
 
 def _connect(path: str) -> sqlite3.Connection:
-    """With a rollback journal. Dagster's write-ahead log needs memory that all readers share, so one machine."""
+    """Open a database with a rollback journal. Dagster's write-ahead log works on one machine only."""
     connection = sqlite3.connect(path, timeout=0)
     with suppress(sqlite3.DatabaseError):  # A file that has such a log keeps it until nobody else has it open.
         connection.execute("PRAGMA journal_mode=DELETE")
@@ -65,7 +65,7 @@ def _keep_journal_mode(action: int, name: str | None, *_: str | None) -> int:
 
 
 def _engine(address: str, **_: object) -> sqlalchemy.Engine:
-    """Dagster pastes the path into a URL, in which ``?`` and ``%20`` would mean something else."""
+    """Make an engine for a path. Dagster would paste it into a URL, where ``?`` and ``%20`` mean other things."""
     path = address.removeprefix("sqlite:///")
     url = sqlalchemy.URL.create("sqlite", database=path)
     return sqlalchemy.create_engine(url, creator=lambda: _connect(path), poolclass=sqlalchemy.NullPool)

@@ -29,7 +29,7 @@ _DATABASES = {"history": ("runs.db", "runs/index.db"), "schedules": ("schedules.
 
 @contextmanager
 def open_instance(project: Project) -> Iterator[dg.DagsterInstance]:
-    """A damaged history is set aside and started anew. No result depends on it."""
+    """Open the project's Dagster instance. A damaged history is set aside, since no result depends on it."""
     folder, home = project.file.parent, dagster_home(project)
     write_dagster_files(folder)
     try:
@@ -97,7 +97,7 @@ def _writer_lives(entry: dg.EventLogEntry) -> bool:
 
 
 def _load(home: Path, settings: Path) -> dg.DagsterInstance:
-    """Dagster reads only the dagster.yaml in its own folder, so the project's is written there."""
+    """Load the instance with the project's dagster.yaml, copied to the only folder where Dagster reads it."""
     try:
         with settings.open("rb") as file:
             given = yaml.safe_load(file) or {}
@@ -111,7 +111,7 @@ def _load(home: Path, settings: Path) -> dg.DagsterInstance:
 
 
 def _fail_killed_runs(instance: dg.DagsterInstance, home: Path) -> None:
-    """Dagster would take them to be running for ever, and each would hold a place in the daemon's queue."""
+    """Mark killed runs of the command as failed, or each would hold a place in the daemon's queue for ever."""
     for run in instance.get_runs(dg.RunsFilter(tags=COMMAND_TAG, statuses=[dg.DagsterRunStatus.STARTED])):
         with suppress(InputError), locked(home, run.run_id, wait=False):
             if (now := instance.get_run_by_id(run.run_id)) and not now.is_finished:

@@ -42,14 +42,14 @@ class FileIOManager(dg.ConfigurableIOManager):
 
     @abstractmethod
     def load(self, path: Path) -> object:
-        """Read one."""
+        """Read one value."""
 
     def setup_for_execution(self, context: dg.InitResourceContext) -> None:
-        """The loads of one run share one look at a project."""
+        """Note the run, so that all its loads share one look at a project."""
         self._run_id = context.run.run_id if context.run else None
 
     def handle_output(self, context: dg.OutputContext, obj: object) -> None:
-        """See the class."""
+        """Store an asset's value, unless it is a project's own."""
         if PROJECT in (context.definition_metadata or {}):
             return
         paths = self._paths(context)
@@ -67,7 +67,7 @@ class FileIOManager(dg.ConfigurableIOManager):
         context.add_output_metadata({"path": dg.MetadataValue.path(path.parent if len(paths) > 1 else path)})
 
     def load_input(self, context: dg.InputContext) -> object:
-        """See the class."""
+        """Load a stored value, or the result of a project's own asset."""
         config = (context.upstream_output.definition_metadata or {}).get(PROJECT) if context.upstream_output else None
         try:
             if config:
@@ -96,12 +96,15 @@ class FileIOManager(dg.ConfigurableIOManager):
 
 
 class NpyIOManager(FileIOManager):
-    """Arrays, as ``.npy``. They load memory-mapped and read-only."""
+    """A Dagster IO manager that stores numpy arrays as ``.npy`` in the folder ``base_dir``.
+
+    They load memory-mapped and read-only.
+    """
 
     suffix: ClassVar[str] = ".npy"
 
     def dump(self, value: object, path: Path) -> None:
-        """Refuse what only a pickle could hold."""
+        """Write a plain array, and refuse what only a pickle could hold."""
         if not isinstance(value, np.ndarray | np.generic) or value.dtype.hasobject or np.ma.isMaskedArray(value):
             cause = f"it cannot store this {type(value).__name__}"
             raise InputError(type(self).__name__, cause, "Return a plain numpy array, or use JoblibIOManager")
@@ -109,17 +112,20 @@ class NpyIOManager(FileIOManager):
             np.save(file, value, allow_pickle=False)
 
     def load(self, path: Path) -> object:
-        """See the class."""
+        """Map the array."""
         return np.load(path, mmap_mode="r")
 
 
 class PtIOManager(FileIOManager):
-    """Tensors, and dicts or lists of them such as a ``state_dict``, as ``.pt``. They load mapped, on the CPU."""
+    """A Dagster IO manager that stores tensors as ``.pt`` in the folder ``base_dir``.
+
+    It also takes dicts and lists of them, such as a ``state_dict``. They load memory-mapped, on the CPU.
+    """
 
     suffix: ClassVar[str] = ".pt"
 
     def dump(self, value: object, path: Path) -> None:
-        """Refuse what could be loaded only by running code."""
+        """Write tensors, and refuse what could be loaded only by running code."""
         import torch
 
         with path.open("wb") as file:
@@ -129,19 +135,22 @@ class PtIOManager(FileIOManager):
             raise InputError(type(self).__name__, cause, "Return tensors or a state_dict, or use JoblibIOManager")
 
     def load(self, path: Path) -> object:
-        """See the class."""
+        """Map the tensors, without running any code from the file."""
         import torch
 
         return torch.load(path, map_location="cpu", weights_only=True, mmap=True)
 
 
 class JoblibIOManager(FileIOManager):
-    """Estimators and other objects, as ``.joblib``. Loading one runs code from it, so trust its writer."""
+    """A Dagster IO manager that stores estimators and other objects as ``.joblib`` in the folder ``base_dir``.
+
+    Loading one runs code from the file, so you must trust whoever can write to that folder.
+    """
 
     suffix: ClassVar[str] = ".joblib"
 
     def dump(self, value: object, path: Path) -> None:
-        """Uncompressed, so that its arrays can be mapped."""
+        """Write the object uncompressed, so that its arrays can be mapped."""
         import joblib
 
         joblib.dump(value, path)
@@ -157,7 +166,7 @@ MANAGERS: dict[str, type[FileIOManager]] = {"npy_io": NpyIOManager, "pt_io": PtI
 
 
 def manager_of(asset: str) -> str:
-    """The one of ``MANAGERS`` that a project's asset goes through."""
+    """Name the IO manager that a project's asset goes through."""
     return {graph.CODEBOOK.asset: "joblib_io", graph.SPEAKER_CODEBOOKS.asset: "pt_io"}.get(asset, "npy_io")
 
 
@@ -171,6 +180,6 @@ def value_of(asset: str, run: Run, ranks: Ranks | None = None) -> object:
 
 
 def _file_name(key: str) -> str:
-    """A key is one name in its folder, whatever it holds."""
+    """Escape a key so that it is a single file name, whatever characters it holds."""
     name = quote(key, safe="")
     return f"%2E{name[1:]}" if name.startswith(".") else name

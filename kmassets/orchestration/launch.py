@@ -16,7 +16,7 @@ from kmassets.project.run import Run
 
 
 def materialize(run: Run, reporter: Reporter, *, fit_only: bool = False, replace: bool = False) -> Outcome:
-    """One Dagster run of every asset and rank. Its errors are raised when all else has been made."""
+    """Make every asset and rank in one Dagster run. Errors are raised when all else has been made."""
     project = run.project
     wiring = Wiring(project, (), run_per_rank=False, reporter=reporter, replace=replace)
     config = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
@@ -50,6 +50,6 @@ def _is_interruption(failure: dg.DagsterEvent) -> bool:
 
 
 def _message(failure: dg.DagsterEvent) -> str | None:
-    """Ours is a sentence. Any other error comes with its traceback."""
+    """Word a failed step: our own errors as a sentence, and any other with its traceback."""
     data = failure.step_failure_data
     return data.user_failure_data.description if data.user_failure_data else f"{failure.message}\n{data.error}"

@@ -56,12 +56,12 @@ def id_of(asset: str, run: Run) -> str:
 
 
 def rounded(figures: Mapping[str, Any]) -> Metadata:
-    """To the digits that mean something."""
+    """Round floats to five significant digits."""
     return {name: float(f"{own:.5g}") if isinstance(own, float) else own for name, own in figures.items()}
 
 
 def of_receipt(run: Run, receipt: Receipt[object], *names: str) -> Metadata:
-    """Its counts and the facts of these ``names``, with why the work was done, how fast, and where the result is."""
+    """Show a receipt's counts and the facts of these ``names``, with why the work was done, how fast, and where."""
     facts, record = vars(receipt.facts), receipt.record
     shown = {name: facts[name] for name in (*_FIGURES, *names) if facts.get(name) is not None}
     reason = run.reasons.get(receipt.folder / receipt.name, receipt.redone)
@@ -81,12 +81,12 @@ def of_receipt(run: Run, receipt: Receipt[object], *names: str) -> Metadata:
 
 
 def of_rank(run: Run, receipt: Receipt[object], totals: Metadata) -> Metadata:
-    """The asset's page shows its latest rank, so each also has the ``totals`` of all, if they are known."""
+    """Show one rank, with the ``totals`` of all, since an asset's page shows only its latest rank."""
     return totals | {"rank": receipt.name.split(".km")[0].removesuffix(".checked")} | of_receipt(run, receipt)
 
 
 def totals(results: Mapping[str, Result]) -> Metadata:
-    """Of each split's ranks."""
+    """Add up the frames, utterances and skipped inputs of each split's ranks."""
     shown: Metadata = {}
     for split, own in results.items():
         assert isinstance(own, Features | Labels)  # noqa: S101
@@ -96,7 +96,7 @@ def totals(results: Mapping[str, Result]) -> Metadata:
 
 
 def of_asset(name: str, run: Run, executor: Executor, *, is_new: bool) -> Metadata:
-    """Of one without ranks that is up to date. ``is_new`` says whether the record has had another version of it."""
+    """Show an up-to-date asset without ranks. ``is_new`` says whether its data version has just changed."""
     shown: dict[str, Callable[[], Metadata]] = {
         graph.CORPUS.asset: lambda: _of_corpora(run),
         graph.STATISTICS.asset: lambda: _of_statistics(run),
@@ -115,7 +115,7 @@ def _skipped(problems: Sequence[Problem]) -> Metadata:
 
 
 def _of_codebook(run: Run, *, is_new: bool) -> Metadata:
-    """Its figures plot over time, so a decision is given once, with the run that took it or first saw it."""
+    """Show the codebook. Its figures are plotted over time, so each decision is given only once."""
     choice, files = run.result(graph.CHOICE), run.result(graph.CODEBOOK)
     shown = of_receipt(run, choice.receipts[0], "codebook", "k", "inertia") | _files(files)
     if choice.redone or (is_new and not files.redone):

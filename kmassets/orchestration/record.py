@@ -39,7 +39,7 @@ _Inputs = Mapping[dg.AssetKey, tuple[str, int | None]]
 def forget_outdated_ranks(
     wiring: Wiring, instance: dg.DagsterInstance, project: Project, codebooks: Mapping[str, str] = {}
 ) -> None:
-    """Dagster shows a partition as green whether it is stale or not. So those of other settings are wiped.
+    """Wipe the ranks that were made with other settings, since Dagster shows even a stale partition as green.
 
     :param codebooks: by asset, the id of the codebook that its ranks must be of.
     """
@@ -61,7 +61,7 @@ class Recorder:
     executor: Executor
 
     def whole(self, asset: str) -> Iterator[Event]:
-        """An asset without ranks that is up to date, after all that it follows from, whoever made that."""
+        """Record an up-to-date asset without ranks, after all that it follows from, whoever made that."""
         project, behind = self.run.project, graph.splits_behind(asset, self.run.project)
         for split in behind[graph.CORPUS]:
             yield from self._observed(split, is_settled=graph.FEATURES in behind)
@@ -72,7 +72,7 @@ class Recorder:
                 yield from self._unranked(name)
 
     def ranks(self, step: graph.Step[Result], ranks: Ranks) -> Iterator[Event]:
-        """Some ranks that are up to date."""
+        """Record some ranks that are up to date."""
         project, key, results = self.run.project, self.wiring.key(step.asset), self.run.results(step, ranks)
         codebook = next((own.codebook for own in results.values() if isinstance(own, Labels)), "none")
         forget_outdated_ranks(self.wiring, self._instance, project, {step.asset: codebook})
@@ -101,7 +101,7 @@ class Recorder:
         return cast("dg.DagsterInstance", self.context.instance)
 
     def _is_current(self, asset: str) -> bool:
-        """One step of an asset may be all that another asset needs of it."""
+        """Tell whether all of an asset's steps are up to date. Another asset may have needed only one of them."""
         try:
             for step in graph.assets_of(self.run.project)[asset]:
                 self.run.results(step)
@@ -169,7 +169,7 @@ class Recorder:
         return ((record.event_log_entry.tags or {}).get(DATA_VERSION, ""), record.storage_id) if record else ("", None)
 
     def _tags(self, key: dg.AssetKey, tag: str, partitions: Sequence[str]) -> dict[str, str]:
-        """In each partition's latest event. An event is read once in a run."""
+        """Read one tag from each partition's latest event. An event is read once in a run."""
         kind, known = dg.DagsterEventType.ASSET_MATERIALIZATION, self.wiring.visit(self.context).tags
         latest = self._instance.get_latest_storage_id_by_partition(key, kind, set(partitions))
         unread = [event for event in latest.values() if event not in known]
@@ -180,14 +180,14 @@ class Recorder:
         return {name: known.get(event, {}).get(tag, "") for name, event in latest.items()}
 
     def _failed(self, key: dg.AssetKey) -> set[str]:
-        """The partitions that the UI shows red until they have a new event."""
+        """Find the partitions that the UI shows red until they have a new event."""
         cached = [own.asset_entry.cached_status for own in self._instance.get_asset_records([key])]
         subsets = (own.deserialize_failed_partition_subsets(self.wiring.partitions) for own in cached if own)
         return {name for subset in subsets for name in subset.get_partition_keys()}
 
 
 def _tags(version: str, more: dict[str, str], inputs: _Inputs) -> dict[str, str]:
-    """Those by which Dagster tells whether an asset is stale, and a name for them all."""
+    """Make the tags by which Dagster tells whether an asset is stale, and a hash of them all."""
     tags = more | GIVEN_VERSION | {DATA_VERSION: version}
     tags |= {
         f"dagster/input_data_version/{key.to_user_string()}": own or "INITIAL" for key, (own, _) in inputs.items()

@@ -9,7 +9,12 @@ from kmassets.project.settings import ComputeSettings
 
 
 class ComputeResource(dg.ConfigurableResource["ComputeResource"]):
-    """Threads, memory, devices and any Ray cluster. They default to ``[compute]``."""
+    """The Dagster resource that says where a project's assets compute. Give it to ``build_definitions``.
+
+    It takes the place of the whole of ``[compute]``, and has the same keys: ``device`` (``auto``, ``cpu``, ``cuda`` or
+    ``cuda:N``), the number of ``threads``, a ``memory`` budget such as ``"16GB"``, the ``gpu_kernel``, and the
+    ``ray_address`` of a cluster to work on.
+    """
 
     device: str = "auto"
     threads: int | None = None
@@ -19,12 +24,12 @@ class ComputeResource(dg.ConfigurableResource["ComputeResource"]):
 
     @classmethod
     def of(cls, settings: ComputeSettings) -> "ComputeResource":
-        """As a project's file has it."""
+        """Make the resource that a project's ``[compute]`` describes."""
         values = settings.model_dump(exclude_none=True)
         return cls(**{name: str(value) if name == "memory" else value for name, value in values.items()})  # type: ignore[arg-type]
 
     def compute(self, runs: int = 1) -> Compute:
-        """The choice for one of ``runs`` at once on this machine. Only what was left unset is divided."""
+        """Choose the share of one of ``runs`` at once on this machine. Only what was left unset is divided."""
         whole = Compute.choose(**{name: getattr(self, name) for name in ComputeSettings.model_fields})
         threads = self.threads or max(1, whole.threads // runs)
         return replace(whole, threads=threads, memory=whole.memory if self.memory else whole.memory // runs)

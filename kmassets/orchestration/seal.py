@@ -11,7 +11,7 @@ from kmassets.store.stamps import digest_of, look_at
 
 
 def dagster_home(project: Project) -> Path:
-    """The folder of its own Dagster instance."""
+    """Give the folder of the project's own Dagster instance."""
     return project.file.parent / ".dagster"
 
 
@@ -22,7 +22,7 @@ def seal(run: Run) -> None:
 
 
 def is_recorded(run: Run) -> bool:
-    """Whether neither the results, which must be up to date, nor the history have changed since."""
+    """Tell whether the results, which must be up to date, and the history are as ``seal`` noted them."""
     with suppress(OSError):
         return _file(run.project).read_bytes() == _state(run)
     return False

@@ -31,12 +31,12 @@ class Seen(NamedTuple):
 
     @classmethod
     def changed(cls, look: str, *, listed: bool = False) -> "Seen":
-        """Of a split whose features are still to be made."""
+        """Make the observation of a split whose features are still to be made."""
         return cls(f"changed-{look}", look, listed)
 
     @classmethod
     def last(cls, instance: dg.DagsterInstance, key: dg.AssetKey) -> "Seen | None":
-        """The latest on record."""
+        """Read a split's latest observation from Dagster's record."""
         for record in instance.fetch_observations(key, limit=1).records:
             tags = record.event_log_entry.tags or {}
             return cls(tags.get(DATA_VERSION, ""), tags.get(_LOOK, ""), _LISTED in tags)
@@ -44,7 +44,7 @@ class Seen(NamedTuple):
 
     @property
     def tags(self) -> dict[str, str]:
-        """All but the version."""
+        """The event's tags, less its data version."""
         return {_LOOK: self.look} | ({_LISTED: "true"} if self.listed else {})
 
     @property
@@ -54,11 +54,11 @@ class Seen(NamedTuple):
 
     @property
     def metadata(self) -> dict[str, str]:
-        """For people."""
+        """What the UI shows of the observation."""
         return {"state": self.cause if self.is_changed else "as when its features were made"}
 
     def event(self, key: dg.AssetKey) -> dg.AssetObservation:
-        """As Dagster records it."""
+        """Make the event that Dagster records."""
         tags = self.tags | GIVEN_VERSION | {DATA_VERSION: self.version}
         return dg.AssetObservation(key, metadata=self.metadata, tags=tags)
 
@@ -84,7 +84,7 @@ def _change_in_outputs(wiring: Wiring, instance: dg.DagsterInstance, project: Pr
 
 
 def source_assets(wiring: Wiring) -> list[dg.AssetsDefinition]:
-    """One for each split."""
+    """Define an observed asset for the input of each split."""
 
     def source(split: str) -> dg.AssetsDefinition:
         key, path = wiring.source(split), wiring.project.settings.splits[split].path

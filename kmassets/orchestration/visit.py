@@ -13,7 +13,7 @@ from kmassets.project.run import Run
 
 @dataclass
 class Visit:
-    """Its steps list the corpus once, and agree on it."""
+    """The state of one Dagster run of a project, through which its steps list the corpus only once."""
 
     config: str
     run_id: str
@@ -28,7 +28,7 @@ class Visit:
     """A failure in the features of another split than train, which is not to hold up the fit."""
 
     def run(self, *, alone: bool = False) -> Run:
-        """See ``Run``."""
+        """Give the pass over the graph that the steps share. ``alone`` is as for ``Run``."""
         if alone not in self.runs:
             self.runs[alone] = Run(Project(self.config), alone=alone)
         return self.runs[alone]
@@ -38,12 +38,12 @@ _latest: dict[str, Visit] = {}
 
 
 def visit_of(config: str, run_id: str, begun: Run | None = None) -> Visit:
-    """That of a project's file and a Dagster run."""
+    """Find or start the shared state of this project in this Dagster run."""
     if config not in _latest or _latest[config].run_id != run_id:
         _latest[config] = Visit(config, run_id, {False: begun} if begun else {})
     return _latest[config]
 
 
 def failure(error: KmassetsError) -> dg.Failure:
-    """The UI shows it as its message."""
+    """Turn our error into a Dagster failure, which the UI shows as its message and does not retry."""
     return dg.Failure(str(error), allow_retries=False)

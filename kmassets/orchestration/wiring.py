@@ -24,7 +24,7 @@ Context = dg.AssetExecutionContext | dg.AssetCheckExecutionContext
 
 @dataclass(frozen=True)
 class Wiring:
-    """Names, partitions and policies."""
+    """The names, partitions and policies of one project's definitions."""
 
     project: Project
     """As it was when the definitions loaded. A step opens it anew."""
@@ -37,11 +37,11 @@ class Wiring:
     """There is one, since the UI would fold up several and so hide the graph."""
 
     def name(self, name: str) -> str:
-        """Of a job, schedule, group or resource."""
+        """Prefix the name of a job, schedule, group or resource."""
         return "_".join([*self.prefix, name])
 
     def key(self, name: str) -> dg.AssetKey:
-        """Of an asset."""
+        """Give the prefixed key of an asset."""
         return dg.AssetKey([*self.prefix, name])
 
     def source(self, split: str) -> dg.AssetKey:
@@ -60,7 +60,7 @@ class Wiring:
         return sorted({need.asset for need in [*needs, *set(further) - {graph.CORPUS}]} - {asset})
 
     def sources(self, asset: str) -> list[str]:
-        """The splits behind an asset without ranks. Dagster judges an asset by its parents alone, so they are such."""
+        """List the splits that an asset without ranks follows from. They are its parents, so that they mark it."""
         has_ranks = graph.assets_of(self.project)[asset][0].scope == "rank"
         return [] if has_ranks else graph.splits_behind(asset, self.project)[graph.CORPUS]
 
@@ -75,7 +75,7 @@ class Wiring:
 
     @cached_property
     def partitions(self) -> dg.StaticPartitionsDefinition:
-        """``{split}_{rank}_{nshard}``."""
+        """A partition for each rank of each split, named ``{split}_{rank}_{nshard}``."""
         return dg.StaticPartitionsDefinition(list(self.project.partitions))
 
     @property
@@ -102,7 +102,7 @@ class Wiring:
             yield run, executor
 
     def is_job_backfill(self, context: Context) -> bool:
-        """The job's own page makes a run of every asset for each rank."""
+        """Tell whether the run is part of a backfill of the job, which runs every asset for each rank."""
         return context.run.job_name == self.name(JOB) and BACKFILL in context.run.tags
 
 

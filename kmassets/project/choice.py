@@ -18,7 +18,7 @@ from kmassets.store.task import Draft, Task
 
 @dataclass(frozen=True)
 class ChoiceFacts(CodebookFacts):
-    """docs/operations.md explains the figures."""
+    """How a codebook was chosen. docs/operations.md explains the figures."""
 
     decision: Literal["fresh", "replaced", "kept", "unchanged", "restored", "given", "candidate"]
     corpus: str = ""
@@ -33,22 +33,22 @@ class ChoiceFacts(CodebookFacts):
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Choice(Result):
-    """A decision. The codebook itself is in the project's history."""
+    """The decision on which codebook to use. The codebook itself is in the project's history."""
 
     facts: ChoiceFacts
 
     @classmethod
     def of(cls, receipt: Receipt[ChoiceFacts]) -> "Choice":
-        """As a receipt states it."""
+        """Read the decision from its receipt."""
         return cls([receipt], None, receipt.facts)
 
     @property
     def id(self) -> str:
-        """The codebook's."""
+        """The id of the chosen codebook."""
         return self.facts.codebook
 
     def describe(self) -> Iterator[str]:
-        """See ``Result``."""
+        """Describe the codebook, and say why it was kept or replaced."""
         facts = self.facts
         yield from facts.describe()
         if facts.decision == "fresh" and facts.previous not in {None, facts.codebook}:
@@ -63,7 +63,7 @@ class Choice(Result):
 
 
 def given_task(history: History, path: Path) -> Task[ChoiceFacts]:
-    """The taking of a codebook that the settings name. No corpus plays a part in it."""
+    """Make the task of adopting the codebook that the settings name. No corpus plays a part in it."""
     return Task(history.folder, "given", ChoiceFacts, "a choice", inputs=lambda: [str(path)], recheck=history.loss)
 
 

@@ -27,7 +27,7 @@ _UTTERANCES, _FRAMES = 500, 2**17
 
 
 class Figures(NamedTuple):
-    """Of one codebook. Its streams' figures are added up."""
+    """How well one codebook fits a sample. The figures of its streams are added up."""
 
     codebook: str
     k: int
@@ -38,12 +38,12 @@ class Figures(NamedTuple):
 
 
 def judging_split(project: Project) -> str:
-    """The first besides train. A project that has no other has nothing held out."""
+    """Name the split to compare codebooks on: the first after train, or train if there is no other."""
     return [*project.nshards][:2][-1]
 
 
 def compare(run: Run, executor: Executor, codebooks: Sequence[Codebooks]) -> list[Figures]:
-    """On one sample of the ``judging_split``."""
+    """Measure each codebook on the same sample of the ``judging_split``."""
     split = judging_split(run.project)
     corpus = run.result(graph.FEATURES, split).corpus
     shards = [shard for shard in choose_evenly(surveyed(corpus, executor), _UTTERANCES) if shard.size]

@@ -1,4 +1,4 @@
-"""The graph, declared once. Runs, dry runs, single ranks, the schedule and the assets all derive from it."""
+"""The steps of a project and what each needs. Runs, dry runs, the schedule and the assets all derive from this."""
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
@@ -129,17 +129,17 @@ _UNCLAIMED = keys_of() - _WATCHED - _IDLE - {key for step in _GRAPH for key in s
 
 
 def steps_of(project: Project) -> list[Step[Result]]:
-    """Those that the project has, each after all that it needs."""
+    """List the steps that this project has, each after all that it needs."""
     return [step for step in _GRAPH if step.when(project)]
 
 
 def needs_of(step: Step[Result], project: Project) -> list[Step[Result]]:
-    """The steps whose results it is given in this project."""
+    """List the steps whose results a step is given in this project."""
     return [need.step for need in step.needs if need.when(project)]
 
 
 def upstream(step: Step[Result], project: Project) -> set[Step[Result]]:
-    """All that it follows from."""
+    """Find every step that a step follows from, directly or not."""
     return {above for need in needs_of(step, project) for above in (need, *upstream(need, project))}
 
 
@@ -161,7 +161,7 @@ def splits_behind(asset: str, project: Project) -> dict[Step[Result], list[str]]
 
 
 def version_of(asset: str, project: Project) -> str:
-    """A name for all settings and revisions behind the asset. One that is at its default plays no part."""
+    """Hash the settings and revisions behind an asset, as its code version. Defaults play no part in it."""
     stated = project.settings.model_dump(mode="json", exclude_defaults=True)
     values = {f"{table}.{key}": value for table, own in stated.items() for key, value in own.items()}
     values |= {"speakers": True} if project.settings.speakers else {}
@@ -185,6 +185,6 @@ def _settings_of(step: Step[Result], project: Project) -> Collection[str]:
 
 
 def before_labels(project: Project) -> list[Step[Result]]:
-    """All up to the codebooks, which is what ranks cannot do alone."""
+    """List the steps up to the codebooks, which ranks cannot do on their own."""
     labelling = {LABELS, SPEAKER_LABELS}
     return [step for step in steps_of(project) if not labelling & {step, *upstream(step, project)}]

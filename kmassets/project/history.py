@@ -27,7 +27,7 @@ _EXPORTS = {"km.bin": "joblib", "centroids.npy": "npy"}
 
 @dataclass(frozen=True)
 class History:
-    """``out/models``. Files in its ``history`` folder are named by their codebook's id, and never change."""
+    """The folder ``out/models``. The files in its ``history`` are named by codebook id, and never change."""
 
     folder: Path
     encoder: Callable[[], FrameKind | None]
@@ -47,7 +47,7 @@ class History:
         return sorted((self.folder / "history").glob("*.npz"), key=lambda path: path.stat().st_mtime_ns)
 
     def locate(self, name: str, start: Path) -> Path:
-        """The file of an id, or else of a path from ``start``."""
+        """Find the file of a codebook that is named by its id, or by a path from ``start``."""
         if address_of(name):
             return as_path(name)
         path = start / os.path.expanduser(name)  # noqa: PTH111  pathlib's raises for an unknown user.
@@ -59,7 +59,7 @@ class History:
         return path
 
     def find(self, codebook_id: str | None) -> Codebook | None:
-        """That codebook if an intact copy is left. With no id, the one that was last published."""
+        """Load an intact copy of that codebook, if one is left. With no id, load the one last published."""
         kept = _intact(self.path(codebook_id), codebook_id) if codebook_id else None
         return kept or _intact(self.published, codebook_id)
 
@@ -76,7 +76,7 @@ class History:
         return None if self.find(choice.facts.codebook) else "its file was deleted or edited"
 
     def publish(self, codebook_id: str) -> Work[Codebooks]:
-        """The codebook's files, for us and for others. Theirs would lose a normalisation, and are then left out."""
+        """Write the current codebook's files. Other tools' formats are left out if they would lose a normalisation."""
 
         def write(draft: Draft, _executor: Executor) -> CodebookFacts:
             codebook = self.find(codebook_id)
@@ -101,7 +101,7 @@ class History:
         return work_of(task, write, lambda receipt: Codebooks.written(receipt, None), on_device=False)
 
     def _located(self, kind: FrameKind) -> FrameKind:
-        """With the place that its encoder is in now."""
+        """Update a front end with the place that its encoder is in now."""
         now = self.encoder() if kind.layers else None
         if now is None or now.front_end == kind.front_end or not same_front_end(kind, now):
             return kind

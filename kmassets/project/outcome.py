@@ -18,40 +18,43 @@ from kmassets.stages.work import omissions
 
 @dataclass(frozen=True)
 class Outcome:
-    """The results of a project's run. One that the run stopped short of raises when it is asked for."""
+    """What ``Project.run`` returns: the project's results, and the verdicts of its checks.
+
+    Asking for a result that the run stopped short of, such as the labels after ``fit_only``, raises ``KmassetsError``.
+    """
 
     _run: Run
     checks: Mapping[str, Verdict]
-    """By name, those that the run made."""
+    """The verdict of each check, by its name. A verdict has ``passed`` and a ``description``."""
     _lines: Sequence[str]
 
     @property
     def features(self) -> dict[str, Features]:
-        """By split."""
+        """The ``Features`` of each split, by the split's name."""
         return self._run.results(graph.FEATURES)
 
     @property
     def statistics(self) -> Statistics:
-        """Of the train split."""
+        """The ``Statistics`` of the train split: the mean and variance of each column."""
         return self._run.result(graph.STATISTICS)
 
     @property
     def labels(self) -> dict[str, Labels]:
-        """By split."""
+        """The ``Labels`` of each split, by the split's name. A later run may change their files."""
         return self._run.results(graph.MERGED)
 
     @property
     def label_set(self) -> LabelSet:
-        """The copy of the labels to train on."""
+        """The ``LabelSet`` to train on: a copy of all splits' labels that never changes."""
         return self._run.result(graph.LABEL_SET)
 
     def summary(self) -> list[str]:
-        """The lines that the command prints."""
+        """List the lines that ``kmassets run`` prints, with any warnings of the checks."""
         return [*self._lines, *describe_failures(self.checks)]
 
 
 def describe_fits(run: Run) -> Iterator[str]:
-    """The outputs of a project whose codebooks are up to date."""
+    """Describe the outputs of a project whose codebooks are up to date."""
     for features in run.results(graph.FEATURES).values():
         yield from (*features.describe(), *omissions(features.skipped, features.left_out))
     yield from run.result(graph.STATISTICS).describe()
@@ -60,7 +63,7 @@ def describe_fits(run: Run) -> Iterator[str]:
 
 
 def describe_project(run: Run) -> Iterator[str]:
-    """The outputs of a project that is up to date."""
+    """Describe the outputs of a project that is up to date."""
     yield from describe_fits(run)
     for split, labels in run.results(graph.MERGED).items():
         known = set(run.result(graph.FEATURES, split).skipped)

@@ -31,7 +31,7 @@ from kmassets.store.ownership import Overwrite
 
 
 class Project:
-    """Making one reads only its settings."""
+    """A project's settings and what follows from them. Making one reads only ``kmassets.toml``."""
 
     def __init__(self, place: str | os.PathLike[str] | None = None) -> None:
         self.file = find_settings(place)
@@ -43,7 +43,7 @@ class Project:
 
     @cached_property
     def nshards(self) -> dict[str, int]:
-        """The ranks of each split, train first."""
+        """The number of ranks of each split, train first."""
         features, counts = self.settings.features, {}
         for name, split in sorted(self.settings.splits.items(), key=lambda item: item[0] != "train"):
             wanted, stored = split.shards or features.shards, split.stored or not features.front_end
@@ -63,7 +63,7 @@ class Project:
         ranks: bool = False,
         replace: bool = False,
     ) -> Executor:
-        """One under these settings. If it does ``ranks`` it takes a single GPU, leaving the rest to other ranks."""
+        """Open an executor for this project. One that does ``ranks`` takes a single GPU, and leaves the rest."""
         return open_executor(
             compute or Compute.choose(**self.settings.compute.model_dump()),
             reporter,
@@ -80,7 +80,7 @@ class Project:
                 tempfile.TemporaryFile(dir=self.out / name).close()
 
     def request(self, **changes: object) -> FitRequest:
-        """The global fit's settings, with some of the loop's changed."""
+        """Build the request for the global fit, with any ``changes`` to ``[codebook]``."""
         codebook = self.settings.codebook
         changed = codebook.changed(changes)
         loop = changed.model_dump(include={"effort", "seed", "restarts", "passes", "spherical"})
@@ -89,7 +89,7 @@ class Project:
         return request.with_k(changed.k)
 
     def input(self, split: str) -> Input:
-        """The split as the user gave it."""
+        """Describe a split's input as the settings give it."""
         given, speakers = self.settings.splits[split], self.settings.speakers
         return Input(
             given.path,
@@ -119,7 +119,7 @@ class Project:
 
     @cached_property
     def front_end(self) -> FrameKind:
-        """What turns its audio into frames."""
+        """The front end that turns the project's audio into frames."""
         features = self.settings.features
         if not features.front_end and (path := self.given_codebook):
             kind = Codebooks.load(path).example.kind
@@ -133,14 +133,14 @@ class Project:
 
     @cached_property
     def layer_check(self) -> LayerCheck | None:
-        """Of the codebook that the settings name, unless they trust it."""
+        """The check that a given codebook suits the encoder's layer. None without one, or with ``trust``."""
         with suppress(InputError):  # Taking the codebook reports it.
             if not self.settings.codebook.trust and (path := self.given_codebook):
                 return LayerCheck(Codebooks.load(path), self.history.folder)
         return None
 
     def _at_layer_of(self, codebooks: Codebooks, name: str) -> FrameKind:
-        """No step can be planned without the layer, so it is found here, on this machine, if no run has noted it."""
+        """Find which layer a codebook is of, if no run has noted it. No step can be planned without it."""
         kind = front_end_for_codebook(codebooks.example, name, self.settings.features.options) or FrameKind()
         if not lacks_layer(kind.front_end):
             return kind
@@ -150,14 +150,14 @@ class Project:
             return LayerCheck(codebooks, self.history.folder).find(kind, train, executor)
 
     def _of_given_codebook(self, name: str) -> Mapping[str, object]:
-        """Its options, if the settings only say where its encoder is."""
+        """Take the encoder's options from the given codebook, if the settings only say where the encoder is."""
         with suppress(InputError):  # Taking the codebook reports it.
             if name.strip().lower().startswith("hf:") and (path := self.given_codebook):
                 return binding_options(name, Codebooks.load(path).example.kind)
         return {}
 
     def _implied(self) -> str:
-        """That of the toolkit whose statistics are asked for. Asking for them never replaces a project's MFCC."""
+        """Name the front end that ``[cmvn] formats`` implies. It never replaces MFCC that a project already has."""
         formats = self.settings.cmvn.formats
         if formats and (recorded := self._recorded()) and recorded.front_end == "mfcc":
             return "mfcc"
@@ -171,7 +171,7 @@ class Project:
         return own or kind_of_output(self.history.folder, self.history.published.name)
 
     def _with_model_folder(self, front_end: str) -> str:
-        """An encoder's path starts at the settings file, as every path does."""
+        """Resolve an encoder's relative path from the settings file, as every other path is."""
         scheme, _, rest = front_end.strip().partition(":")
         if rest and os.path.exists(folder := self.file.parent / rest):  # noqa: PTH110
             return f"{scheme}:{folder}"

@@ -10,7 +10,7 @@ from kmassets.store.receipt import read_receipt
 
 
 def codebook(project: Project, kind: FrameKind) -> Codebooks | None:
-    """The current one, if the settings would leave it alone."""
+    """Find the published global codebook, if it was made with today's settings."""
     if project.given_codebook:
         task = given_task(project.history, project.given_codebook)
         chosen = None if task.why_stale() else task.receipt
@@ -23,7 +23,7 @@ def codebook(project: Project, kind: FrameKind) -> Codebooks | None:
 
 
 def speaker_codebooks(project: Project, kind: FrameKind) -> Codebooks | None:
-    """Likewise."""
+    """Find the speakers' codebooks, if they were made with today's settings."""
     receipt = read_receipt(project.history.folder, SPEAKERS_FILE, SpeakersFacts)
     codebooks = Codebooks.written(receipt, None) if receipt and not receipt.damage() else None
     is_current = codebooks and suits(

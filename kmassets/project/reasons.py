@@ -19,7 +19,7 @@ _OF_INPUTS = {f"{name} changed" for name in ("utterances", "ranks", "files", "la
 
 
 def worded(step: graph.Step[Result], task: Task[Any], reason: str, needed: Sequence[object]) -> str:
-    """The reason of one of the step's tasks. ``needed`` is what the step was given."""
+    """Reword the reason why one of a step's tasks is out of date. ``needed`` is what the step was given."""
     if reason == NOT_MADE and step in {graph.LABELS, graph.SPEAKER_LABELS}:
         return "the current codebook has not labelled it"
     if step is graph.LABEL_SET and (reason == NOT_MADE or reason.startswith("set changed")):
@@ -33,7 +33,7 @@ def worded(step: graph.Step[Result], task: Task[Any], reason: str, needed: Seque
 
 
 def _difference(task: Task[Any], corpus: Corpus) -> str | None:
-    """Such as ``12 utterances added, 1 removed``."""
+    """Say how a rank's list has changed, such as ``12 utterances added, 1 removed``."""
     with suppress(InputError, ValueError):
         if task.last and task.last.record.rows:
             before = set(task.last.columns("id")[0]) | {own.utterance for own in task.last.record.skipped} - {""}

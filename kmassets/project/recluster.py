@@ -48,14 +48,14 @@ def suits(facts: CodebookFacts, request: FitRequest, apply: Normalisation, kind:
 
 @contextmanager
 def training_sample(project: Project, train: Corpus, request: FitRequest, executor: Executor) -> Iterator[Training]:
-    """``training_shards``. A sample of audio that is not stored is extracted once, for the statistics and the fit."""
+    """Give the shards to fit. A sample of unstored audio is extracted once, for the statistics and the fit."""
     with using(project.sample_folder) if train.is_audio else nullcontext():
         yield training_shards(train, request, project.sample_folder, executor)
 
 
 @dataclass(frozen=True)
 class Reclustering:
-    """The splits to fit, and the project's codebooks so far."""
+    """Fits the global codebook to some splits, and decides whether the result replaces the current one."""
 
     project: Project
     fitted: Mapping[str, Features]
@@ -121,7 +121,7 @@ class Reclustering:
 
     def _task(self, folder: Path, name: str, request: FitRequest) -> Task[ChoiceFacts]:
         def refresh(receipt: Receipt[ChoiceFacts], _digests: Digests) -> ChoiceFacts:
-            """The first release named frames otherwise."""
+            """Bring up to date the name that the first release gave the frames."""
             is_new = receipt.record.version == VERSION
             return receipt.facts if is_new else replace(receipt.facts, corpus=self._frames_id())
 

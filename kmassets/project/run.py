@@ -25,7 +25,7 @@ _Place = tuple[Step[Result], str, tuple[int, ...] | None]
 
 
 class OutOfDateError(KmassetsError):
-    """Something is needed that is still to be done."""
+    """A step's result was asked for, and is missing or out of date."""
 
     def __init__(self, asset: str, name: str, reason: str) -> None:
         super().__init__(asset, name, reason)
@@ -37,7 +37,7 @@ class OutOfDateError(KmassetsError):
 
 
 class Run:
-    """Hands each step the results that it needs, and never makes one unasked.
+    """Plans and makes a project's steps. Each is handed the results that it needs, and none is made unasked.
 
     :param alone: whether it does a few ranks on their own. Its cost then follows their size, not the corpus's.
     :param fresh: whether the codebook is to be fitted from scratch.
@@ -65,11 +65,11 @@ class Run:
         return cast("R | None", self._results[place])
 
     def result(self, step: Step[R], split: str = "train", ranks: Sequence[int] | None = None) -> R:
-        """The same, of a step that has one for this split."""
+        """Like ``find``, for a step that is known to have a result for this split."""
         return cast("R", self.find(step, split, ranks))
 
     def results(self, step: Step[R], ranks: Ranks | None = None) -> dict[str, R]:
-        """By split."""
+        """Find the step's result for each split that has one."""
         found = {split: self.find(step, split, own) for split, own in self._parts(step, ranks)}
         return {split: result for split, result in found.items() if result is not None}
 
@@ -107,18 +107,18 @@ class Run:
         return list(lines)
 
     def ask_for_fresh_fit(self) -> None:
-        """As ``fresh``, for a run that is under way."""
+        """Have the codebook fitted from scratch, in a run that is already under way."""
         if not self._fresh:
             self._fresh = True
             self._forget(graph.CHOICE, keeping=None)
 
     def reclustering(self) -> Reclustering:
-        """For fits that are no step of the graph: a candidate, or going back."""
+        """Prepare a fit that is no step of the graph: a candidate, or going back to an earlier codebook."""
         at, needed = self._arguments((graph.CHOICE, "train", None))
         return reclustering(at, *needed)  # type: ignore[arg-type]
 
     def _make_others(self, place: _Place, error: KmassetsError, executor: Executor) -> None:
-        """A stage refuses all ranks for one bad input, and cannot start on any if one lacks its features."""
+        """Make the good ranks after a failure, since a stage refuses all of them for one bad or missing input."""
         step, split, asked = place
         ranks = asked or range(self.project.nshards[split])
         with suppress(KmassetsError):  # The first error is the one to tell.
@@ -184,7 +184,7 @@ class Run:
             self._results.setdefault(place, work.run(executor))
 
     def _forget(self, step: Step[Result], keeping: _Place | None) -> None:
-        """What was planned from a result that is about to change."""
+        """Drop the plans that were made from a result that is about to change."""
         for known in self._works, self._results:
             for place in list(known):
                 is_twin = place[0] is step and (keeping is None or place[1] == keeping[1]) and place != keeping

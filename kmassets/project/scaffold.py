@@ -57,7 +57,7 @@ def write_project(
 
 
 def write_demo(folder: Path) -> None:
-    """The demo's settings and corpus, as far as the folder lacks them."""
+    """Write the demo's settings and corpus, as far as the folder lacks them."""
     from kmassets.project.demo_corpus import write_demo_corpus
 
     file, corpus = folder / FILE_NAME, folder / "demo-corpus"
@@ -72,7 +72,7 @@ def write_demo(folder: Path) -> None:
 
 
 def write_dagster_files(folder: Path) -> None:
-    """Those that the folder lacks."""
+    """Write ``dagster.yaml`` and ``workspace.yaml`` if the folder lacks them."""
     for name in DAGSTER_FILES:
         _write_if_absent(name, folder / name)
 
@@ -84,7 +84,7 @@ def _write_if_absent(template: str, path: Path) -> None:
 
 
 def _from(folder: Path, path: Path) -> str:
-    """A path inside the project or beside it stays relative, so that the two can be moved together."""
+    """Spell a path for the settings. One in the project or beside it is relative, so both can move together."""
     if address := address_of(path):
         return address
     folder, path = (Path(os.path.abspath(each)) for each in (folder, path))  # noqa: PTH100
@@ -93,7 +93,7 @@ def _from(folder: Path, path: Path) -> str:
 
 
 def _front_end_from(folder: Path, kind: FrameKind) -> str:
-    """Likewise, the folder of an encoder."""
+    """Spell a front end for the settings, with an encoder's folder made relative as ``_from`` does."""
     model, _, layer = str(kind.front_end).removeprefix("hf:").rpartition(":")
     if kind.front_end == kind.portable_name:
         return str(kind.front_end)

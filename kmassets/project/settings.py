@@ -75,12 +75,12 @@ class SplitSettings(_Table):
     @model_validator(mode="before")
     @classmethod
     def _from_path(cls, value: object) -> object:
-        """The key ``features`` says that it is not audio, whatever lies beside it."""
+        """Take a bare path for a table. The key ``features`` says that the split is not audio."""
         return value | {"stored": "features" in value} if isinstance(value, dict) else {"path": value}
 
 
 class FeatureSettings(_Table):
-    """``[features]``."""
+    """The table ``[features]``: how audio becomes frames."""
 
     front_end: str | None = None
     options: dict[str, Any] = {}
@@ -90,14 +90,14 @@ class FeatureSettings(_Table):
 
 
 class CmvnSettings(_Table):
-    """``[cmvn]``."""
+    """The table ``[cmvn]``: normalisation, and the files of statistics."""
 
     apply: Annotated[Literal["none", "global", "speaker"], Word] = "none"
     formats: list[Annotated[Literal["wenet", "kaldi", "kaldi-text", "espnet", "fairseq"], Word]] = []
 
 
 class CodebookSettings(_Table):
-    """``[codebook]``."""
+    """The table ``[codebook]``: the global fit."""
 
     k: StreamClusters = 100
     residual: int = Field(default=1, ge=1, le=MOST_STEPS, strict=True)
@@ -115,7 +115,7 @@ class CodebookSettings(_Table):
     margin: float = Field(default=0.01, ge=0, lt=1)
 
     def changed(self, changes: dict[str, Any]) -> "CodebookSettings":
-        """With other values, which are checked as the file's were."""
+        """Copy these settings with other values, which are checked as the file's were."""
         try:
             return CodebookSettings.model_validate(self.model_dump() | changes)
         except ValidationError as error:
@@ -123,7 +123,7 @@ class CodebookSettings(_Table):
 
 
 class SpeakerSettings(_Table):
-    """``[speakers]``."""
+    """The table ``[speakers]``: a codebook for each speaker."""
 
     k: Clusters = 1000
     effort: Effort | None = None
@@ -131,7 +131,7 @@ class SpeakerSettings(_Table):
 
 
 class LabelSettings(_Table):
-    """``[labels]``."""
+    """The table ``[labels]``: what is written besides fairseq's files."""
 
     forms: list[Annotated[FormName, Word]] = []
     subwords: Clusters | None = None
@@ -140,7 +140,7 @@ class LabelSettings(_Table):
 
 
 class ComputeSettings(_Table):
-    """``[compute]``."""
+    """The table ``[compute]``: where the work is done."""
 
     device: str = "auto"
     threads: int | None = Field(default=None, ge=1)
@@ -150,13 +150,13 @@ class ComputeSettings(_Table):
 
 
 class ScheduleSettings(_Table):
-    """``[schedule]``."""
+    """The table ``[schedule]``: when Dagster runs the project."""
 
     cron: str = "0 3 * * 0"
 
 
 class Settings(_Table):
-    """The whole file."""
+    """All of ``kmassets.toml``."""
 
     splits: dict[str, SplitSettings]
     features: FeatureSettings = FeatureSettings()

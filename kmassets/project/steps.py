@@ -60,7 +60,7 @@ class At:
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Listed(Result):
-    """What a split lists."""
+    """The utterances that a split lists, before any of them is read."""
 
     corpus: Corpus
     watch: Watch | None
@@ -74,7 +74,7 @@ class Listed(Result):
 
 
 class _Lists(ProjectList):
-    """Remembers what was listed."""
+    """A stored list of utterances that remembers how it was last cut into ranks."""
 
     found: CutList | None = None
 
@@ -84,7 +84,7 @@ class _Lists(ProjectList):
 
 
 def listed(at: At) -> Work[Listed]:
-    """The split's utterances, in ranks that stay where they were cut."""
+    """List the split's utterances, in ranks that keep their boundaries from run to run."""
     project = at.project
     lists = _Lists(project.out / PRIVATE / "lists" / f"{at.split}.arrow", trusted=at.alone)
     with lists:
@@ -114,7 +114,7 @@ def _require_fittable(project: Project, train: Corpus) -> None:
 
 
 def features(at: At, utterances: Listed) -> Work[Features]:
-    """Audio is extracted. What is stored already, or never to be, is only checked."""
+    """Extract the split's audio. Features that are stored already, or are not to be stored, are only checked."""
     extracts = at.project.settings.features.store and utterances.corpus.is_audio
     stage = feature_stage.extract if extracts else feature_stage.check
     work, check = stage(utterances.corpus, at.project.out / "features", at.ranks), at.project.layer_check
@@ -123,7 +123,7 @@ def features(at: At, utterances: Listed) -> Work[Features]:
 
 
 def manifest(_at: At, ranks: Features) -> Work[Features]:
-    """The tsv beside the features."""
+    """Write the tsv beside the features."""
     return feature_stage.finish(ranks)
 
 
@@ -154,12 +154,12 @@ def statistics(at: At, ranks: Features) -> Work[Statistics] | None:
 
 
 def reclustering(at: At, fitted: Mapping[str, Features], measured: Statistics | None) -> Reclustering:
-    """The fits of the global codebook."""
+    """Prepare the fits of the global codebook."""
     return Reclustering(at.project, fitted, Normaliser.of(at.project.settings.cmvn.apply, measured))
 
 
 def choice(at: At, fitted: Mapping[str, Features], measured: Statistics | None) -> Work[Choice]:
-    """The codebook that the settings name, the current one, or a new fit."""
+    """Choose the codebook: the one that the settings name, the current one, or a new fit."""
     project = at.project
     if project.given_codebook is None:
         return reclustering(at, fitted, measured).choose(fresh=at.fresh)
@@ -171,7 +171,7 @@ def choice(at: At, fitted: Mapping[str, Features], measured: Statistics | None) 
 
 
 def codebook(at: At, chosen: Choice) -> Work[Codebooks]:
-    """The chosen codebook's files."""
+    """Write the chosen codebook's files."""
     return at.project.history.publish(chosen.id)
 
 
@@ -186,7 +186,7 @@ def speaker_request(project: Project) -> FitRequest:
 
 
 def speaker_codebooks(at: At, train: Features, measured: Statistics | None) -> Work[Codebooks]:
-    """Those of the speakers that changed are fitted."""
+    """Fit a codebook for each speaker whose frames changed."""
     project = at.project
     normaliser = Normaliser.of(project.settings.cmvn.apply, measured)
     return fit_speaker_codebooks(
@@ -195,7 +195,7 @@ def speaker_codebooks(at: At, train: Features, measured: Statistics | None) -> W
 
 
 def speaker_export(at: At, fitted: Codebooks) -> Work[Result]:
-    """The file of so-vits-svc. It cannot hold normalised codebooks, and is then removed."""
+    """Write the speakers' codebooks for so-vits-svc, or remove that file if they are normalised."""
     output = fitted.path.with_name(f"kmeans_{speaker_request(at.project).settings.k}.pt")
     if at.project.settings.cmvn.apply == "none":
         return convert(fitted.path, output)
@@ -204,7 +204,7 @@ def speaker_export(at: At, fitted: Codebooks) -> Work[Result]:
 
 
 def labels(at: At, ranks: Features, codebooks: Codebooks, measured: Statistics | None) -> Work[Labels]:
-    """Labels of an earlier codebook leave the folder, since their set is kept elsewhere."""
+    """Label some ranks. Labels of an earlier codebook leave the folder, since their label set keeps them."""
     folder = at.project.out / ("speaker_labels" if codebooks.per_speaker else "labels")
     if (size := at.project.settings.labels.subwords) and not codebooks.per_speaker:
         check_size(size, codebooks.k)
@@ -215,13 +215,13 @@ def labels(at: At, ranks: Features, codebooks: Codebooks, measured: Statistics |
 
 
 def subwords(at: At, train: Labels) -> Work[Vocabulary] | None:
-    """The vocabulary of every split's tokens."""
+    """Learn from train the vocabulary of every split's tokens."""
     size = at.project.settings.labels.subwords
     return learn_subwords(train, size) if size else None
 
 
 def merged(at: At, ranks: Labels, vocabulary: Vocabulary | None = None) -> Work[Labels]:
-    """The files that training reads."""
+    """Join a split's ranks into the files that training reads."""
     settings = at.project.settings.labels
     return merge(
         ranks, settings.forms, write_audio=settings.write_audio, model=vocabulary.receipt if vocabulary else None
@@ -229,7 +229,7 @@ def merged(at: At, ranks: Labels, vocabulary: Vocabulary | None = None) -> Work[
 
 
 def label_set(at: At, splits: Mapping[str, Labels]) -> Work[LabelSet]:
-    """A path for them that never changes."""
+    """Copy all splits' labels to a folder that never changes, and to any address in ``[labels] publish``."""
     project = at.project
     work = publish_labels(project.out / "label_sets", list(splits.values()))
     if address := project.settings.labels.publish:
@@ -238,7 +238,7 @@ def label_set(at: At, splits: Mapping[str, Labels]) -> Work[LabelSet]:
 
 
 def findings(at: At, own: Labels, chosen: Choice) -> Work[Findings]:
-    """With those of the last labels of the codebook that this one replaced, if they are kept."""
+    """Measure a split's labels for the report, beside those of the previous codebook if they are kept."""
     project, previous = at.project, chosen.facts.previous
     reference, earlier = project.settings.splits[at.split].reference, list[Path]()
     if reference and previous not in {None, chosen.id}:

@@ -30,7 +30,7 @@ class Watch:
 
     @classmethod
     def of(cls, project: Project, corpus: Corpus, read_from: Sequence[str]) -> "Watch":
-        """Of a split that has just been listed from those lists and folders."""
+        """Note how a split looks, just after it was listed from the lists and folders ``read_from``."""
         step = -(-corpus.nshard // _MOST_RANKS) if read_from else 1
         ranks, paths, is_whole = corpus.ranks()[::step], [*_named(project, corpus.split), *read_from], step == 1
         with suppress(InputError):
@@ -44,7 +44,7 @@ class Watch:
 
     @classmethod
     def load(cls, project: Project, split: str) -> "Watch":
-        """As the last run left it. Without one, all that the settings name counts as new."""
+        """Read the watch that the last run saved. Without one, all that the settings name counts as new."""
         with suppress(OSError, ValueError, msgspec.ValidationError):
             saved = msgspec.convert(json.loads(_file(project, split).read_bytes()), cls)
             if saved.request == _request(project, split):
@@ -52,18 +52,18 @@ class Watch:
         return cls(_request(project, split), dict.fromkeys(_named(project, split), (-2, 0)))
 
     def save(self, project: Project, split: str) -> None:
-        """If it is new."""
+        """Write this watch, unless the same is stored already."""
         if self != self.load(project, split):
             with replacing(_file(project, split), durable=False) as temporary:
                 temporary.write_text(json.dumps(vars(self)), encoding="ascii")
 
     @property
     def look(self) -> str:
-        """A name for how the split looked then."""
+        """A hash of how the split looked when it was listed."""
         return digest_of([self.request, list(self.stamps.values()), []])
 
     def look_now(self, project: Project) -> str:
-        """The same, now. It goes on changing for as long as files are being copied in."""
+        """Hash how the split looks now. The hash keeps changing for as long as files are being copied in."""
         objects.forget()
         now = {path: _look(path) for path in self.stamps}
         changed = [path for path, stamp in now.items() if stamp != self.stamps[path]]
@@ -83,7 +83,7 @@ class Watch:
 
 
 def _look(path: str) -> tuple[int, int]:
-    """A prefix has no time, so the objects below it are counted and their versions summed."""
+    """Get a file's size and time. A prefix in object storage has none, so its objects' versions are summed."""
     if (address := files.address_of(path)) and files.is_folder(address):
         versions = [objects.stat(f"{address}/{name}").version for name in objects.under(address)]
         return len(versions), sum(versions) % 2**63

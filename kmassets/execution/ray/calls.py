@@ -20,19 +20,19 @@ _SAMPLED_BYTES = 2**16
 
 
 def _executor(worker: Worker, *, skip_bad: bool = False) -> Executor:
-    """The worker's own, which keeps its backend and its encoder from call to call."""
+    """Give the worker's own executor, which keeps its backend and its encoder from call to call."""
     executor = worker.keep("executor", None, lambda: Executor(worker.compute))
     executor.skip_bad = skip_bad
     return executor
 
 
 def _scratch() -> Path:
-    """Where a node spills. Spills have no names, so nothing is left there."""
+    """Give the folder for a node's temporary files. They have no names, so nothing is left there."""
     return Path(tempfile.gettempdir())
 
 
 def run(worker: Worker, work: Call[S, T], shards: list[S], scratch: Path | None, skip_bad: bool) -> tuple[T, int]:  # noqa: FBT001
-    """The work's result, and how far it advanced."""
+    """Do some work on its shards. Return its result, and how far it advanced."""
     amounts: list[int] = []
     arrived = [shard.arrived() for shard in shards]
     return work(arrived, _executor(worker, skip_bad=skip_bad), scratch or _scratch(), amounts.append), sum(amounts)
@@ -41,22 +41,22 @@ def run(worker: Worker, work: Call[S, T], shards: list[S], scratch: Path | None,
 def collected(
     work: Call[S, Iterable[T]], shards: list[S], executor: Executor, scratch: Path, advance: Advance
 ) -> list[T]:
-    """All that the work yields."""
+    """Do work that yields its results, and return them as one list."""
     return list(work(shards, executor, scratch, advance))
 
 
 def answer(_worker: Worker, work: Callable[[], T]) -> T:
-    """Work that needs nothing of the worker's."""
+    """Call a function that needs nothing of the worker's."""
     return work()
 
 
 def digests(_worker: Worker, paths: Sequence[str]) -> list[str | None]:
-    """Of files that this node has."""
+    """Hash files that this node has."""
     return hash_files(paths)
 
 
 def fingerprints(_worker: Worker, paths: Sequence[str]) -> dict[str, str]:
-    """Of the paths that this node has: enough to tell a copy from another file of the same name."""
+    """Fingerprint the paths that this node has, well enough to tell a copy from another file of the same name."""
     found = {}
     for path in map(files.as_path, paths):
         try:

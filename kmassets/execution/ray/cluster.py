@@ -58,7 +58,7 @@ class Cluster:
             raise
 
     def _take_seats(self, nodes: list[Node]) -> None:
-        """If another job is quicker to some, give all back and look again, so that two never wait for each other."""
+        """Start the workers. If another job takes some cores first, give all back, so that two never deadlock."""
         patience, say = _PATIENCE_SECONDS, cache(self._note)
         while True:
             self.seats = self._free_seats(nodes, say)
@@ -77,7 +77,7 @@ class Cluster:
                 self._note(f"Using {used} on Ray node {node.name}: other jobs hold the rest.")
 
     def _free_seats(self, nodes: list[Node], say: Callable[[str], object]) -> list[Seat]:
-        """Wait only while there are none."""
+        """Find the places for workers that no other job holds. Wait only while there are none."""
         from ray._private.state import available_resources_per_node
 
         whole = _size([seat for node in nodes for seat in self._seats_on(node, node.resources)])
@@ -96,7 +96,7 @@ class Cluster:
             time.sleep(_POLL_SECONDS)
 
     def _started(self, seats: list[Seat], patience: float) -> bool:
-        """A worker that died counts as started. Its first call deals with that."""
+        """Wait for the seats' workers to start. One that died counts as started, and its first call replaces it."""
         answers = [self._actor(seat).run.remote(bool) for seat in seats]
         return not self._ray.wait(answers, num_returns=len(answers), timeout=patience)[1]
 
@@ -114,7 +114,7 @@ class Cluster:
         return self._ray.put(value)
 
     def share(self, slot: str, build: Callable[[Worker], object]) -> Shared:
-        """See ``Worker.built``."""
+        """Store a function that each worker calls once to build something large. See ``Worker.built``."""
         return Shared(slot, self.broadcast(build))
 
     def call(
@@ -152,7 +152,7 @@ class Cluster:
                 return result  # type: ignore[no-any-return]
 
     def on_every_node(self, work: Callable[..., T], *arguments: object) -> dict[str, T]:
-        """The answers of the nodes that live to give one."""
+        """Call a function on each node, and return the answers of those that live to give one."""
 
         def ask(node: str) -> list[tuple[str, T]]:
             try:
@@ -203,7 +203,7 @@ class Cluster:
                 self._changed.notify_all()
 
     def _replace(self, seat: Seat, death: Exception) -> None:
-        """A new process on the same node, or if that is gone or keeps killing them, the other nodes."""
+        """Restart a dead worker on its node, or give the node up if it is gone or its workers keep dying."""
         self._ray.kill(seat.actor)
         seat.actor, seat.deaths = None, seat.deaths + 1
         if seat.deaths < _MOST_DEATHS and self._lives(seat.node):
@@ -220,7 +220,7 @@ class Cluster:
 
 
 def _size(seats: list[Seat]) -> tuple[int, int]:
-    """Cores and GPUs."""
+    """Count the cores and the GPUs of some seats."""
     return sum(seat.threads for seat in seats), sum(seat.gpus for seat in seats)
 
 
@@ -229,6 +229,6 @@ class UnreachableError(InputError):
 
     @classmethod
     def of(cls, what: str) -> "UnreachableError":
-        """With the cause and the remedy."""
+        """Make the error for one file or folder."""
         remedy = "Put it in a shared folder, or start a node where it is; then run again"
         return cls(what, "no living node of the Ray cluster can reach it", remedy)

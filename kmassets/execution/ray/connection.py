@@ -26,7 +26,7 @@ _joined: list[str] = []
 
 
 def set_environment(values: Mapping[str, str | None]) -> None:
-    """None removes a variable."""
+    """Set environment variables, and remove those whose value is None."""
     for name, value in values.items():
         if value is None:
             os.environ.pop(name, None)

@@ -42,7 +42,7 @@ _Loaded = list[tuple[int, int, Dataset]]
 
 
 class RayDataset:
-    """See ``Dataset``. Sums are merged by node, so the last bits of a fit follow the cluster's layout."""
+    """A ``Dataset`` on many nodes. Sums are merged by node, so a fit's last bits follow the cluster's layout."""
 
     def __init__(self, cluster: Cluster, stretches: Sequence[Stretch], dim: int) -> None:
         self.count, self.dim, self._cluster = stretches[-1].stop, dim, cluster

@@ -24,7 +24,7 @@ S = TypeVar("S", bound=Portable)
 
 
 class RayExecutor(Executor):
-    """See ``Executor``. It connects when there first is work, and this machine only steers."""
+    """An executor whose work is done by a Ray cluster. It connects when there first is work."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -34,7 +34,7 @@ class RayExecutor(Executor):
 
     @property
     def cluster(self) -> Cluster:
-        """Its workers."""
+        """The job's workers, which are started at first use."""
         with self._connecting:
             if self._cluster is None:
                 address, options = self.compute.ray_address or "", self.compute.node_options or {}
@@ -48,23 +48,23 @@ class RayExecutor(Executor):
             self.reporter.note(f"Ray node {name} handled {rows:,} rows.")
 
     def prepare(self, *, on_device: bool) -> None:  # noqa: ARG002
-        """The cluster is what runs wait for here."""
+        """Take the cluster's workers, which other runs may be waiting for."""
         _ = self.cluster
 
     @property
     def width(self) -> int:
-        """One for each worker."""
+        """How many ranks or speakers to work on at once: one for each worker."""
         return len(self.cluster.seats)
 
     @property
     def processes(self) -> int:
-        """The nodes do all fits."""
+        """How many processes may fit on this machine: no more than one, since the nodes do all fits."""
         return 1
 
     def call(
         self, work: Call[S, T], shards: Sequence[S], scratch: Path, advance: Advance, *, writes: bool = False
     ) -> T:
-        """See ``Executor``."""
+        """Run the work on a node that can reach the shards, and the scratch folder if it ``writes``."""
         paths = [*filter(None, (shard.witness_file for shard in shards)), *([str(scratch)] if writes else [])]
         arguments = work, [shard.travelling() for shard in shards], scratch if writes else None, self.skip_bad
         result: T
@@ -73,7 +73,7 @@ class RayExecutor(Executor):
         return result
 
     def stream(self, work: Call[S, Iterable[T]], shards: Sequence[S], scratch: Path, advance: Advance) -> Iterator[T]:
-        """See ``Executor``."""
+        """Cut the shards into parts for the workers, and yield their results in order."""
         each = math.ceil(sum(shard.shape[0] for shard in shards) / self.width)
         parts = [part for shard in shards for part in parts_of(shard, min(shard.frames_a_call, each))]
         self._holders_of([part.witness_file for part in parts if part.witness_file])
@@ -87,7 +87,7 @@ class RayExecutor(Executor):
     def sample(
         self, gather: Gather[S], shards: Sequence[S], scratch: Path, sample: Batch
     ) -> tuple[Rows | Dataset, Naming]:
-        """The rows stay on their nodes, unless they are only in this machine's memory."""
+        """Deal a fit's rows to the nodes that can reach them. Rows that are only in memory stay here."""
         if not all(shard.witness_file for shard in shards if shard.size):
             return super().sample(gather, shards, scratch, sample)
         shares, stretches = deal(shards, list(self.cluster.seats), self._holders_of), []
@@ -102,14 +102,14 @@ class RayExecutor(Executor):
         return RayDataset(self.cluster, stretches, dim), nullcontext
 
     def hash_files(self, paths: Sequence[str], stopped: Callable[[], bool]) -> list[str | None]:
-        """On a node, so that this machine never reads the corpus. One that the node lacks has no digest."""
+        """Hash input files on a node, so that this machine never reads the corpus. One that it lacks has no digest."""
         with suppress(UnreachableError):
             if not stopped():
                 return self._near(paths[:1], calls.digests, paths)
         return [None] * len(paths)
 
     def elsewhere(self, work: Callable[[], T]) -> list[T]:
-        """See ``Executor``."""
+        """Call a function on each node, and list the answers."""
         return list(self.cluster.on_every_node(calls.answer, work).values())
 
     def _near(self, paths: Sequence[str], work: Callable[..., T], *arguments: object, rows: int = 0) -> T:

@@ -20,7 +20,7 @@ class Node(NamedTuple):
 
 
 def usable_nodes(ray: ModuleType, address: str, device: str, note: Callable[[str], object]) -> list[Node]:
-    """In a fixed order. The rest are named, with the reason."""
+    """List the nodes that can work for us, in a fixed order. The others are named, with the reason."""
     needed = {"CPU", "GPU"} if device.startswith("cuda") else {"CPU"}
     nodes = sorted(
         Node(n["NodeID"], f"{n['NodeManagerHostname']} ({n['NodeManagerAddress']}, node {n['NodeID'][:8]})", resources)
