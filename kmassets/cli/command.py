@@ -46,13 +46,17 @@ class Command(click.Command):
             return super().parse_args(
                 ctx, args if ctx.resilient_parsing else checked_words(args, self.get_params(ctx))
             )
+        except click.MissingParameter as error:
+            meaning = getattr(error.param, "help", None) or ""
+            raise click.UsageError(
+                f"{error.format_message()} {meaning}".strip() + self._after_an_error, ctx
+            ) from error
         except click.UsageError as error:
-            error.ctx = ctx
-            if isinstance(error, click.MissingParameter):
-                error.message = f"{getattr(error.param, 'help', None) or ''}\n{self.example}".rstrip()
-            elif type(error) is click.UsageError:
-                error.message = f"{error.message}\n{self.example}".rstrip()
-            raise
+            raise click.UsageError(error.format_message() + self._after_an_error, ctx) from error
+
+    @property
+    def _after_an_error(self) -> str:
+        return self.example and f"\n{self.example}"
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         """Write the example, the command's own options, and then the shared ones."""

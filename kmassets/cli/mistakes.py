@@ -130,7 +130,7 @@ def _exists(path: str) -> bool:
 class TypedPath(click.Path):
     """A path as people type it. ``~`` is the home folder even in quotes, and a garbled new name is refused."""
 
-    def convert(self, value: str | os.PathLike[str], param: click.Parameter | None, ctx: click.Context | None) -> Path:  # type: ignore[override]
+    def convert(self, value: str | os.PathLike[str], param: click.Parameter | None, ctx: click.Context | None) -> Path:
         """Return the path. Whatever exists is taken as it is, however odd its name."""
         text = os.fspath(value)
         if not text:
