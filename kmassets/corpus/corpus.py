@@ -8,6 +8,7 @@ from pathlib import Path
 from kmassets.core.codebook import FrameKind
 from kmassets.core.corpus import LeftOut, Utterance
 from kmassets.core.errors import InputError, Problem, describe_problems
+from kmassets.core.wording import named
 from kmassets.corpus.sequences import Joined
 from kmassets.corpus.shards.base import Shard
 from kmassets.store.receipt import Member
@@ -42,6 +43,12 @@ class Corpus:
                 remedy = "Ranks start at 0; for audio, --shards sets their number"
                 raise InputError(self.source, f"there is no rank {rank} of {self.nshard}", remedy)
         return range(self.nshard) if only is None else only
+
+    def part_name(self, ranks: Sequence[int]) -> str:
+        """How a summary names some of its ranks: ``train``, or ``train, rank 3 of 8``."""
+        if len(ranks) == self.nshard:
+            return self.split
+        return f"{self.split}, rank{'s' * (len(ranks) > 1)} {named(list(map(str, ranks)))} of {self.nshard}"
 
     def shard(self, rank: int) -> Shard:
         """That of one rank."""

@@ -8,7 +8,7 @@ from kmassets.core.arrays import Int64s
 from kmassets.core.corpus import Utterance
 from kmassets.core.errors import InputError
 from kmassets.core.rows import Batch
-from kmassets.corpus.shards.base import Recordings
+from kmassets.corpus.shards.base import Recordings, is_plain
 
 FAIRSEQ_SAMPLE_RATE = 16_000
 _TIMED_UTTERANCES = 200
@@ -27,7 +27,7 @@ class Timed(NamedTuple):
 
     def is_off(self, rate: float) -> bool:
         """Whether its frames last longer or shorter than its audio."""
-        return abs(self.frames / rate - self.seconds) > _SECONDS_OFF + 1 / rate
+        return _is_off(self.frames, self.seconds, rate)
 
 
 def timed_sample(utterances: Sequence[Utterance], lengths: Int64s, most: int = _TIMED_UTTERANCES) -> list[Timed]:
@@ -39,9 +39,8 @@ def timed_sample(utterances: Sequence[Utterance], lengths: Int64s, most: int = _
         utterance, frames = utterances[line], int(lengths[line])
         try:
             audio = probe(utterance)
-            timed.append(
-                Timed(utterance.id, frames, audio.samples / audio.sample_rate, audio.sample_rate, audio.plain)
-            )
+            seconds, plain = audio.samples / audio.sample_rate, is_plain(utterance, audio)
+            timed.append(Timed(utterance.id, frames, seconds, audio.sample_rate, plain))
         except InputError:
             if utterance.samples:
                 timed.append(Timed(utterance.id, frames, utterance.samples / FAIRSEQ_SAMPLE_RATE, None, plain=True))
@@ -54,8 +53,22 @@ def measured_rate(timed: Sequence[Timed]) -> float:
 
 
 def recordings_of(timed: Sequence[Timed]) -> Recordings:
-    """What the sample shows of the audio."""
-    return Recordings(sorted({each.sample_rate for each in timed if each.sample_rate}), all(t.plain for t in timed))
+    """What a sample of the utterances shows of their audio files."""
+    example = next((each.id for each in timed if not each.plain), None)
+    return Recordings(sorted({each.sample_rate for each in timed if each.sample_rate}), example is None, example)
+
+
+def mistimed(utterances: Sequence[Utterance], lengths: Sequence[int], rate: float) -> list[str]:
+    """The ids of the utterances whose frames do not last as long as their manifest says, by fairseq's own test."""
+    return [
+        utterance.id
+        for utterance, frames in zip(utterances, lengths, strict=True)
+        if utterance.samples and _is_off(frames, utterance.samples / FAIRSEQ_SAMPLE_RATE, rate)
+    ]
+
+
+def _is_off(frames: int, seconds: float, rate: float) -> bool:
+    return abs(frames / rate - seconds) > _SECONDS_OFF + 1 / rate
 
 
 def require_rate(where: Path | str, rate: float, timed: Sequence[Timed]) -> None:

@@ -11,7 +11,7 @@ from kmassets.core.addresses import address_of
 from kmassets.core.codebook import FrameKind
 from kmassets.core.corpus import MAX_SHARDS, STORED_FIELDS, Stacks, shard_name
 from kmassets.core.errors import InputError
-from kmassets.core.files import as_path
+from kmassets.core.files import absolute, as_path
 from kmassets.corpus.corpus import Corpus
 from kmassets.corpus.cut_list import CutList, Lists
 from kmassets.corpus.extracted import FeatureFacts, extracted_shard
@@ -119,6 +119,8 @@ def _stacked(given: Input, stacks: Stacks, names: CutList | None, seams: dict[in
     folder = fetched(file, file.stem.__eq__).parent
     receipt = read_receipt(folder, file.stem, FeatureFacts) if stack.lengths is not None else None
     if receipt and receipt.paths == [folder / own.name for own in stack.files] and not receipt.damage():
+        if given.root and not given.manifest:  # The audio has moved since.
+            receipt = replace(receipt, facts=replace(receipt.facts, root=str(absolute(given.root))))
         shard = replace(extracted_shard(receipt, stack, given.speaker_pattern), name=name, reopen=reopen)
         _require_rate(given, shard.kind)
         for place, first_id in enumerate(receipt.facts.seams or (), rank):

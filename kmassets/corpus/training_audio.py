@@ -13,7 +13,7 @@ from kmassets.core.corpus import Utterance
 from kmassets.core.errors import InputError
 from kmassets.corpus.durations import FAIRSEQ_SAMPLE_RATE
 from kmassets.corpus.manifests import whole_file_samples
-from kmassets.corpus.shards.base import utterance_key
+from kmassets.corpus.shards.base import is_plain, utterance_key
 from kmassets.execution.executor import Executor
 from kmassets.execution.parallel import in_order
 from kmassets.frontends.revisions import REVISION
@@ -71,8 +71,8 @@ class TrainingAudio:
         if address_of(utterance.path) or whole_file_samples(utterance._replace(samples=None)) is None:
             return None
         audio = probe(utterance._replace(start=0.0, end=None))
-        is_mean = audio.channels == 1 or self.mix == "mean"
-        return audio.samples if audio.plain and is_mean and audio.sample_rate == FAIRSEQ_SAMPLE_RATE else None
+        is_loadable = is_plain(utterance, audio, self.mix) and audio.sample_rate == FAIRSEQ_SAMPLE_RATE
+        return audio.samples if is_loadable else None
 
     def _write(self, utterance: Utterance, path: Path, gain: float) -> float:
         """Return the peak before the gain."""

@@ -17,7 +17,7 @@ from kmassets.corpus.columns import to_columns, utterances_in
 from kmassets.corpus.corpus import Corpus
 from kmassets.corpus.durations import recordings_of, timed_sample
 from kmassets.corpus.extracted import FeatureFacts, checked_shard, extracted_shard
-from kmassets.corpus.manifests import write_manifest
+from kmassets.corpus.manifests import UsersManifest, write_manifest
 from kmassets.corpus.sequences import Joined
 from kmassets.corpus.shards.audio import AudioShard, Extracted
 from kmassets.corpus.shards.base import Shard
@@ -32,7 +32,7 @@ from kmassets.stages.carry_over import Carried, carry_key
 from kmassets.stages.rank_files import RankFiles
 from kmassets.stages.ranks import Rank, do_ranks
 from kmassets.stages.work import Result, Work, empty_note, reuse_note, work_of
-from kmassets.store.receipt import NoFacts, Receipt
+from kmassets.store.receipt import Receipt
 from kmassets.store.settings import Settings
 from kmassets.store.stamps import Digests, digest_of
 from kmassets.store.task import Draft, Task
@@ -130,9 +130,9 @@ class Features(Result):
             reused = sum(receipt.facts.reused_frames for receipt in self.ranks.values() if receipt.redone)
             empty = sum(receipt.columns("frames")[0].count(0) for receipt in self.ranks.values())
             yield (
-                f"Features of {self.source.split}: {count(self.frames, 'frame')}{reuse_note(reused)} of {self.dim} "
-                f"columns from {count(len(self), 'utterance')}, {self.front_end} at {self.rate:g} Hz."
-                f"{empty_note(empty)}"
+                f"Features of {self.source.part_name(list(self.ranks))}: {count(self.frames, 'frame')}"
+                f"{reuse_note(reused)} of {self.dim} columns from {count(len(self), 'utterance')}, "
+                f"{self.front_end} at {self.rate:g} Hz.{empty_note(empty)}"
             )
 
     @property
@@ -181,24 +181,34 @@ def check(corpus: Corpus, folder: Path, ranks: Sequence[int] | None = None) -> W
     return Work([*tasks.values()], do, partial(_features, corpus, tasks, extracted=False))
 
 
+@dataclass(frozen=True)
+class _ManifestFacts:
+    users_manifest: UsersManifest | None = None
+
+
 def finish(features: Features) -> Work[Features]:
     """Once every rank is there: the manifest that matches them, and the removal of what they replace."""
     corpus, ranks = features.source, list(features.ranks.values())
     folder, root = ranks[0].folder, ranks[0].facts.root
     files = RankFiles(folder, corpus.split, corpus.nshard, "" if features.extracted else ".checked")
 
-    def write(draft: Draft, executor: Executor) -> NoFacts:
+    def write(draft: Draft, executor: Executor) -> _ManifestFacts:
+        users = None
         if features.extracted:
             if not features.frames:
                 raise replace(corpus, unlisted=()).no_frames(features.skipped)
             utterances = Joined([utterances_in(receipt, root) or () for receipt in ranks])
-            write_manifest(draft, folder, corpus.split, utterances, root, corpus.source)
+            _, users = write_manifest(draft, folder, corpus.split, utterances, root, corpus.source)
         files.forget_earlier(executor.overwrite)
-        return NoFacts()
+        return _ManifestFacts(users)
+
+    def recheck(receipt: Receipt[_ManifestFacts]) -> str | None:
+        users = receipt.facts.users_manifest
+        return (users and users.change_in(folder)) or files.leftovers()
 
     settings = Settings.of(ranks=features.id, root=root)
     name = corpus.split + (files.suffix or ".tsv")
-    task = Task(folder, name, NoFacts, "a manifest", settings, recheck=lambda _receipt: files.leftovers())
+    task = Task(folder, name, _ManifestFacts, "a manifest", settings, recheck=recheck)
     return work_of(task, write, lambda receipt: replace(features, receipts=[*ranks, receipt]), on_device=False)
 
 

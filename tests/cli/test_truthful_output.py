@@ -60,7 +60,7 @@ def test_a_list_whose_every_line_is_skipped_blames_that(kmassets, command):
 
 @pytest.mark.parametrize("stored", [False, True])
 @pytest.mark.parametrize(
-    ("kind", "need"), [("8 kHz", "not at 8,000 Hz"), ("m4a", "such as wav or flac"), ("segments", "not parts of")]
+    ("kind", "need"), [("8 kHz", "not at 8,000 Hz"), ("m4a", "which bo/memo is not"), ("segments", "not parts of")]
 )
 def test_labels_that_fairseq_cannot_train_on_say_what_it_needs(kmassets, kind, need, stored):
     source = write_voices("audio")
@@ -92,7 +92,8 @@ def test_a_rate_is_checked_against_the_audio(kmassets, audio):
     command = "label", write_shards("f", [np.ones((100, 6))] * 4), "--manifest", "train.tsv", "--model", "km.npy"
     assert "it has 50.0" in kmassets(*command, "-o", "l", "--rate", 100, fails=True)
     assert not list(Path().glob("l/*.km"))
-    assert "label_rate=50" in kmassets(*command, "-o", "l", "--rate", 50)
+    advice = "Train with label_rate=50" if audio == "here" else "0.wav is not there"
+    assert advice in kmassets(*command, "-o", "l", "--rate", 50)
     for other in ("evaluate", "l/train.km"), ("report", "l/train.km", "--model", "km.npy"):
         assert "come at 50 a second, not 100" in kmassets(*other, "--rate", 100, fails=True)
     if audio == "here":

@@ -12,7 +12,7 @@ from kmassets.core.corpus import Utterance
 from kmassets.core.errors import InputError, Problem
 from kmassets.core.locators import row_of
 from kmassets.corpus.sequences import Joined
-from kmassets.corpus.shards.base import Recordings
+from kmassets.corpus.shards.base import Recordings, is_plain
 from kmassets.corpus.shards.listed import PIECE_BYTES, ListedShard, Measure
 from kmassets.execution.executor import Executor
 from kmassets.execution.parallel import AHEAD, in_order
@@ -39,7 +39,9 @@ class AudioShard(ListedShard):
 
     @property
     def recordings(self) -> Recordings:
-        return Recordings(np.unique(self.measured("sample_rate")).tolist(), bool(self.measured("plain").all()))
+        others = np.flatnonzero(self.measured("plain") == 0)
+        example = self.utterances[int(others[0])].id if len(others) else None
+        return Recordings(np.unique(self.measured("sample_rate")).tolist(), example is None, example)
 
     @property
     def frames_a_call(self) -> int:
@@ -68,7 +70,8 @@ class AudioShard(ListedShard):
 
         audio = probe(utterance)
         frames = int(audio.samples / audio.sample_rate * (self.kind.rate or 0))
-        return Measure(frames, 0, revision_of(self.kind, audio), audio.sample_rate, audio.plain)
+        plain = is_plain(utterance, audio, self.kind.options.get("channels", "mean"))
+        return Measure(frames, 0, revision_of(self.kind, audio), audio.sample_rate, plain)
 
     def can_read(self, utterance: Utterance) -> bool:
         from kmassets.frontends.audio import open_audio

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from kmassets.core.arrays import Int64s
 from kmassets.core.codebook import FrameKind
@@ -12,17 +12,31 @@ from kmassets.core.corpus import Utterance
 from kmassets.core.errors import Problem
 from kmassets.corpus.shards.piece import Piece
 from kmassets.execution.executor import Executor
+from kmassets.formats.inputs.fairseq_manifest import can_be_listed
 from kmassets.store.receipt import Member
 from kmassets.store.stamps import Digests, Stamp, digest_of
+
+if TYPE_CHECKING:
+    from kmassets.frontends.audio import AudioInfo
 
 
 @dataclass(frozen=True)
 class Recordings:
-    """What a training recipe must know of some audio files."""
+    """What decides whether fairseq can train on some audio files."""
 
     sample_rates: list[int]
     plain: bool
-    """Whether soundfile, with which fairseq loads audio, reads them all as we do."""
+    """Whether ``is_plain`` holds for them all."""
+    example: str | None = None
+    """The id of an utterance for which it does not."""
+
+
+def is_plain(utterance: Utterance, audio: "AudioInfo", mix: object = "mean") -> bool:
+    """Whether fairseq, which reads a file with soundfile and averages its channels, would get the samples that we do.
+
+    :param mix: the front end's ``channels`` option.
+    """
+    return audio.plain and (audio.channels == 1 or mix == "mean") and can_be_listed(utterance.path)
 
 
 class Shard(ABC):

@@ -39,6 +39,19 @@ def manifest_line(root: Path, path: str, samples: int, locator: str = "") -> str
     return f"{relative}:{locator}\t{samples}\n" if locator else f"{relative}\t{samples}\n"
 
 
+def can_be_listed(path: str) -> bool:
+    """Whether fairseq finds a file by this path. But for three suffixes, it takes a colon for a place in a zip."""
+    return ":" not in path or path.endswith((".wav", ".flac", ".ogg"))
+
+
+def rows_for_fairseq(manifest: Path) -> Iterator[tuple[str, str]]:
+    """Each file and its length as fairseq reads them, which forgives none of the slips that ``read_manifest`` does."""
+    with manifest.open(encoding="utf-8", errors="replace") as lines:
+        root = next(lines, "").strip()
+        for name, _, samples in (line.strip().partition("\t") for line in lines):
+            yield os.path.normpath(Path(root, name)), samples.strip()
+
+
 def names_audio(line: str) -> bool:
     """Whether a line is a row of a manifest, and so neither its root nor other text."""
     path, _ = _split_row(line)

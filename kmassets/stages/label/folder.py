@@ -2,15 +2,18 @@
 
 from pathlib import Path
 
+from kmassets.core.codebook import FrameKind
 from kmassets.core.errors import InputError
+from kmassets.core.wording import named
 from kmassets.execution.executor import Executor
 from kmassets.formats.labels.km import DICTIONARY_NAME, dictionary_name, dictionary_text
+from kmassets.frontends.kinds import difference
 from kmassets.stages.carry_over import keep
 from kmassets.stages.codebooks import Codebooks
 from kmassets.stages.label.result import SUBWORDS, LabelFacts, SubwordFacts, TokenFacts
 from kmassets.stages.rank_files import RankFiles
 from kmassets.stages.work import Result, Work, plain, work_of
-from kmassets.store.ownership import Claim, is_unreadable, require_replaceable
+from kmassets.store.ownership import Claim, Overwrite, is_unreadable, require_replaceable
 from kmassets.store.receipt import NoFacts, read_receipt, receipts_in
 from kmassets.store.remote import paths_in
 from kmassets.store.settings import Settings
@@ -37,6 +40,9 @@ def claim_folder(folder: Path, codebooks: Codebooks, *, dictionary: bool = True)
         for other in sorted(others, key=lambda receipt: not receipt.facts.ranks):  # Merged files first.
             keep(other, RankFiles(task.folder, other.facts.split, 1, ".km"))
             other.discard(edited=bool(executor.overwrite))
+        if others and executor.overwrite == Overwrite.ANYTHING:
+            splits = sorted({other.facts.split for other in others})
+            executor.reporter.note(f"Removed the labels of {named(splits)}, which were another codebook's.")
         for stream, k in (codebooks.streams or {"": codebooks.k}).items() if dictionary else ():
             draft.path(dictionary_name(stream)).write_bytes(dictionary_text(k).encode())
         return NoFacts()
@@ -52,3 +58,15 @@ def require_claim(folder: Path, codebook: str) -> None:
     if claim and Settings.of(codebook=codebook).change_since(claim.record.settings):
         cause = "another run is labelling here with another codebook"
         raise InputError(folder, cause, "Run again when it has finished, or choose another folder")
+
+
+def require_same_frames(folder: Path, split: str, kind: FrameKind, executor: Executor) -> None:
+    """Refuse another front end than the folder's other splits had. A codebook that names none cannot see to that."""
+    for manifest in paths_in(folder) if kind.front_end and executor.overwrite != Overwrite.OUR_OWN else ():
+        is_other = manifest.suffix in {".tsv", ".ids"} and manifest.stem != split
+        other = read_receipt(folder, f"{manifest.stem}.km", LabelFacts) if is_other else None
+        if other and other.facts.kind.front_end and (differs := difference(other.facts.kind, kind)):
+            cause = f"its labels of {other.facts.split} are from frames of {differs[0]}, and these are {differs[1]}"
+            if not executor.overwrite:
+                raise InputError(folder, cause, "Give every split the same front end, or pass --replace")
+            executor.reporter.note(f"Label {other.facts.split} again: it is still from frames of {differs[0]}.")

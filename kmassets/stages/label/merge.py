@@ -10,9 +10,10 @@ from kmassets.core.addresses import address_behind
 from kmassets.core.corpus import Utterance
 from kmassets.core.errors import InputError
 from kmassets.corpus.corpus import Corpus
-from kmassets.corpus.manifests import write_manifest
+from kmassets.corpus.manifests import UsersManifest, write_manifest
 from kmassets.corpus.training_audio import AUDIO_FOLDER, TrainingAudio, lost_audio
 from kmassets.execution.executor import Executor
+from kmassets.formats.label_forms import FORM_NAMES
 from kmassets.formats.labels import LABEL_FORMS
 from kmassets.formats.labels.characters import require_characters
 from kmassets.formats.labels.km import of_stream, read_km, separate_streams
@@ -31,8 +32,7 @@ def check_forms(corpus: Corpus, forms: Sequence[str], k: int) -> None:
     """Refuse, before any labelling, forms that cannot name this split's utterances."""
     for name in (name for name in forms if name not in TABLE_FORMS):
         if name not in LABEL_FORMS:
-            known = ", ".join(sorted([*LABEL_FORMS, *TABLE_FORMS]))
-            raise InputError(f"form {name!r}", "there is no such form", f"Choose from {known}")
+            raise InputError(f"form {name!r}", "there is no such form", f"Choose from {', '.join(sorted(FORM_NAMES))}")
         if name == "asr2":
             require_characters(k, "form 'asr2'")
         if LABEL_FORMS[name].needs_names and corpus.utterances is None:
@@ -50,8 +50,8 @@ def check_audio(corpus: Corpus, folder: Path) -> None:
 
 def _write_audio(
     draft: Draft, executor: Executor, labels: Labels, utterances: Sequence[Utterance], source: Path
-) -> tuple[str, tuple[int, int]]:
-    """The name of a manifest that fairseq can train on, and the counts of ``LabelFacts.audio``."""
+) -> tuple[tuple[str, UsersManifest | None], tuple[int, int]]:
+    """Write the audio that fairseq lacks, and its manifest. Return that, and the counts of ``LabelFacts.audio``."""
     folder, first = labels.ranks[0].folder, labels.ranks[0].facts
     audio = TrainingAudio(folder / AUDIO_FOLDER, first.kind.options.get("channels", "mean"), draft.digests)
     rows = audio.loadable(utterances, executor)
@@ -64,10 +64,12 @@ def _write_audio(
 
 
 def _lost(receipt: Receipt[LabelFacts]) -> str | None:
-    """What is gone of the files that are no outputs: a manifest that may be the user's, and the audio."""
+    """What has happened to the files that are not its outputs: the user's own manifest, and the written audio."""
     folder, manifest = receipt.folder, receipt.facts.manifest
     if manifest and not (folder / manifest).exists():
         return f"{manifest} was deleted"
+    if receipt.facts.users_manifest:
+        return receipt.facts.users_manifest.change_in(folder)
     if manifest and receipt.facts.audio and manifest in receipt.record.outputs:
         return lost_audio(folder / manifest, folder / AUDIO_FOLDER)
     return None
@@ -123,12 +125,13 @@ def _merge(labels: Labels, forms: Sequence[str], *, write_audio: bool) -> Work[L
         if write_audio:
             check_audio(corpus, folder)
         labels.require_frames()
-        merged, utterances, manifest, audio = list(map(draft.path, outputs)), utterances_of(ranks), None, None
+        merged, utterances = list(map(draft.path, outputs)), utterances_of(ranks)
+        manifest, users, audio = None, None, None
         _join(ranks, merged)
         if utterances is not None and write_audio:
-            manifest, audio = _write_audio(draft, executor, labels, utterances, corpus.source)
+            (manifest, users), audio = _write_audio(draft, executor, labels, utterances, corpus.source)
         elif utterances is not None:
-            manifest = write_manifest(draft, folder, split, utterances, first.root, corpus.source)
+            manifest, users = write_manifest(draft, folder, split, utterances, first.root, corpus.source)
         for form in map(LABEL_FORMS.__getitem__, forms):
             for km, (stem, k) in zip(merged, streams.items(), strict=True):
                 form.write(km, utterances, [draft.path(file) for file in form.file_names(stem, k)])
@@ -145,6 +148,7 @@ def _merge(labels: Labels, forms: Sequence[str], *, write_audio: bool) -> Work[L
             forms=list(forms),
             manifest=manifest,
             audio=audio,
+            users_manifest=users,
         )
 
     def inputs() -> Iterator[str]:

@@ -12,7 +12,7 @@ from kmassets.core.codebook import FrameKind
 from kmassets.core.corpus import Utterance
 from kmassets.corpus.columns import to_columns, utterances_in
 from kmassets.corpus.corpus import Corpus
-from kmassets.corpus.durations import Timed, recordings_of, require_rate, timed_sample
+from kmassets.corpus.durations import FAIRSEQ_SAMPLE_RATE, Timed, mistimed, recordings_of, require_rate, timed_sample
 from kmassets.corpus.shards.audio import AudioShard
 from kmassets.corpus.shards.base import Shard
 from kmassets.corpus.tasks import reading
@@ -20,7 +20,7 @@ from kmassets.execution.executor import Executor
 from kmassets.stages import revisions
 from kmassets.stages.carry_over import carry_key
 from kmassets.stages.codebooks import Codebooks
-from kmassets.stages.label.folder import require_claim
+from kmassets.stages.label.folder import require_claim, require_same_frames
 from kmassets.stages.label.labeller import require_usable
 from kmassets.stages.label.lines import Lines, write_lines
 from kmassets.stages.label.result import LabelFacts, Labels
@@ -75,6 +75,8 @@ def label_ranks(
             require_usable(codebooks, shards, executor)
             labelling.require_rate(shards)
             take_folder(executor)
+            if claim and not codebooks.example.kind.front_end:
+                require_same_frames(folder, corpus.split, shards[0].kind, executor)
 
         make, title = partial(labelling.write, executor), f"Labelling {corpus.split}"
         do_ranks(corpus, files, tasks, executor, title, make, on_device=True, before=before)
@@ -131,6 +133,11 @@ class _Labelling:
             draft.rows = to_columns(lines.utterances, shard.root) | {"frames": lines.lengths}
             if isinstance(shard, AudioShard):
                 draft.rows = {**draft.rows, **self._places(shard, lines, path, draft.digests)}
+        recordings, rate, off = shard.recordings, self._kind(shard).rate, []
+        if shard.root and not recordings:  # Another tool's features, whose audio a manifest names.
+            recordings = recordings_of(self._timed(shard))
+            if rate and set(recordings.sample_rates) <= {FAIRSEQ_SAMPLE_RATE}:
+                off = mistimed(lines.utterances, lines.lengths, rate)
         return LabelFacts(
             self.corpus.split,
             self.codebooks.id,
@@ -141,9 +148,10 @@ class _Labelling:
             dict(uncovered),
             lines.frames - labelled,
             str(shard.root) if shard.root else None,
-            shard.recordings or (recordings_of(self._timed(shard)) if shard.root else None),
+            recordings,
             precisions=precisions,
             streams=self.codebooks.streams,
+            mistimed=(len(off), off[0]) if off else None,
         )
 
     def _kind(self, shard: Shard) -> FrameKind:

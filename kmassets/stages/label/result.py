@@ -13,6 +13,7 @@ from kmassets.core.corpus import Utterance
 from kmassets.core.wording import count, named, shown
 from kmassets.corpus.columns import utterances_in
 from kmassets.corpus.durations import FAIRSEQ_SAMPLE_RATE
+from kmassets.corpus.manifests import UsersManifest
 from kmassets.corpus.sequences import Joined
 from kmassets.corpus.shards.base import Recordings
 from kmassets.corpus.training_audio import AUDIO_FOLDER
@@ -23,6 +24,8 @@ from kmassets.store.stamps import digest_of
 
 SUBWORDS = "subwords.model"
 """The name of the receipt of a folder's subword models."""
+_SAMPLED_FILES = 32
+_WRITE_AUDIO = "--write-audio (write_audio = true under [labels] in a project) writes such files."
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,10 @@ class LabelFacts:
     """Of a rank's, from audio: what the front end computed in."""
     streams: dict[str, int] = field(default_factory=dict)
     """The k of each, if there are several. A rank's lines then hold all labels of one frame after another."""
+    users_manifest: UsersManifest | None = None
+    """Of a split's, if ``manifest`` is a file of the user's own."""
+    mistimed: tuple[int, str] | None = None
+    """Of a rank's, from others' features: how many lines do not last as long as the manifest says, and the first."""
 
 
 @dataclass(frozen=True)
@@ -95,6 +102,13 @@ def utterances_of(ranks: Sequence[Receipt[LabelFacts]]) -> Sequence[Utterance] |
     """The utterances that the ranks hold, or None if nothing names them."""
     parts = [own for receipt in ranks if (own := utterances_in(receipt, receipt.facts.root)) is not None]
     return Joined(parts) if len(parts) == len(ranks) else None
+
+
+def _missing_audio(rank: Receipt[LabelFacts]) -> Path | None:
+    """One of a sample of a rank's audio files that is not on this machine. Stored features outlive their audio."""
+    names = rank.columns("path")[0] if rank.facts.root and not rank.damage() else []
+    sample = (name for name in names[:: len(names) // _SAMPLED_FILES + 1] if not address_of(name))
+    return next((path for name in sample if not (path := Path(rank.facts.root or "", name)).exists()), None)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -186,36 +200,57 @@ class Labels(Result):
 
     def obstacles(self) -> list[str]:
         """What fairseq, which loads the audio itself, needs before it can train on these labels."""
-        if self.merged and self.merged.facts.audio:
-            return []
-        recordings = [receipt.facts.recordings for receipt in self.ranks if receipt.facts.recordings]
-        rates, needs = sorted({rate for own in recordings for rate in own.sample_rates} - {FAIRSEQ_SAMPLE_RATE}), []
-        if rates:
-            needs.append(f"audio at {FAIRSEQ_SAMPLE_RATE:,} Hz, not at {named([f'{rate:,}' for rate in rates])} Hz")
-        if not all(own.plain for own in recordings):
-            needs.append("files that soundfile reads as FFmpeg does, such as wav or flac")
-        if recordings and self.merged and self.merged.facts.manifest == f"{self.merged.facts.split}.ids":
-            needs.append("a file for each utterance, not parts of recordings")
-        if any(address_of(receipt.facts.root or "") for receipt in self.ranks):
-            needs.append("audio on a disk")
-        return needs
+        return [need for need, _ in self._needs()]
+
+    def _needs(self) -> Iterator[tuple[str, str]]:
+        """Each of the ``obstacles``, with its remedy."""
+        whole, ranks = self.merged and self.merged.facts, [receipt.facts for receipt in self.ranks]
+        if whole and whole.ranks and not whole.root:
+            yield "a manifest of their audio", "For stored shards, --manifest checks yours and writes it here."
+            return
+        if whole and whole.users_manifest and not whole.users_manifest.suits_fairseq:
+            need = f"{whole.manifest} to hold an absolute folder, and then a path, a tab and a length on each line"
+            yield need, "Label into another folder to get such a manifest."
+        if off := [own.mistimed for own in ranks if own.mistimed]:
+            lines = f"{count(sum(number for number, _ in off), 'line')}, such as that of {off[0][1]}"
+            need = f"labels that last as long as their audio, unlike {lines}"
+            yield need, "Check that --manifest is the list that the features were made from."
+        if whole and whole.audio:
+            return
+        if any(address_of(own.root or "") for own in ranks):
+            yield "audio on a disk", _WRITE_AUDIO
+        elif gone := next(filter(None, map(_missing_audio, self.ranks[:1])), None):
+            yield f"their audio, and {gone} is not there", "If it has moved, give its folder with --root."
+        recordings = [own.recordings for own in ranks if own.recordings]
+        if rates := sorted({rate for own in recordings for rate in own.sample_rates} - {FAIRSEQ_SAMPLE_RATE}):
+            others = named([f"{rate:,}" for rate in rates])
+            yield f"audio at {FAIRSEQ_SAMPLE_RATE:,} Hz, not at {others} Hz", _WRITE_AUDIO
+        if other := next((own for own in recordings if not own.plain), None):
+            yield f"files that it reads as kmassets does, which {other.example or 'one'} is not", _WRITE_AUDIO
+        if recordings and whole and whole.manifest == f"{whole.split}.ids":
+            yield "a file for each utterance, not parts of recordings or archives", _WRITE_AUDIO
 
     def describe(self) -> Iterator[str]:
         """See ``Result``."""
+        needs = dict(self._needs()) if self.merged and self.rate else {}
         if self.rate is None:
             advice = "The label rate is unknown: it is the features' frame rate."
-        elif needs := self.obstacles():
-            advice = f"There are {self.rate:g} a second. To train on them, fairseq needs {'; and '.join(needs)}."
-            advice += " --write-audio (write_audio = true under [labels] in a project) writes such files."
+        elif not self.merged:
+            advice = "The ranks are still to be merged."
         else:
-            advice = f"Train with label_rate={self.rate:g}."
+            advice = f"They have label_rate={self.rate:g}." if needs else f"Train with label_rate={self.rate:g}."
         reused = sum(receipt.facts.reused_frames for receipt in self.ranks if receipt.redone)
-        blank, split = sum(receipt.facts.blank_lines for receipt in self.ranks), self.ranks[0].facts.split
+        blank, name = sum(receipt.facts.blank_lines for receipt in self.ranks), self.ranks[0].facts.split
+        if self.source and not self.merged:
+            name = self.source.part_name([int(receipt.name.rsplit("_", 2)[1]) for receipt in self.ranks])
         each = f" in each of the streams {', '.join(self.streams)}" if len(self.streams) > 1 else ""
         yield (
-            f"Labels of {split}: {count(self.frames, 'label')}{reuse_note(reused)} on {count(len(self), 'line')}"
+            f"Labels of {name}: {count(self.frames, 'label')}{reuse_note(reused)} on {count(len(self), 'line')}"
             f"{each}, from codebook {self.codebook}.{empty_note(blank)} {advice}"
         )
+        if needs and not self.tokens:  # Tokens and tables are for other trainers.
+            remedies = " ".join(dict.fromkeys(needs.values()))
+            yield f"If you will train HuBERT on them, fairseq needs {'; and '.join(needs)}. {remedies}"
         if self.merged and (audio := self.merged.facts.audio) and audio[0]:
             now = f" ({audio[1]:,} written now)" if self.merged.redone else ""
             where = shown(self.merged.folder / AUDIO_FOLDER)
