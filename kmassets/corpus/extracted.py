@@ -36,6 +36,8 @@ class FeatureFacts:
     """Its identity and root in the first release, by which that release's later work names it."""
     precision: str | None = None
     """What the front end computed in."""
+    corrected: Sequence[Stamp] = ()
+    """The first release's two files, if these replaced them only because some of their frames were wrong."""
 
 
 def extracted_shard(
@@ -53,7 +55,7 @@ def extracted_shard(
         utterances,
         root,
         column_in(receipt, "content"),
-        Extraction(receipt.stamps, facts.recordings),
+        Extraction(receipt.stamps, facts.recordings, facts.corrected),
         facts.released and ([facts.released[0], len(utterances), speaker_pattern], facts.released[1]),
         reopen,
     )

@@ -15,17 +15,19 @@ from kmassets.corpus.shards.stacked import StackedShard
 from kmassets.frontends.kinds import same_front_end
 from kmassets.store.receipt import Receipt
 from kmassets.store.settings import Values
-from kmassets.store.stamps import Digests, InputFiles, digest_of
+from kmassets.store.stamps import Digests, InputFiles, Stamp, digest_of
 
 F = TypeVar("F")
+_CORRECTED = "this version of kmassets makes other frames of"
 
 
 def taken_over(
-    receipt: Receipt[F], shards: Sequence[Shard], inputs: InputFiles, valid: Sequence[Shard] = ()
+    receipt: Receipt[F], shards: Sequence[Shard], inputs: InputFiles, valid: Sequence[Shard], *, lasting: bool
 ) -> Receipt[F] | str:
     """The receipt, if its work is of these very frames, or else the reason why it is not.
 
     :param valid: what a sweep was judged on.
+    :param lasting: whether work on the same audio stays, though we have since corrected some of its frames.
     """
     settings, every = receipt.record.settings, [*shards, *valid]
     old, new = _move(settings["first_input"], next(iter(inputs.stamps), None))
@@ -34,9 +36,27 @@ def taken_over(
         if own and not any(settings.get(name) == released_identity(own, *move) for move in {(old, new), ("", "")}):
             return f"{name} changed"
     skipped = [problem._replace(place=_moved(problem.place, old, new)) for problem in receipt.record.skipped]
-    if reason := inputs.change_since(receipt.input_stamps()) or _revised(every, _was_read(receipt, skipped)):
+    before = _as_corrected(receipt.input_stamps(), inputs, every) if lasting else receipt.input_stamps()
+    if reason := inputs.change_since(before) or (not lasting and _revised(every, _was_read(receipt, skipped))):
         return reason
     return replace(receipt, record=replace(receipt.record, skipped=_with_ids(skipped, every)))
+
+
+def is_correction(reason: str | None) -> bool:
+    """Whether ``taken_over`` gave this reason for work on unchanged audio, which only we read differently now."""
+    return bool(reason and reason.startswith(_CORRECTED))
+
+
+def _as_corrected(before: list[Stamp], inputs: InputFiles, shards: Sequence[Shard]) -> list[Stamp]:
+    """The stamps, with those of feature shards that we have only corrected since put in today's state."""
+    extractions = [shard.extraction for shard in shards if isinstance(shard, StackedShard) and shard.extraction]
+    earlier = {path: stamp for own in extractions for path, stamp in zip(own.stamps, own.corrected, strict=False)}
+
+    def is_same(one: Stamp, other: Stamp | None) -> bool:
+        return other is not None and (one.digest == other.digest if one.digest else one[:2] == other[:2])
+
+    now = dict(enumerate(inputs.stamps.items()))
+    return [now[n][1] if n in now and is_same(own, earlier.get(now[n][0])) else own for n, own in enumerate(before)]
 
 
 def released_identity(shards: Sequence[Shard], old: str = "", new: str = "") -> str:
@@ -87,7 +107,7 @@ def _revised(shards: Sequence[Shard], was_read: Callable[[Utterance], bool]) -> 
         for utterance in shard.utterances:
             try:
                 if shard.measure(utterance).revision:
-                    return f"this version of kmassets makes other frames of {utterance.path}"
+                    return f"{_CORRECTED} {utterance.path}"
             except InputError:
                 if was_read(utterance):
                     return f"this version of kmassets refuses {utterance.path}"

@@ -51,8 +51,13 @@ def same_frames(one: FrameKind, other: FrameKind) -> bool:
     return not ours.change_since(theirs.values) and not theirs.change_since(ours.values)
 
 
-def reading(task: Task[F], corpus: Corpus, rank: int | None = None, *, also: Corpus | None = None) -> Task[F]:
-    """The task, made to depend on one rank of a corpus or on all, and on ``also``, besides its own inputs."""
+def reading(
+    task: Task[F], corpus: Corpus, rank: int | None = None, *, also: Corpus | None = None, lasting: bool = False
+) -> Task[F]:
+    """The task, made to depend on one rank of a corpus or on all, and on ``also``, besides its own inputs.
+
+    :param lasting: for a codebook, whose units a second fit would renumber. It outlasts an upgrade's corrected frames.
+    """
     by_id, only = corpus.id is not None and rank is None, None if rank is None else [rank]
 
     def shards() -> list[Shard]:
@@ -64,7 +69,9 @@ def reading(task: Task[F], corpus: Corpus, rank: int | None = None, *, also: Cor
     def take_over(receipt: Receipt[F]) -> Receipt[F] | str:
         inputs = InputFiles(files(), {path: stamp for shard in shards() for path, stamp in shard.known.items()})
         other_kind = own.change_since(receipt.record.settings, own.kind)
-        taken = other_kind or taken_over(receipt, corpus.shards(only), inputs, also.shards() if also else ())
+        taken = other_kind or taken_over(
+            receipt, corpus.shards(only), inputs, also.shards() if also else (), lasting=lasting
+        )
         if isinstance(taken, str):
             return taken
         now = InputFiles(task.inputs()) if by_id else inputs

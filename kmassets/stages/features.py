@@ -17,6 +17,7 @@ from kmassets.corpus.columns import to_columns, utterances_in
 from kmassets.corpus.corpus import Corpus
 from kmassets.corpus.durations import recordings_of, timed_sample
 from kmassets.corpus.extracted import FeatureFacts, checked_shard, extracted_shard
+from kmassets.corpus.first_release import is_correction
 from kmassets.corpus.manifests import UsersManifest, write_manifest
 from kmassets.corpus.sequences import Joined
 from kmassets.corpus.shards.audio import AudioShard, Extracted
@@ -152,7 +153,13 @@ def extract(corpus: Corpus, folder: Path, ranks: Sequence[int] | None = None) ->
         return reading(own, corpus, rank)
 
     def do(executor: Executor) -> None:
-        make, title = partial(_write_rank, corpus, executor), f"Extracting {corpus.split}"
+        def make(rank: Rank) -> FeatureFacts:
+            facts, own = _write_rank(corpus, executor, rank), tasks[rank.number]
+            if own.last and is_correction(own.why_stale()):
+                return replace(facts, released=own.last.facts.released, corrected=list(own.last.stamps.values()))
+            return facts
+
+        title = f"Extracting {corpus.split}"
         do_ranks(corpus, files, tasks, executor, title, make, on_device=is_encoder(corpus.kind))
 
     tasks = {rank: task(rank) for rank in corpus.ranks(ranks)}

@@ -59,6 +59,11 @@ STEPS = {
     "sweep of layers": ["sweep audio --skip-bad -k 2 --layers 1,2 -o steps/layers --front-end hf:model"],
     "compressed labels": ["label formats --model steps/km.bin -o steps/compressed"],
     "compressed statistics": ["cmvn formats -o steps/compressed_cmvn"],
+    "compressed codebook": ["fit formats -k 4 -o steps/compressed.bin"],
+    "codebook of compressed features": [
+        "features formats -o steps/compressed_features --shards 2",
+        "fit steps/compressed_features -k 4 -o steps/compressed.npz",
+    ],
     "truncated": ["features cut -o steps/cut --skip-bad", "cmvn cut -o steps/cut_cmvn --skip-bad"],
     "rounded": ["features rounded -o steps/rounded"],
     "resampled": ["features rates -o steps/resampled --front-end wenet --option n_mels=8"],

@@ -43,6 +43,8 @@ class Extraction:
 
     stamps: Mapping[str, Stamp]
     recordings: Recordings | None
+    corrected: Sequence[Stamp]
+    """See ``FeatureFacts.corrected``."""
 
 
 @dataclass
