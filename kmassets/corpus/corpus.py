@@ -84,7 +84,10 @@ class Corpus:
     def require_speakers(self) -> None:
         """Refuse a corpus that does not say who speaks."""
         if not any(utterance.speaker for utterance in self.utterances or ()):
-            remedy = "Put each speaker's files in a folder, or give a speaker pattern (for stored shards, a manifest)"
+            remedy = (
+                "Give the folder that holds a folder for each speaker, even if there is only one, "
+                "or a speaker pattern (for stored shards, a manifest)"
+            )
             raise InputError(self.source, "names no speakers", remedy)
 
     def no_frames(self, skipped: Sequence[Problem] = ()) -> InputError:

@@ -73,7 +73,6 @@ def released_speaker_key(
     shards: Sequence[Shard], recorded: FrameKind, digests: Digests, request: Values, normalisation: str
 ) -> str:
     """Its name for all that one speaker's codebook was fitted from."""
-    request = {name: value for name, value in request.items() if (name, value) != ("balance", None)}  # It is newer.
     return digest_of([request, _kind(shards[0], recorded), normalisation, _keys(shards, recorded, digests)])
 
 

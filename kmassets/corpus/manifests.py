@@ -4,7 +4,6 @@ import filecmp
 import os
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from itertools import zip_longest
 from pathlib import Path
 
@@ -14,25 +13,9 @@ from kmassets.core.corpus import Utterance
 from kmassets.core.errors import InputError
 from kmassets.core.files import address_of, as_path
 from kmassets.formats.inputs.fairseq_manifest import manifest_line, read_manifest, rows_for_fairseq
-from kmassets.store.stamps import hash_file
 from kmassets.store.task import Draft
 
 _SAME_LENGTH_SECONDS = 0.01  # Lists round their durations.
-
-
-@dataclass(frozen=True)
-class UsersManifest:
-    """A list of the user's own that stands in the output folder in place of ours, because it says the same."""
-
-    name: str
-    digest: str | None
-    suits_fairseq: bool
-    """False for a layout that we read and fairseq does not, such as a root line that is missing or relative."""
-
-    def change_in(self, folder: Path) -> str | None:
-        """A reason to compare it with the outputs again. No receipt's stamps cover it, since it is not ours."""
-        path = brought(folder / self.name)
-        return None if hash_file(path) == self.digest else f"{self.name} was edited or deleted"
 
 
 def write_manifest(
@@ -43,11 +26,11 @@ def write_manifest(
     root: str | None,
     source: Path,
     rows: Iterable[Utterance] | None = None,
-) -> tuple[str, UsersManifest | None]:
+) -> tuple[str, bool]:
     """Write fairseq's tsv or, where that cannot describe the utterances, their ids. Return the file's name.
 
-    A user's own list of that name, which may be the ``source`` of the utterances, stays if it says the same. It is
-    then returned too.
+    A user's own list of that name, which may be the ``source`` of the utterances, stays if it says the same. The
+    second value is False if fairseq would not read that list as we do, as when its root line is missing or relative.
 
     :param rows: whole files to list in place of the utterances.
     """
@@ -61,13 +44,14 @@ def write_manifest(
         draft.spared.append(source.name)
     is_source = _is_same(final, source)
     if (is_source or draft.is_foreign(name)) and _says_the_same(final, written, root):
+        draft.relied_on.append(name)
         pairs = zip_longest(rows_for_fairseq(brought(final)), rows_for_fairseq(written))
-        return name, UsersManifest(name, hash_file(final), all(theirs == ours for theirs, ours in pairs))
+        return name, all(theirs == ours for theirs, ours in pairs)
     if is_source:
         cause = "is the input, and differs from the list that matches these outputs"
         raise InputError(final, cause, "Choose another folder: the finished ranks are kept")
     written.replace(draft.path(name))
-    return name, None
+    return name, True
 
 
 def _is_same(output: Path, source: Path) -> bool:

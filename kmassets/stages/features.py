@@ -1,5 +1,6 @@
 """Audio to fairseq's feature shards."""
 
+import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -18,7 +19,7 @@ from kmassets.corpus.corpus import Corpus
 from kmassets.corpus.durations import recordings_of, timed_sample
 from kmassets.corpus.extracted import FeatureFacts, checked_shard, extracted_shard
 from kmassets.corpus.first_release import is_correction
-from kmassets.corpus.manifests import UsersManifest, write_manifest
+from kmassets.corpus.manifests import write_manifest
 from kmassets.corpus.sequences import Joined
 from kmassets.corpus.shards.audio import AudioShard, Extracted
 from kmassets.corpus.shards.base import Shard
@@ -33,7 +34,7 @@ from kmassets.stages.carry_over import Carried, carry_key
 from kmassets.stages.rank_files import RankFiles
 from kmassets.stages.ranks import Rank, do_ranks
 from kmassets.stages.work import Result, Work, empty_note, reuse_note, work_of
-from kmassets.store.receipt import Receipt
+from kmassets.store.receipt import NoFacts, Receipt
 from kmassets.store.settings import Settings
 from kmassets.store.stamps import Digests, digest_of
 from kmassets.store.task import Draft, Task
@@ -121,6 +122,7 @@ class Features(Result):
         if not self.extracted:
             raise InputError(self.path, "is read where it lies, so no features were written", "Read it there")
         for receipt in self.ranks.values():
+            receipt.require_intact()
             shard = extracted_shard(receipt)
             for utterance, start, stop in zip(shard.utterances or (), shard.edges, shard.edges[1:], strict=False):
                 yield utterance.id, shard.stack.frames[start:stop]
@@ -188,34 +190,24 @@ def check(corpus: Corpus, folder: Path, ranks: Sequence[int] | None = None) -> W
     return Work([*tasks.values()], do, partial(_features, corpus, tasks, extracted=False))
 
 
-@dataclass(frozen=True)
-class _ManifestFacts:
-    users_manifest: UsersManifest | None = None
-
-
 def finish(features: Features) -> Work[Features]:
     """Once every rank is there: the manifest that matches them, and the removal of what they replace."""
     corpus, ranks = features.source, list(features.ranks.values())
     folder, root = ranks[0].folder, ranks[0].facts.root
     files = RankFiles(folder, corpus.split, corpus.nshard, "" if features.extracted else ".checked")
 
-    def write(draft: Draft, executor: Executor) -> _ManifestFacts:
-        users = None
+    def write(draft: Draft, executor: Executor) -> NoFacts:
         if features.extracted:
             if not features.frames:
                 raise replace(corpus, unlisted=()).no_frames(features.skipped)
             utterances = Joined([utterances_in(receipt, root) or () for receipt in ranks])
-            _, users = write_manifest(draft, folder, corpus.split, utterances, root, corpus.source)
+            write_manifest(draft, folder, corpus.split, utterances, root, corpus.source)
         files.forget_earlier(executor.overwrite)
-        return _ManifestFacts(users)
-
-    def recheck(receipt: Receipt[_ManifestFacts]) -> str | None:
-        users = receipt.facts.users_manifest
-        return (users and users.change_in(folder)) or files.leftovers()
+        return NoFacts()
 
     settings = Settings.of(ranks=features.id, root=root)
     name = corpus.split + (files.suffix or ".tsv")
-    task = Task(folder, name, _ManifestFacts, "a manifest", settings, recheck=recheck)
+    task = Task(folder, name, NoFacts, "a manifest", settings, recheck=lambda _receipt: files.leftovers())
     return work_of(task, write, lambda receipt: replace(features, receipts=[*ranks, receipt]), on_device=False)
 
 
@@ -245,6 +237,7 @@ def _findings(listed: ListedShard, usable: ListedShard, digests: Digests) -> dic
 
 
 class _Written(NamedTuple):
+    paths: tuple[Path, Path]
     utterances: list[Utterance]
     lengths: list[int]
     dim: int
@@ -261,7 +254,9 @@ def _write_rank(corpus: Corpus, executor: Executor, rank: Rank) -> FeatureFacts:
         found = rank.carry_over.find(list(map(carry_key, shard.utterances, shard.contents(draft.digests))))
         carried = {utterance.id: own for utterance, own in zip(shard.utterances, found, strict=True) if own}
     paths = draft.path(f"{shard.name}.npy"), draft.path(f"{shard.name}.len")
-    made = executor.call(partial(_write_shard, paths, carried), [shard], draft.scratch, rank.advance, writes=True)
+    made = executor.call(partial(_write_shard, carried), [shard], draft.scratch, rank.advance, writes=True)
+    for written, path in zip(made.paths, paths, strict=True):
+        written.replace(path)
     # Only now, so that frames are never filed under the content of a file that changed while they were made.
     contents = dict(zip((utterance.id for utterance in shard.utterances), shard.contents(draft.digests), strict=True))
     offsets = 4 * made.dim * np.cumsum([0, *made.lengths])
@@ -282,7 +277,6 @@ def _write_rank(corpus: Corpus, executor: Executor, rank: Rank) -> FeatureFacts:
 
 
 def _write_shard(
-    paths: tuple[Path, Path],
     carried: Mapping[str, Carried],
     shards: list[AudioShard],
     executor: Executor,
@@ -301,6 +295,8 @@ def _write_shard(
         return utterance._replace(samples=found.samples), data.view("<f4").reshape(-1, dim)
 
     utterances, lengths = [], []
+    # A Ray worker that was cut off and given up may still be writing, so each attempt has files of its own.
+    paths = scratch / f"{uuid.uuid4().hex}.npy", scratch / f"{uuid.uuid4().hex}.len"
     with ShardWriter(*paths, dim) as writer:
         for utterance, frames in shard.matrices(executor, scratch, copy):
             writer.append(frames)
@@ -308,4 +304,4 @@ def _write_shard(
             utterances.append(utterance)
             lengths.append(len(frames))
             advance(len(frames))
-    return _Written(utterances, lengths, dim, sum(copied), shard.skipped, front_end.precision)
+    return _Written(paths, utterances, lengths, dim, sum(copied), shard.skipped, front_end.precision)

@@ -104,3 +104,20 @@ def test_replacing_the_codebook_says_which_splits_went(kmassets):
     np.save("km.npy", np.load("km.npy")[:3])
     said = kmassets("label", "audio", *MFCC, "-o", "labels", "--split", "valid", "--replace")
     assert "Removed the labels of train" in said
+
+
+def test_the_dictionary_is_named_when_it_is_written(kmassets):
+    command = "label", "audio", *MFCC, "-o", "labels"
+    assert ["dict.km.txt" in kmassets(*command) for _ in range(2)] == [True, False]
+    Path("labels/dict.km.txt").unlink()
+    assert "Wrote labels/dict.km.txt" in kmassets(*command)
+
+
+def test_a_result_does_not_read_what_has_replaced_its_files():
+    features = km.extract("audio", "feat")
+    labels = km.label(features, "km.npy", "labels", trust=True)
+    km.label(features, km.fit(features, 9), "labels", replace=True)
+    km.extract("audio", "feat", front_end="wenet", replace=True)
+    for result in features, labels:
+        with pytest.raises(km.KmassetsError, match="replaced by another run"):
+            list(result)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +20,7 @@ from kmassets.execution.parallel import AHEAD, in_order
 from kmassets.frontends import FrontEnd
 from kmassets.frontends.decoding.rows import working_bytes
 from kmassets.frontends.revisions import revision_of
+from kmassets.frontends.workers import workers_that_fit
 from kmassets.store.spool import Spool
 
 _HELD_BYTES = 2 * PIECE_BYTES  # Of one utterance's frames. The rest waits in a file.
@@ -49,9 +51,10 @@ class AudioShard(ListedShard):
 
     def require_room_to_check(self, executor: Executor) -> None:
         """Checking a Parquet file unpacks it. If the budget cannot hold that, say what the whole job needs."""
-        if self._unpacking()[0] > executor.compute.memory:
+        if self._unpacking[0] > executor.compute.memory:
             self._workers(executor.front_end(self.kind), executor.compute)
 
+    @cached_property
     def _unpacking(self) -> tuple[int, str]:
         """The most memory that one of its Parquet files takes while it is read, and which that is."""
         columns = {(own.path, row.column) for own in self.utterances if own.locator and (row := row_of(own.locator))}
@@ -59,11 +62,11 @@ class AudioShard(ListedShard):
 
     def _workers(self, front_end: FrontEnd, compute: Compute) -> int:
         """As many as the budget holds. One that holds none is refused."""
-        unpacking, path = self._unpacking()
+        unpacking, path = self._unpacking
         shared, each = front_end.shared_bytes + unpacking, front_end.working_bytes + AHEAD * _HELD_BYTES
         job = f"The front end {self.kind.front_end}"
         compute.require(shared + each, f"{job}, with a row group of {path}," if unpacking else job)
-        return max(1, min(front_end.workers, (compute.memory * 3 // 4 - shared) // each))
+        return workers_that_fit(front_end.workers, compute.memory, shared, each)
 
     def measure(self, utterance: Utterance) -> Measure:
         from kmassets.frontends.audio import probe

@@ -10,7 +10,7 @@ from kmassets.core.addresses import address_behind
 from kmassets.core.corpus import Utterance
 from kmassets.core.errors import InputError
 from kmassets.corpus.corpus import Corpus
-from kmassets.corpus.manifests import UsersManifest, write_manifest
+from kmassets.corpus.manifests import write_manifest
 from kmassets.corpus.training_audio import AUDIO_FOLDER, TrainingAudio, lost_audio
 from kmassets.execution.executor import Executor
 from kmassets.formats.label_forms import FORM_NAMES
@@ -50,7 +50,7 @@ def check_audio(corpus: Corpus, folder: Path) -> None:
 
 def _write_audio(
     draft: Draft, executor: Executor, labels: Labels, utterances: Sequence[Utterance], source: Path
-) -> tuple[tuple[str, UsersManifest | None], tuple[int, int]]:
+) -> tuple[tuple[str, bool], tuple[int, int]]:
     """Write the audio that fairseq lacks, and its manifest. Return that, and the counts of ``LabelFacts.audio``."""
     folder, first = labels.ranks[0].folder, labels.ranks[0].facts
     audio = TrainingAudio(folder / AUDIO_FOLDER, first.kind.options.get("channels", "mean"), draft.digests)
@@ -68,8 +68,6 @@ def _lost(receipt: Receipt[LabelFacts]) -> str | None:
     folder, manifest = receipt.folder, receipt.facts.manifest
     if manifest and not (folder / manifest).exists():
         return f"{manifest} was deleted"
-    if receipt.facts.users_manifest:
-        return receipt.facts.users_manifest.change_in(folder)
     if manifest and receipt.facts.audio and manifest in receipt.record.outputs:
         return lost_audio(folder / manifest, folder / AUDIO_FOLDER)
     return None
@@ -126,12 +124,12 @@ def _merge(labels: Labels, forms: Sequence[str], *, write_audio: bool) -> Work[L
             check_audio(corpus, folder)
         labels.require_frames()
         merged, utterances = list(map(draft.path, outputs)), utterances_of(ranks)
-        manifest, users, audio = None, None, None
+        manifest, suits, audio = None, True, None
         _join(ranks, merged)
         if utterances is not None and write_audio:
-            (manifest, users), audio = _write_audio(draft, executor, labels, utterances, corpus.source)
+            (manifest, suits), audio = _write_audio(draft, executor, labels, utterances, corpus.source)
         elif utterances is not None:
-            manifest, users = write_manifest(draft, folder, split, utterances, first.root, corpus.source)
+            manifest, suits = write_manifest(draft, folder, split, utterances, first.root, corpus.source)
         for form in map(LABEL_FORMS.__getitem__, forms):
             for km, (stem, k) in zip(merged, streams.items(), strict=True):
                 form.write(km, utterances, [draft.path(file) for file in form.file_names(stem, k)])
@@ -148,7 +146,7 @@ def _merge(labels: Labels, forms: Sequence[str], *, write_audio: bool) -> Work[L
             forms=list(forms),
             manifest=manifest,
             audio=audio,
-            users_manifest=users,
+            manifest_suits=suits,
         )
 
     def inputs() -> Iterator[str]:

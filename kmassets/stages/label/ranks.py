@@ -84,7 +84,8 @@ def label_ranks(
 
     def result() -> Labels:
         receipts = [task.receipt for task in tasks.values()]
-        return Labels(receipts, corpus, receipts, codebooks.k)
+        new = [own.last for own in (claim.tasks if claim else ()) if own.last and own.last.redone]
+        return Labels(receipts, corpus, receipts, codebooks.k, per_speaker=codebooks.per_speaker, new_dictionary=new)
 
     tasks = {rank: task(rank) for rank in corpus.ranks(ranks)}
     return Work([*tasks.values(), *(claim.tasks if claim else ())], do, result)

@@ -13,7 +13,6 @@ from kmassets.core.corpus import Utterance
 from kmassets.core.wording import count, named, shown
 from kmassets.corpus.columns import utterances_in
 from kmassets.corpus.durations import FAIRSEQ_SAMPLE_RATE
-from kmassets.corpus.manifests import UsersManifest
 from kmassets.corpus.sequences import Joined
 from kmassets.corpus.shards.base import Recordings
 from kmassets.corpus.training_audio import AUDIO_FOLDER
@@ -54,8 +53,8 @@ class LabelFacts:
     """Of a rank's, from audio: what the front end computed in."""
     streams: dict[str, int] = field(default_factory=dict)
     """The k of each, if there are several. A rank's lines then hold all labels of one frame after another."""
-    users_manifest: UsersManifest | None = None
-    """Of a split's, if ``manifest`` is a file of the user's own."""
+    manifest_suits: bool = True
+    """False if ``manifest`` is the user's own file, in a layout that fairseq does not read."""
     mistimed: tuple[int, str] | None = None
     """Of a rank's, from others' features: how many lines do not last as long as the manifest says, and the first."""
 
@@ -125,6 +124,10 @@ class Labels(Result):
     merged: Receipt[LabelFacts] | None = None
     tokens: Receipt[TokenFacts] | None = None
     model: Receipt[SubwordFacts] | None = None
+    per_speaker: bool = False
+    """Whether each speaker has a codebook, so that a unit means something else for each."""
+    new_dictionary: Sequence[Receipt[object]] = ()
+    """The receipt of ``dict.km.txt``, if this run wrote that. It belongs to the folder, and not to one split."""
 
     @property
     def id(self) -> str:
@@ -190,6 +193,7 @@ class Labels(Result):
         streams = list(self.streams)
         columns = streams.index(stream) if stream or len(streams) == 1 else slice(None)
         for receipt in self.ranks:
+            receipt.require_intact()
             for line in read_utterances(receipt.paths[0]):
                 yield line.reshape(-1, len(streams))[:, columns]
 
@@ -208,7 +212,7 @@ class Labels(Result):
         if whole and whole.ranks and not whole.root:
             yield "a manifest of their audio", "For stored shards, --manifest checks yours and writes it here."
             return
-        if whole and whole.users_manifest and not whole.users_manifest.suits_fairseq:
+        if whole and not whole.manifest_suits:
             need = f"{whole.manifest} to hold an absolute folder, and then a path, a tab and a length on each line"
             yield need, "Label into another folder to get such a manifest."
         if off := [own.mistimed for own in ranks if own.mistimed]:
@@ -232,13 +236,13 @@ class Labels(Result):
 
     def describe(self) -> Iterator[str]:
         """See ``Result``."""
-        needs = dict(self._needs()) if self.merged and self.rate else {}
+        needs = dict(self._needs()) if self.merged and self.rate and not self.per_speaker else {}
         if self.rate is None:
             advice = "The label rate is unknown: it is the features' frame rate."
         elif not self.merged:
             advice = "The ranks are still to be merged."
         else:
-            advice = f"They have label_rate={self.rate:g}." if needs else f"Train with label_rate={self.rate:g}."
+            advice = f"{'They have' if needs or self.per_speaker else 'Train with'} label_rate={self.rate:g}."
         reused = sum(receipt.facts.reused_frames for receipt in self.ranks if receipt.redone)
         blank, name = sum(receipt.facts.blank_lines for receipt in self.ranks), self.ranks[0].facts.split
         if self.source and not self.merged:
@@ -257,6 +261,10 @@ class Labels(Result):
             yield f"The manifest names {count(audio[0], 'file')} of 16 kHz audio{now} in {where}."
         yield from self.describe_tokens()
         yield from self.describe_uncovered()
+
+    def summary(self) -> list[str]:
+        """The lines that the command prints: how many labels there are, how to train on them, and what was written."""
+        return Result.summary(replace(self, receipts=[*self.receipts, *self.new_dictionary]))
 
     def describe_tokens(self) -> Iterator[str]:
         """The subword tokens of each stream."""
