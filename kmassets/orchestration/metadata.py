@@ -179,9 +179,4 @@ def _of_corpora(run: Run) -> Metadata:
 
 
 def _scores(run: Run) -> Metadata:
-    return {
-        f"{split}/{when}{name}": value
-        for split, findings in run.results(graph.FINDINGS).items()
-        for when, scores in (("", findings.scores), ("previous_", findings.previous_scores))
-        for name, value in (scores._asdict() if scores else {}).items()
-    }
+    return {name: value for own in run.results(graph.FINDINGS).values() for name, value in own.named_scores().items()}

@@ -174,7 +174,7 @@ def keys_of(*tables: str, but: Collection[str] = ()) -> set[str]:
     for table in tables or Settings.model_fields:
         declared = Settings.model_fields[table].annotation
         (model,) = (own for own in (declared, *get_args(declared)) if own in _Table.__subclasses__())
-        keys |= {f"{table}.{key}" for key in model.model_fields if key not in but}  # type: ignore[union-attr]
+        keys |= {f"{table}.{key}" for key in model.model_fields if key not in but}
     return keys
 
 
