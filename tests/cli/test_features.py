@@ -146,7 +146,7 @@ def test_parts_of_recordings_get_ids_since_a_tsv_would_name_the_whole_files(kmas
 def test_an_output_folder_that_cannot_be_made_is_refused(kmassets):
     write_voices("audio")
     Path("file").touch()
-    assert "not a directory" in kmassets("features", "audio", "-o", "file/f", fails=True)
+    assert "is a file, and a folder is needed" in kmassets("features", "audio", "-o", "file/f", fails=True)
 
 
 def test_a_long_recording_passes_through_a_file_with_the_same_frames(kmassets, monkeypatch):

@@ -1,5 +1,6 @@
 """Bare centroids in a ``.npy`` file, as faiss's k-means scripts write them."""
 
+import io
 from pathlib import Path
 from typing import IO
 
@@ -18,7 +19,9 @@ def read(path: Path) -> Codebook:
 
 
 def _dump(file: IO[bytes], model: Codebook) -> None:
-    np.save(file, exported_centroids(model), allow_pickle=False)
+    # Given a real file, numpy writes with C's fwrite, and its error does not say that the disk is full.
+    np.save(content := io.BytesIO(), exported_centroids(model), allow_pickle=False)
+    file.write(content.getbuffer())
 
 
 FORMAT = CodebookFormat("npy", (".npy",), dump_one=_dump)
