@@ -50,6 +50,20 @@ def test_a_wrong_file_is_made_once_more(rerun, calls, name, made):
     assert calls.made == [made]
 
 
+@pytest.mark.parametrize(
+    ("name", "file"),
+    [("compressed codebook", "compressed.bin"), ("codebook of compressed features", "compressed.npz")],
+)
+@pytest.mark.parametrize("edited", [False, True])
+def test_a_codebook_outlasts_corrected_frames_but_not_other_audio(rerun, name, file, edited):
+    before = Path("steps", file).read_bytes()
+    if edited:
+        shutil.copyfile("valid/a/0.flac", "formats/a/0.wav")
+    rerun(name)
+    rerun(name)
+    assert (Path("steps", file).read_bytes() != before) == edited
+
+
 def test_audio_that_is_now_refused_leaves_the_outputs(rerun, calls):
     assert len(Path("steps/cut/train_0_1.len").read_text().split()) == 2
     assert all("short.mp3: the file is truncated" in printed for printed in rerun("truncated"))

@@ -75,7 +75,7 @@ def fit_codebook(
     inputs = [str(weights)] if weights else []
     own = Task(output.parent, output.name, CodebookFacts, "a codebook", settings, inputs.copy, outputs=[output.name])
     own.hash_limit, own.keep_as = HASH_LIMIT, _earlier_id
-    task = reading(own, corpus)
+    task = reading(own, corpus, lasting=True)
     return resumable(work_of(task, write, lambda receipt: Codebooks.written(receipt, corpus), on_device=True))
 
 

@@ -72,7 +72,9 @@ def _balanced(inputs: Mapping[str, Corpus], request: FitRequest, folder: Path, e
         if inputs[name].is_audio:
             stored = stored_copy(draw(shards, min(wanted, counts[index]), seed), folder / str(index), executor)
             skipped += skipped_in(stored)
-        _frames_of(inputs[name], stored)
+        extracted = _frames_of(inputs[name], stored)
+        if wanted == counts[index]:  # All of it. The count of audio's frames was an estimate.
+            wanted = counts[index] = extracted
         own = [replace(shard, skipped=[]) for shard in draw(stored, wanted, seed)]  # type: ignore[type-var]
         own[0].skipped = skipped
         drawn += own
