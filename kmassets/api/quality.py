@@ -40,6 +40,7 @@ from kmassets.corpus.input import open_corpus
 from kmassets.corpus.shards.base import skipped_in
 from kmassets.corpus.survey import surveyed
 from kmassets.stages.label.result import Labels
+from kmassets.stages.label.sets import LabelSet
 from kmassets.stages.recorded import kind_in
 from kmassets.stages.work import Result, omissions
 from kmassets.store.remote import fetched, of_ranks, publishing, publishing_file, refusals
@@ -47,7 +48,7 @@ from kmassets.store.remote import fetched, of_ranks, publishing, publishing_file
 
 @with_plain_numbers
 def evaluate(
-    labels: PathName | Labels,
+    labels: PathName | Labels | LabelSet,
     *,
     reference: PathName | None = None,
     manifest: PathName | None = None,
@@ -67,8 +68,8 @@ def evaluate(
         found = kmassets.evaluate("labels/valid.km", reference="alignments/valid")
         print(found.perplexity, found.pnmi)
 
-    :param labels: a `.km` file of any tool, the result of `label`, or a folder that holds one such file for the
-        `split`. Of a codebook with several streams, give one stream's file.
+    :param labels: a `.km` file of any tool, the result of `label`, or a folder or label set that holds one such file
+        for the `split`. Of a codebook with several streams, give one stream's file.
     :param reference: what to compare the labels with: a table of phones, a folder of TextGrids, or another label file.
     :param manifest: the tsv that names the lines. By default, what `label` recorded, or the tsv beside the labels.
     :param upsample: how many frames of the reference each label covers, such as 2 for 50 labels a second against
@@ -90,7 +91,9 @@ def evaluate(
     if isinstance(labels, Labels) and len(labels.streams) > 1:
         remedy = f"Give one of them, as in labels.files[{next(iter(labels.streams))!r}]"
         raise InputError("labels", f"they have the streams {', '.join(labels.streams)}", remedy)
-    name = labels.path if isinstance(labels, Labels) else labels
+    if isinstance(labels, Labels):
+        (labels.merged or labels.ranks[0]).require_intact()
+    name = labels.path if isinstance(labels, Labels | LabelSet) else labels
     splits = _folder_of_labels(name, split)
     if features is None and (front_end or (split and not splits)):
         raise InputError("--split and --front-end", "they describe --features", "Give that too, or leave them out")
@@ -199,6 +202,7 @@ def _folder_of_labels(name: PathName, split: str | None) -> dict[str, list[Path]
     """Each split's label files, or only those of that ``split``. Empty if ``name`` is not a folder."""
     with refusals():
         if address := address_of(name):
+            objects.forget(address)
             names = objects.names_in(address) if objects.look(address) == objects.FOLDER else None
         else:
             names = os.listdir(name) if os.path.isdir(name) else None  # noqa: PTH112, PTH208

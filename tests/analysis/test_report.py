@@ -157,3 +157,26 @@ def test_any_values_are_drawn_inside_the_chart(values, log):
     for x, y, _ in chart.lines["line"] if chart else ():
         assert LEFT <= x <= RIGHT
         assert TOP <= y <= BOTTOM
+
+
+def test_clips_of_segments_come_from_their_place_in_the_recording(kmassets):
+    units = np.random.default_rng(0).permutation(np.arange(4).repeat(3))
+    soundfile.write(
+        "r.mp3", 0.5 * np.sin(2 * np.pi * 500 * (units.repeat(8000) + 1) * np.arange(96_000) / 16_000), 16_000
+    )
+    Path("data").mkdir()
+    Path("data/wav.scp").write_text(f"r {Path('r.mp3').absolute()}\n")
+    Path("data/segments").write_text("a r 0.5 3\nb r 3.5 6\n")
+    kmassets("features", "data", "-o", "feat")
+    frames, truth = np.load("feat/train_0_1.npy"), np.r_[units[1:6], units[7:]]
+    middles = frames.reshape(2, -1, frames.shape[1])[:, 25::50].reshape(10, -1)
+    np.save("m.npy", np.stack([middles[truth == unit][0] for unit in range(4)]))
+    kmassets("label", "data", "--model", "m.npy", "--front-end", "mfcc", "-o", "out")
+    kmassets("report", "out", "--model", "m.npy")
+    sound = data_of()["sound"]
+    pool = np.frombuffer(base64.b64decode(sound["audio"]), np.int8)
+    heard = {
+        unit: pitch(pool[sound["excerpts"][excerpt][0] :][start:stop], sound["sampleRate"])
+        for unit, ((excerpt, start, stop), *_) in sound["clips"].items()
+    }
+    assert heard == pytest.approx({str(unit): 500 * (unit + 1) for unit in range(4)}, abs=5)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import homogeneity_score
 
-from kmassets import Codebook, KmassetsError, evaluate
+from kmassets import Codebook, KmassetsError, evaluate, fit, label
 
 BY_NAME = "--speaker-pattern", r"\d_(\w+)_"
 
@@ -92,3 +92,12 @@ def test_a_folder_gives_each_split_and_stream(kmassets):
 def test_python_takes_a_folder_of_one_file(tmp_path):
     (tmp_path / "valid.km").write_text("0 1 1\n")
     assert evaluate(tmp_path).unit_counts.tolist() == [1, 2]
+
+
+def test_labels_that_were_replaced_since_are_not_measured_as_the_old_ones(tmp_path):
+    np.save(rows := tmp_path / "rows.npy", np.random.default_rng(0).normal(size=(100, 4)))
+    old = label(rows, fit(rows, k=2), tmp_path / "out")
+    assert evaluate(old).figures["k"] == 2
+    label(rows, fit(rows, k=5), tmp_path / "out", replace=True)
+    with pytest.raises(KmassetsError, match="replaced"):
+        evaluate(old)

@@ -151,3 +151,11 @@ def test_frames_that_are_computed_again_may_differ_a_little(site, monkeypatch, s
     exact, calls = labels.nearest_by_brute_force, itertools.count()
     monkeypatch.setattr(labels, "nearest_by_brute_force", lambda *given: exact(*given) + (next(calls) < moved))
     assert verdict(current_codebook, site).passed == passes
+
+
+def test_the_inertia_of_plain_vectors_is_not_that_of_a_hundred_rows(tmp_path):
+    rows = np.random.default_rng(0).standard_t(2, size=(2000, 3))
+    np.save(tmp_path / "x.npy", rows)
+    np.save(tmp_path / "codebook.npy", np.eye(3))
+    site = Site(tmp_path, 0, splits={"train": "x.npy"}, codebook={"use": "codebook.npy"}).run()
+    assert verdict(split_inertia, site).figures["train"] == pytest.approx(reference.inertia(rows, np.eye(3)), rel=1e-5)

@@ -93,8 +93,9 @@ def measure_labels(labels: Labels, reference: Path | None, previous: Path | None
         facts = FindingsFacts({stream: findings(path, reference) for stream, path in labels.files.items()}, {})
         for stream, path in labels.files.items() if previous else ():
             with suppress(InputError):  # The reference may have moved on with the corpus.
-                earlier = Path(previous or "").with_name(path.name)
-                facts.previous[stream] = evaluate(earlier, reference=reference, upsample=None).figures
+                earlier = evaluate(Path(previous or "").with_name(path.name), reference=reference, upsample=None)
+                # A label set has only a manifest, whose folders need not be the project's speakers.
+                facts.previous[stream] = {key: own for key, own in earlier.figures.items() if "speaker" not in key}
         return facts
 
     file, (files, settings) = LabelFile(labels.path), watched(reference)

@@ -50,11 +50,13 @@ def sorted_classes(symbols: Sequence[str]) -> tuple[list[str], Labels]:
 
 
 def without_stress(phones: Sequence[str]) -> list[str]:
-    """The phones less their stress marks, as fairseq measures them, if all digits in them are ARPAbet's stress.
+    """The phones less ARPAbet's stress marks, as fairseq measures them: ``AH0`` and ``AH1`` become ``AH``.
 
-    In any other set, such as pinyin with tones or SAMPA's ``2:``, a digit tells phones apart and stays.
+    Any other digit tells phones apart, as in SAMPA's ``2:``. A few syllables of pinyin, such as ``ao1``, look like
+    stressed vowels, so marks are removed only where most of the phones with a digit are such vowels.
     """
-    numbered = [phone for phone in phones if re.search("[0-9]", phone) and not phone.isdecimal()]
-    if not all(map(_STRESSED.fullmatch, numbered)):
+    numbered = {phone for phone in phones if re.search("[0-9]", phone) and not phone.isdecimal()}
+    stressed = set(filter(_STRESSED.fullmatch, numbered))
+    if 2 * len(stressed) <= len(numbered):
         return list(phones)
-    return [re.sub("[0-9]", "", phone) or phone for phone in phones]
+    return [re.sub("[012]", "", phone) if phone in stressed else phone for phone in phones]

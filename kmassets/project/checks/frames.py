@@ -9,6 +9,7 @@ from kmassets.core.errors import InputError
 from kmassets.core.exact import require_finite
 from kmassets.corpus.corpus import Corpus
 from kmassets.corpus.sampling import choose_evenly
+from kmassets.corpus.shards.base import frames_in
 from kmassets.corpus.survey import surveyed
 from kmassets.corpus.tasks import reading
 from kmassets.execution.executor import Executor
@@ -95,7 +96,10 @@ def _inertia(run: Run, executor: Executor, codebooks: Codebooks, split: str) -> 
     corpus = run.result(graph.FEATURES, split).corpus
 
     def measure(draft: Draft) -> _Measured:
-        shards = [shard for shard in choose_evenly(surveyed(corpus, executor), _MEASURED_UTTERANCES) if shard.size]
+        whole = surveyed(corpus, executor)
+        # Of plain vectors, an utterance is a single row.
+        needed = sum(shard.size for shard in whole) * _MEASURED_FRAMES // max(1, frames_in(whole))
+        shards = [shard for shard in choose_evenly(whole, max(_MEASURED_UTTERANCES, needed)) if shard.size]
         normaliser = label_normaliser(run, codebooks, split)
         return _Measured(measure_inertia(shards, codebooks, normaliser, executor, draft.scratch, _MEASURED_FRAMES)[0])
 

@@ -33,8 +33,8 @@ class Scan:
     """The frames of each unit."""
     timed: list[Timed]
     """A sample of the lines, each with the length of its audio."""
-    audio: dict[str, int]
-    """The size of those lines' audio files, by their paths from the root."""
+    audio: dict[str, tuple[int, int]]
+    """The size and time of those lines' audio files, by their paths from the root."""
 
 
 def scan_labels(run: Run, executor: Executor, split: str) -> dict[str, Scan]:
@@ -56,14 +56,14 @@ def _scan_file(run: Run, executor: Executor, split: str, name: str) -> Scan:
         # Audio that the project reads itself is watched already: a change to it gives new labels.
         count = 0 if run.result(graph.CORPUS, split).corpus.is_audio else min(len(utterances), len(lengths))
         paths = [utterances[line].path for line in Batch(count, min(count, _WATCHED)).positions()] if count else []
-        audio = {path.removeprefix(folder_prefix(root)): look_at(path).size for path in paths}
+        audio = {path.removeprefix(folder_prefix(root)): look_at(path)[:2] for path in paths}
         return Scan(
             len(lengths), listed, counts.frames.tolist(), timed_exactly(utterances, lengths, ranks.rate), audio
         )
 
     def recheck(receipt: Receipt[Scan]) -> str | None:
         """The audio is not among the task's files. It may have been mended or cut, or have come within reach."""
-        if any(look_at(os.path.join(root, path)).size != size for path, size in receipt.facts.audio.items()):  # noqa: PTH118
+        if any(look_at(os.path.join(root, path))[:2] != was for path, was in receipt.facts.audio.items()):  # noqa: PTH118
             return "the audio changed"
         return "a line was off" if ranks.rate and any(own.is_off(ranks.rate) for own in receipt.facts.timed) else None
 

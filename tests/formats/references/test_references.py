@@ -87,6 +87,10 @@ def test_digits_that_are_not_stress_stay(tmp_path, phones):
     assert read(grid)[0][2::4] == [first, last]
 
 
+def test_a_stray_digit_does_not_keep_the_stress(tmp_path):
+    assert read(saved(tmp_path / "a.tsv", "a\tAH0_B,AH1,iy2,<noise1>\n")) == [["AH_B", "AH", "iy", "<noise1>"]]
+
+
 @pytest.mark.parametrize("content", ["b 7\na 1 1 20\n", "a|1 1 20\nb|7\n", "a\t1,1,20\nb\t7\n"])
 def test_named_numbers_are_not_taken_for_stress_or_shifted_by_their_name(tmp_path, content):
     assert read(saved(tmp_path / "units.txt", content), "ab") == [["1", "1", "20"], ["7"]]
