@@ -107,12 +107,16 @@ def report(place: Path | None, model: Path | None, output: Path | None, **given:
         from kmassets.api.quality import report
 
         say(report(place, model, output or "report.html", **given, reporter=reporter()).summary())
-    elif any((model, output, *given.values())) or (place and place.is_file() and place.suffix != ".toml"):
+    elif any((model, output, *given.values())) or (place and _is_labels(place)):
         raise click.UsageError("Give a project's folder alone, or LABELS with --model.")
     else:
         from kmassets.api.project import Project
 
         say(Project(place).report(reporter()).summary())
+
+
+def _is_labels(place: Path) -> bool:
+    return place.suffix != ".toml" and (place.is_file() or any(place.glob("dict.*km.txt")))
 
 
 COMMANDS = evaluate, sweep, report

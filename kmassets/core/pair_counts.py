@@ -12,7 +12,10 @@ _LEAST_BATCH = 2**21
 
 
 class PairCounts:
-    """Takes four bytes a cell. A table that is vast, or that its frames cannot fill, keeps only the cells seen."""
+    """Counts the frames of each class (a row), such as a phone, in each unit (a column).
+
+    It takes four bytes a cell. A table that is vast, or that its frames cannot fill, keeps only the cells seen.
+    """
 
     def __init__(self, rows: int, columns: int, expected_frames: int) -> None:
         self.shape = (rows, columns)

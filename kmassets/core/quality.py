@@ -19,7 +19,7 @@ def run_starts(labels: Labels, ends: Int64s) -> NDArray[np.bool_]:
 
 
 def entropy(counts: Int64s, total: int | None = None) -> float:
-    """In bits. Given a ``total``, it is these counts' part of a larger distribution's entropy."""
+    """The entropy of some counts, in bits. Given a ``total``, it is their part of a larger distribution's."""
     shares = counts[counts > 0] / (total or counts.sum())
     return abs(float((shares * np.log2(shares)).sum()))
 

@@ -17,14 +17,14 @@ _MOST_POINTS = 2000
 
 
 def convergence(steps: Sequence[Sequence[float]]) -> dg.MetadataValue[str | None]:
-    """A fit's objective at each step."""
+    """Plot a fit's inertia at each step."""
     axes = _axes("Convergence", "step", "mean squared distance")
     axes.plot(np.arange(len(steps)) + 1, [step[1] for step in steps], marker=".")
     return _markdown(axes)
 
 
 def cluster_sizes(sizes: Sequence[int], k: int) -> dg.MetadataValue[str | None]:
-    """How many frames each unit labels."""
+    """Plot how many frames each unit labels, from the largest unit."""
     ordered = np.sort(np.pad(sizes, (0, max(0, k - len(sizes)))))[::-1]
     units = np.unique(np.linspace(0, len(ordered) - 1, _MOST_POINTS).astype(int))
     axes = _axes("Cluster sizes in train", "unit, largest first", "frames")
@@ -33,7 +33,7 @@ def cluster_sizes(sizes: Sequence[int], k: int) -> dg.MetadataValue[str | None]:
 
 
 def columns(moments: Moments) -> dg.MetadataValue[str | None]:
-    """Each column's mean, in a band of one standard deviation."""
+    """Plot each column's mean, in a band of one standard deviation."""
     mean, deviation = moments.mean, np.sqrt(moments.variance)
     axes = _axes("Statistics by column", "column", "mean ± standard deviation")
     axes.fill_between(np.arange(len(mean)), mean - deviation, mean + deviation, step="mid", alpha=0.3, linewidth=0)

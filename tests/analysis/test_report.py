@@ -112,7 +112,8 @@ def test_stored_vectors_get_a_page_without_sound(kmassets):
         assert text in text_of()
     assert verdicts() == {"label_rate": "unchecked", "current_codebook": "passed", "cluster_balance": "passed"}
     assert ".html" in kmassets("report", "out/train.km", "--model", "m.npz", "-o", "m.npz", fails=True)
-    assert "--model" in kmassets("report", "out/train.km", fails=True)
+    for labels in ("out", "out/train.km"):
+        assert "--model" in kmassets("report", labels, fails=True)
 
 
 @given(st.lists(st.tuples(st.integers(0, 8), st.integers(0, 6)), min_size=1, max_size=80), st.integers(9, 40))

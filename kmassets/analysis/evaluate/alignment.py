@@ -94,7 +94,7 @@ def _fitting_rate(lengths: Int64s, reference_lengths: Int64s, reference_rate: fl
 
 
 def _remedy(lengths: Int64s, reference: Reference, stretch: Stretch) -> str | None:
-    """A setting is named only if it makes every utterance fit."""
+    """The option to pass so that every utterance fits its reference, or None if there is no such option."""
     ours, theirs = lengths[reference.lengths != MISSING], reference.lengths[reference.lengths != MISSING]
     ratio = theirs.sum() / ours.sum()
     if reference.rate is not None:

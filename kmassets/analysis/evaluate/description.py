@@ -41,6 +41,8 @@ def describe(figures: Mapping[str, Any]) -> list[tuple[str, str]]:
 
 def compared_on(figures: Mapping[str, Any]) -> str:
     """How much of the labels a reference covered, such as ``3,000 of the 28,529 labels (2 of 20 utterances)``."""
+    if figures["labels_compared"] == figures["frames"]:
+        return f"all {figures['frames']:,} labels"
     named = figures["utterances"] - figures["utterances_without_reference"]
     return (
         f"{figures['labels_compared']:,} of the {figures['frames']:,} labels "

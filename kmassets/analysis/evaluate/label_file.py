@@ -92,7 +92,7 @@ class LabelFile:
 
     @property
     def codebook(self) -> str | None:
-        """The id of the codebook behind it."""
+        """The id of the codebook that made these labels, if a receipt records it."""
         receipt = self._own or self._set
         return receipt.facts.codebook if receipt else None
 

@@ -40,7 +40,7 @@ _COLUMNS = (
 )
 _CURVES = {
     "pnmi": "PNMI: what a unit tells of the phone",
-    "pnmi_by_chance": "PNMI by chance, against the phones of other frames",
+    "pnmi_by_chance": "PNMI by chance",
     "phone_purity": "Phone purity",
     "cluster_purity": "Cluster purity",
     "explained_variance": "Share of the variance explained",
@@ -57,7 +57,7 @@ class Row(NamedTuple):
     receipt: Receipt[RowFacts]
 
     def figures(self) -> Figures:
-        """Its file, settings and figures."""
+        """The codebook's file, settings and figures, as ``sweep.json`` has them."""
         facts = self.receipt.facts
         settings = {"codebook": facts.codebook, "front_end": facts.kind.front_end or "unknown", "apply": facts.apply}
         return {"model": self.receipt.name, "layer": self.layer, **settings, **facts.figures}
@@ -122,7 +122,7 @@ def _curves(rows: Sequence[Figures], key: str) -> dict[str, list[tuple[float, fl
 
 
 def _command(sweep: Sweep) -> str:
-    """It works from the folder that the sweep was run in."""
+    """The command that labels with the last row, from the folder that the sweep was run in."""
     return f"kmassets label INPUT --model {shlex.quote(shown(sweep.rows[-1].receipt.paths[0]))} -o labels"
 
 
@@ -138,12 +138,12 @@ def _sources(sweep: Sweep) -> list[tuple[str, str]]:
 
 
 def _notes(sweep: Sweep) -> Iterator[str]:
-    """Which frames each figure comes from."""
+    """Sentences that say which frames each figure comes from."""
     figures = sweep.rows[0].receipt.facts.figures
     source = "of the valid split" if sweep.valid else "that were kept out of every fit"
     yield f"Judged on {figures['frames']:,} frames of {count(figures['utterances'], 'utterance')} {source}."
     if "labels_compared" in figures:
-        yield f"PNMI and the purities come from those that have a reference: {compared_on(figures)}."
+        yield f"PNMI and the purities come from {compared_on(figures)}."
     if "speaker_frames" in figures:
         yield f"Speaker information is of {figures['speaker_frames']:,} frames and {figures['speakers']:,} speakers."
     if len({(row.layer, row.receipt.facts.apply) for row in sweep.rows}) > 1:
@@ -151,7 +151,7 @@ def _notes(sweep: Sweep) -> Iterator[str]:
 
 
 def _cautions(sweep: Sweep) -> Iterator[str]:
-    """Why some figures may flatter."""
+    """A sentence for each reason why some figures may look better than they are."""
     if sweep.valid and sweep.source and (seen := _shared(sweep.source, sweep.valid)):
         yield (
             f"The valid split is not held out: the fitted input has {count(seen, 'utterance')} of it, which flatters "

@@ -19,7 +19,7 @@ _GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
 
 
 class Symbols:
-    """The words of one file. They are told apart by 64-bit hashes."""
+    """Gives each distinct word of one file a number. Words are told apart by 64-bit hashes."""
 
     def __init__(self, source: Path) -> None:
         self.words: list[str] = []

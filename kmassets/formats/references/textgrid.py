@@ -30,7 +30,7 @@ _PHONE_TIER = re.compile(r"(.* - )?phones?", re.IGNORECASE)
 
 
 class PhoneTier(NamedTuple):
-    """Intervals in order of time. There may be gaps between them."""
+    """The phones of one TextGrid, in order of time. There may be gaps between them."""
 
     times: Float64s
     """(intervals, 2): start and end in seconds."""

@@ -63,7 +63,7 @@ def describe_failures(verdicts: Mapping[str, Verdict]) -> list[str]:
 
 
 def make_checked(run: Run, steps: Sequence[graph.Step[Result]], executor: Executor) -> dict[str, Verdict]:
-    """Make some steps and check them. The report follows the checks, and a label set is published only if no error."""
+    """Make some steps and check them. The label set and the report come last, and an error withholds the set."""
     publishes = graph.LABEL_SET in steps
     run.make([step for step in steps if step not in {graph.LABEL_SET, graph.REPORT}], executor)
     checks = [check for check in CHECKS if check.step in steps or (publishes and check.is_error)]

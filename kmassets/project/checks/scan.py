@@ -24,7 +24,7 @@ _WATCHED = 200
 
 @dataclass(frozen=True)
 class Scan:
-    """What the files hold, whatever their receipts say."""
+    """What a label file and its manifest really hold, whatever their receipts say."""
 
     lines: int
     listed: int | None
