@@ -38,10 +38,15 @@ _READY_SPEAKERS = 64
 
 
 def assign(frames: ArrayLike, centroids: ArrayLike, *, threads: int | None = None, device: str = "cpu") -> Labels:
-    """The id of each frame's nearest centroid, exactly as float64 distances find it. Ties go to the lowest id.
+    """Give each frame the number of its nearest centroid, as an int32 array.
 
-    :param frames: (n, d) real numbers of any type; a memory map is read in place.
-    :param centroids: (k, d). To label many small arrays with the same ones, a ``Codebook`` prepares them only once.
+    The labels are exactly those that float64 distances give, and a tie goes to the lowest number. To label many small
+    arrays with the same centroids, use a ``Codebook``, which prepares them only once.
+
+    :param frames: An array or tensor of shape (frames, columns), of any real type. A memory map is read in place.
+    :param centroids: An array of shape (k, columns).
+    :param threads: How many threads to use. The default is every core that this process may use.
+    :param device: ``cpu``, ``cuda``, ``cuda:N`` or ``auto``. The labels are the same on each.
     """
     return Codebook(centroids, threads=threads, device=device).label(frames)
 
@@ -59,9 +64,16 @@ class _Ready:
 
 
 class Codebook(values.Codebook):
-    """Centroids (k, d), with any front end and normalisation that go with them. Safe to use from several threads.
+    """A set of centroids, with the front end and the normalisation that turn audio into their frames.
 
-    :param threads: by default, every core that this process may use.
+    Get one from ``fit`` or ``Codebook.load``, or make one from an array. Several threads may use it at once, and it
+    can be pickled.
+
+        codebook = km.Codebook.load("codebook.npz")
+        units = codebook.encode("speech.flac")
+
+    :param centroids: An array of shape (k, columns). It is copied.
+    :param threads: How many threads a call may use. The default is every core that this process may use.
     :param device: ``cpu``, ``cuda``, ``cuda:N`` or ``auto``. The labels of given frames are the same on each.
     """
 
@@ -73,12 +85,12 @@ class Codebook(values.Codebook):
         own.flags.writeable = False  # What is prepared from them must not go out of date.
         super().__init__(own)
         self.path: Path | None = None
-        """The file that it was loaded from or fitted to."""
+        """The file that the codebook was loaded from or fitted to, or None."""
         self._compute, self._ready = Compute.choose(threads=threads, device=device), _Ready()
 
     @classmethod
     def of(cls, value: values.Codebook, path: Path | None, *, threads: int | None = None, device: str = "cpu") -> Self:
-        """One that a stage has made or read."""
+        """Wrap a codebook that a stage has made or read, so that it can label and encode."""
         codebook = cls(value.centroids, threads=threads, device=device)
         values.Codebook.__init__(
             codebook, codebook.centroids, value.kind, value.apply, value.moments, value.fit, value.several
@@ -98,9 +110,16 @@ class Codebook(values.Codebook):
         threads: int | None = None,
         device: str = "cpu",
     ) -> "Codebook":
-        """Read any codebook file, without running code from it. ``with_front_end`` explains three of the keywords.
+        """Read a codebook that kmassets or another tool wrote. No code from the file is run.
 
-        :param speaker: takes one codebook from a file that has one for each speaker.
+        :param path: A file, or an address such as ``s3://bucket/codebook.npz``.
+        :param speaker: Whose centroids to take, from a file that has a codebook for each speaker.
+        :param front_end: The front end of another tool's codebook, or the place of an encoder on this machine, as in
+            ``hf:/models/hubert:9``. ``with_front_end`` has the rules.
+        :param options: That front end's options, such as ``{"precision": "16bit"}``.
+        :param trust: Use a front end that the codebook did not name without first checking it on audio.
+        :param threads: How many threads a call may use. The default is every core that this process may use.
+        :param device: ``cpu``, ``cuda``, ``cuda:N`` or ``auto``.
         """
         found = codebooks_of(path)
         content, place = found.content, found.path
@@ -116,11 +135,15 @@ class Codebook(values.Codebook):
     def with_front_end(
         self, front_end: str | None, options: Mapping[str, object] | None = None, *, trust: bool = False
     ) -> Self:
-        """A copy with a front end, for another tool's codebook; or with the new place of its encoder, for ours.
+        """Make a copy that has a front end, or that knows where its encoder lies on this machine.
 
-        A front end that the codebook did not name is tried on the first audio, and ``hf:MODEL`` then finds its layer.
+        A codebook that names its own front end refuses other weights, layers and options. Another tool's codebook
+        names none, so the given one is checked on the first five seconds or so of speech that ``encode`` receives.
 
-        :param trust: use it untried.
+        :param front_end: A name such as ``mfcc`` or ``hf:MODEL:LAYER``. With ``hf:MODEL``, the layer is the codebook's
+            own, or else is found from that speech. None keeps the present front end.
+        :param options: The front end's options, such as ``{"pad": 40}``. The codebook supplies the others.
+        :param trust: Skip the check.
         """
         from kmassets.frontends.kinds import difference
         from kmassets.stages.label.trial import Trial, front_end_for_codebook, lacks_layer
@@ -140,27 +163,27 @@ class Codebook(values.Codebook):
 
     @property
     def front_end(self) -> str | None:
-        """What made the frames that it was fitted to, if that is known."""
+        """The name of the front end, such as ``mfcc`` or ``hf:MODEL:9``. None if the codebook does not know it."""
         return self.kind.front_end
 
     @property
     def options(self) -> dict[str, Any]:
-        """Every option of the front end."""
+        """The value of every option of the front end, by name."""
         return dict(self.kind.options)
 
     @property
     def rate(self) -> float | None:
-        """Labels per second, if that is known."""
+        """The number of units for each second of audio. None if the codebook does not know it."""
         return self.kind.rate
 
     @property
     def speakers(self) -> list[str]:
-        """Those that have centroids of their own in it. Empty if it has one set of centroids."""
+        """The speakers who have centroids of their own. It is empty if one set of centroids serves everyone."""
         return []
 
     @property
     def streams(self) -> dict[str, "Codebook"]:
-        """A plain codebook for each layer and residual step, in the order of the labels' columns."""
+        """A codebook of one stream for each name, such as ``L6`` or ``r1``, in the order of the units' columns."""
         if not self.several:
             return dict.fromkeys(self.tables, self)
         plain = partial(Codebook.of, path=None, threads=self._compute.threads, device=self._compute.device)
@@ -168,9 +191,13 @@ class Codebook(values.Codebook):
         return dict(self._ready.streams)
 
     def decode(self, units: ArrayLike, *, speaker: str | None = None) -> Matrix:
-        """The frames that units stand for: each layer's centroids added up, with a global normalisation undone.
+        """Turn units back into approximate frames, as an array of shape (frames, columns).
 
-        :param units: as ``label`` gives them. Frames that were normalised by speaker stay normalised.
+        Each frame is its unit's centroid. Residual steps are added up, layers lie side by side, and a global
+        normalisation is undone. Frames that were normalised by speaker stay normalised.
+
+        :param units: What ``encode`` or ``label`` gave for one utterance.
+        :param speaker: Whose centroids to use, if the codebook has a set for each speaker.
         """
         own, given = self._of_speaker(speaker), np.asarray(from_torch(units))
         tables, columns = own.tables, given[:, None] if given.ndim == 1 else given
@@ -187,7 +214,12 @@ class Codebook(values.Codebook):
         return (frames * own.moments.std + own.moments.mean).astype(frames.dtype) if own.moments else frames
 
     def label(self, frames: ArrayLike, *, speaker: str | None = None) -> Labels:
-        """Exact labels of (n, d) raw frames: (n,), or (n, streams). A global normalisation is applied to them."""
+        """Give frames that you already have their units: an int32 array of (frames,), or (frames, streams).
+
+        :param frames: An array or tensor of shape (frames, columns), as the front end gave them. If the codebook was
+            fitted with a global normalisation, that is applied here.
+        :param speaker: Whose centroids to use, if the codebook has a set for each speaker.
+        """
         if self.apply == "speaker":
             cause = "it fits frames that are normalised by speaker"
             raise InputError(
@@ -225,15 +257,23 @@ class Codebook(values.Codebook):
         name: str | Sequence[str] | None = None,
         statistics: "Statistics | None" = None,
     ) -> Labels | list[Labels]:
-        """The units that ``kmassets label`` gives a waveform, an audio file or its bytes. A list gives a list.
+        """Turn audio into the units that ``kmassets label`` would give it.
 
-        Those of several streams have the shape (frames, streams).
+        The result is an int32 array of shape (frames,), or (frames, streams) if there are several streams. A list of
+        recordings gives a list of arrays. The first call loads the encoder.
 
-        :param audio: a waveform is (samples,), or has up to 8 channels along its shorter axis.
-        :param sample_rate: of waveforms, in Hz. Like the next two, it may be a list with a value for each recording.
-        :param speaker: for a codebook that has each speaker's centroids, or that normalises by speaker.
-        :param name: the utterance's id, which seeds any dither. By default, a file's name less its suffix.
-        :param statistics: each speaker's, to normalise by. By default, those of the recordings in this call.
+            units = codebook.encode(wave, 16000)
+            several = codebook.encode(["a.flac", "b.mp3"])
+
+        :param audio: A waveform, a path or address, the bytes of a file, an open binary file, or a list of these. A
+            waveform is an array or tensor of shape (samples,), or has up to 8 channels along its shorter axis.
+        :param sample_rate: A waveform's rate in Hz. Like the next two, it may be a list with a value for each
+            recording.
+        :param speaker: Who speaks, for a codebook that has each speaker's centroids or that normalises by speaker.
+        :param name: The utterance's id, which seeds the noise of a front end that dithers. The default is a file's
+            name less its suffix.
+        :param statistics: Each speaker's statistics, for a codebook that normalises by speaker. The default is those
+            of the recordings in this call.
         """
         from kmassets.api.recordings import as_utterance, for_each, is_several, read_once
 
@@ -254,11 +294,17 @@ class Codebook(values.Codebook):
         units = self._encode(utterance, speakers, statistics) if items else []
         return units if several else units[0]
 
-    def save(self, path: str | PathLike[str], *, to: str | None = None) -> None:
-        """Write the format that the suffix, or ``to``, names. The file appears whole or not at all."""
+    def save(self, path: str | PathLike[str], *, to: str | None = None, replace: bool = False) -> None:
+        """Write the codebook to a file, which appears whole or not at all.
+
+        :param path: A file or an address. Its suffix chooses the format, and ``.npz`` keeps everything.
+        :param to: The name of a format, where the suffix does not tell, such as ``speechbrain``.
+        :param replace: Overwrite whatever is there. Otherwise an earlier ``save`` is set aside under
+            ``.kmassets/replaced``, and any other file is an error.
+        """
         from kmassets.formats.codebooks import choose_format
         from kmassets.stages.label.trial import lacks_layer
-        from kmassets.store.remote import saving
+        from kmassets.store.saving import save
 
         if lacks_layer(self.front_end):
             raise InputError(self._where, "its layer has not been found yet", "Encode some speech first, or name it")
@@ -266,8 +312,7 @@ class Codebook(values.Codebook):
         normalised = self.apply != "none"
         form.check_streams(Path(path), len(found.example.tables))
         form.check(Path(path), per_speaker=found.per_speaker, normalised=normalised, k=found.k, kind=self.kind)
-        with saving(path) as temporary:
-            form.write(temporary, found.content)
+        save(path, "a saved codebook", lambda file: form.write(file, found.content), replace=replace)
 
     def __repr__(self) -> str:
         made_by = f", of {self.front_end}" if self.front_end else ""
@@ -361,7 +406,7 @@ class Codebook(values.Codebook):
         return on_all_cores(units, indices, front_end, self._compute)
 
     def _front_end(self, utterance: Callable[[int], Utterance], speakers: list[str | None]) -> "FrontEnd":
-        """After any trial that these recordings can further."""
+        """Open the front end. One that the codebook did not name is first checked on these recordings."""
         from kmassets.api.encoding import Probation, open_shared
         from kmassets.stages.label.evidence import Gauge
         from kmassets.stages.label.trial import require_width
@@ -406,7 +451,7 @@ class _OfSpeakers(Codebook):
         return list(self._each)
 
     def content(self) -> values.SpeakerCodebooks:
-        """With the front end that it has now."""
+        """Every speaker's codebook, with any front end that was given since the file was loaded."""
         from kmassets.stages.fit.speakers import Loading
 
         return Loading(self.speakers, self._value)
@@ -440,7 +485,7 @@ class _OfSpeakers(Codebook):
 
 
 def _one_at_a_time(labeller: Labeller) -> Labeller:
-    """A GPU's labeller has one set of buffers."""
+    """Make threads take turns with a GPU's labeller, which has one set of buffers."""
     lock = threading.Lock()
 
     def label(rows: Matrix) -> Labels:
@@ -451,7 +496,7 @@ def _one_at_a_time(labeller: Labeller) -> Labeller:
 
 
 def codebooks_of(given: CodebookSource) -> "Codebooks":
-    """A file's codebooks, or those that are given."""
+    """Bring a file, a ``Codebook``, an array or a dict of them into the form that the stages take."""
     from kmassets.stages.codebooks import Codebooks
 
     if isinstance(given, str | PathLike):

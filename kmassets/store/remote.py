@@ -7,7 +7,6 @@ on overwriting, and the check for what is out of date, are the ones that every o
 import json
 import os
 import re
-import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -18,7 +17,7 @@ from kmassets.core.addresses import address_behind, address_of, working_path
 from kmassets.core.errors import InputError
 from kmassets.core.files import Name
 from kmassets.core.objects import Status
-from kmassets.store.atomic import PRIVATE, replacing
+from kmassets.store.atomic import PRIVATE
 from kmassets.store.locks import locked
 from kmassets.store.ownership import Overwrite
 from kmassets.store.receipt import NoFacts, Receipt, read_receipt, receipt_path, receipts_in
@@ -36,7 +35,7 @@ _SHARED = {
 
 
 def of_ranks(suffix: str, rank: int | None, split: str | None = None) -> Wanted:
-    """The receipts that are of no rank, and those with that suffix of that rank and split. None stands for any."""
+    """Select the receipts of one rank and split (None means any) with that suffix, and all that are of no rank."""
 
     def wanted(name: str) -> bool:
         found = _RANK.fullmatch(name)
@@ -65,7 +64,7 @@ def publishing(output: Name, overwrite: Overwrite, wanted: Wanted) -> Iterator[P
 
 @contextmanager
 def publishing_file(output: Name, overwrite: Overwrite) -> Iterator[Path]:
-    """The same for one file, whose receipt has its name."""
+    """Yield the path to write one file to, and publish it as ``publishing`` does. Its receipt has its name."""
     if not (address := address_of(output)):
         yield Path(output)
         return
@@ -74,18 +73,6 @@ def publishing_file(output: Name, overwrite: Overwrite) -> Iterator[Path]:
         raise InputError(address, "names a bucket and no object", "Add the file's name")
     with publishing(parent, overwrite, name.__eq__) as folder:
         yield folder / name
-
-
-@contextmanager
-def saving(name: Name) -> Iterator[Path]:
-    """Yield a temporary path, which replaces the file or the object of that name if the block succeeds."""
-    if not (address := address_of(name)):
-        with replacing(Path(name)) as temporary:
-            yield temporary
-        return
-    with tempfile.TemporaryDirectory() as folder, refusals():
-        yield Path(folder, "saved")
-        upload(Path(folder, "saved"), address)
 
 
 def paths_in(folder: Path) -> set[Path]:
@@ -144,7 +131,7 @@ class _Mirror:
             return set(filter(Path.exists, self._files()))
 
     def push(self, before: set[Path], *, replace: bool) -> None:
-        """Old outputs go before new ones come, so a kill leaves a gap and never a mismatched pair."""
+        """Upload the finished work. Old outputs go first, so a kill leaves a gap and never a mismatched pair."""
         with locked(self.folder, "published"):
             finished = [receipt for receipt in self._receipts() if not receipt.damage()]
             changed = list(filter(_is_new, dict.fromkeys(path for own in finished for path in _files_of(own))))
@@ -158,15 +145,17 @@ class _Mirror:
             outputs = [path for path in changed if not self._is_private(path)]
             for path in () if replace else outputs:
                 _require_unchanged(path)
+            set_aside = filter(Path.is_file, (self.folder / PRIVATE / "replaced").rglob("[!.]*"))
+            for path in filter(_is_new, set_aside):  # First, since the working folder may be deleted at any time.
+                _send(path)
             for path in [*gone, *outputs[1:]]:
                 _remove(path)
             for path in changed:
-                upload(path, address := _address(path))
-                copies.note(address, objects.look(address))
+                _send(path)
             objects.forget()
 
     def _receipts(self) -> Iterator[Receipt[NoFacts]]:
-        """In the order that they were written, so that merged labels come after their ranks."""
+        """The wanted receipts in the order of their writing, so that merged labels come after their ranks."""
         names = filter(self.wanted, receipts_in(self.folder))
         for name in sorted(names, key=lambda name: look_at(receipt_path(self.folder, name)).modified):
             receipt = read_receipt(self.folder, name, NoFacts)
@@ -201,7 +190,7 @@ class _Mirror:
 
 
 def _files_of(receipt: Receipt[NoFacts]) -> list[Path]:
-    """In the order that they appear in: the receipt before its outputs, as on a disk."""
+    """A receipt's files in the order of their upload: its tables, itself and then its outputs, as on a disk."""
     tables = filter(None, (table.path(receipt.folder) for table in receipt.record.tables))
     outputs = (receipt.folder / name for name in receipt.record.outputs | receipt.record.replaced)
     return [*tables, receipt_path(receipt.folder, receipt.name), *outputs]
@@ -216,7 +205,7 @@ def _status(path: Path) -> Status | None:
 
 
 def _restore_times(receipt: Receipt[NoFacts]) -> None:
-    """With a new time, each file would be hashed and its receipt written again, by each machine in turn."""
+    """Give downloaded outputs their recorded times, or each machine would hash them and rewrite the receipt."""
     for name, stamp in receipt.record.outputs.items():
         path = receipt.folder / name
         if not stamp.fits(look_at(path)) and copies.is_copy(_address(path), _status(path)) and holds(path, stamp):
@@ -245,9 +234,14 @@ def _is_superseded(receipt: Path) -> bool:
 
 
 def _require_unchanged(path: Path) -> None:
-    """The rule on overwriting has judged the objects as they were before the work."""
+    """Refuse to overwrite an object that has changed since the rule on overwriting judged it."""
     if (status := _status(path)) and not _is_as_seen(path, status) and not has_content(_address(path), path):
         raise InputError(path, "was written by someone else during this run", _REMEDY)
+
+
+def _send(path: Path) -> None:
+    upload(path, address := _address(path))
+    copies.note(address, objects.look(address))
 
 
 def _remove(path: Path) -> None:
@@ -265,5 +259,5 @@ def has_content(address: str, path: Path) -> bool:
 
 
 def upload(path: Path, address: str) -> None:
-    """A store shows an object only once all of it has arrived."""
+    """Send a file to an address. A store shows an object only once all of it has arrived."""
     objects.request(address, lambda system, key: system.put_file(str(path), key))

@@ -20,7 +20,7 @@ class Spool:
         self._closing = ExitStack()
 
     def append(self, block: Matrix) -> None:
-        """Add rows."""
+        """Add a block of rows."""
         self._blocks.append(block)
         self._room -= block.nbytes
         if self._room < 0:

@@ -21,6 +21,8 @@ def test_another_machine_uses_and_renews_the_subwords_at_an_address(kmassets, bu
     for name in "subwords.model", "train.tokens", "valid.tokens", "jsonl/valid.jsonl":
         assert bucket.get(f"lab/{name}") == Path("here", name).read_bytes()
     assert len(Subwords.load(bucket / "lab/subwords.model")) == 20
+    (earlier,) = (key for key in bucket.keys("lab/.kmassets/replaced/") if key.endswith("/subwords.model"))
+    assert len(Subwords.load(bucket / earlier)) == 30
     bucket.put("lab/subwords.model", learn([], 5, 8))
     assert len(Subwords.load(bucket / "lab/subwords.model")) == 8
 

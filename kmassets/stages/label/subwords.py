@@ -25,7 +25,7 @@ _BYTES_A_UNIT, _BYTES_A_TOKEN = 400, 500
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Vocabulary(Result):
-    """A model for each stream."""
+    """The subword models that were learned in a folder, one for each stream."""
 
     receipt: Receipt[SubwordFacts]
 
@@ -35,7 +35,7 @@ class Vocabulary(Result):
 
 
 def kept_subwords(folder: Path, codebook: str) -> Receipt[SubwordFacts] | None:
-    """Those that an earlier call learned there, unless the user has deleted them."""
+    """The receipt of the folder's vocabulary for this codebook, unless the user has deleted its files."""
     kept = read_receipt(folder, SUBWORDS, SubwordFacts)
     return kept if kept and kept.facts.codebook == codebook and any(map(Path.exists, kept.paths)) else None
 
@@ -78,4 +78,5 @@ def learn_subwords(train: Labels, size: int) -> Work[Vocabulary]:
 
     settings = Settings.of(codebook=train.codebook, subwords=size, labels=train.id)
     task = Task(folder, SUBWORDS, SubwordFacts, "subwords", settings, outputs=list(map(model_name, train.streams)))
+    task.keep_as = lambda earlier, _facts: earlier.record.id[:12]  # A language model may have been trained with it.
     return work_of(task, write, lambda own: Vocabulary([own], None, own), on_device=False)
