@@ -31,7 +31,7 @@ _UNTRIED = (
 
 
 def open_shared(kind: FrameKind, device: str, compute: Compute) -> FrontEnd:
-    """The one that is open already, if there is one."""
+    """Open a front end, or give the one of the same settings that this process has open."""
     key = repr([kind, is_encoder(kind) and device, compute.threads])
     with _opening:
         front_end = _open[key] = _open.get(key) or open_front_end(
@@ -41,13 +41,13 @@ def open_shared(kind: FrameKind, device: str, compute: Compute) -> FrontEnd:
 
 
 def on_all_cores(work: Callable[[T], R], items: Sequence[T], front_end: FrontEnd, compute: Compute) -> list[R]:
-    """Or on as many as the memory allows."""
+    """Apply ``work`` to the items, on as many threads as the front end and the memory allow."""
     room = (compute.memory - front_end.shared_bytes) // front_end.working_bytes
     return list(in_order(work, items, max(1, min(front_end.workers, len(items), room))))
 
 
 def moments_of(blocks: Sequence[list[Matrix]], speakers: list[str | None], dim: int) -> dict[str | None, Moments]:
-    """Each speaker's, from the blocks of each utterance, to the bits of the statistics stage."""
+    """Each speaker's mean and variance, summed exactly as the statistics stage sums them."""
     from kmassets.backends.cpu.moments import Accumulator
 
     sums = {speaker: Accumulator(dim) for speaker in speakers}

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 SCHEMES = {"s3": ("s3fs", "s3"), "gs": ("gcsfs", "gs"), "hf": ("huggingface_hub", "ssl")}
-"""The library that serves each, and the extra that installs it."""
+"""For each kind of address, the library that serves it and the extra that installs that library."""
 STARTS = tuple(f"{scheme}:" for scheme in SCHEMES)
 _ADDRESS = re.compile(rf"({'|'.join(SCHEMES)}):[/\\]+(.*)", re.DOTALL)  # Path leaves one slash of the two.
 
@@ -30,7 +30,7 @@ def working_path(address: str, part: str = "copies") -> Path:
 
 
 def address_behind(path: str | os.PathLike[str]) -> str | None:
-    """The reverse."""
+    """The address that a path in the working folder stands for. None for any other path."""
     if "copies" not in (text := os.fspath(path)):
         return None
     start = f"{work_folder() / 'copies'}{os.sep}"

@@ -30,17 +30,17 @@ class FrameKind:
 
     @property
     def portable_name(self) -> str | None:
-        """The name less the path of an encoder's folder. Its options tell its weights wherever it is."""
+        """The front end's name without an encoder's path, since the options identify its weights in any place."""
         return self.front_end and _MODEL_FOLDER.sub("hf:FOLDER", self.front_end)
 
     @property
     def layer(self) -> int | None:
-        """That of an encoder, if it gives only one."""
+        """The encoder's layer, if the frames are of exactly one."""
         return self.layers[0] if len(self.layers) == 1 else None
 
     @property
     def layers(self) -> tuple[int, ...]:
-        """Those of an encoder. A frame holds the columns of each in turn."""
+        """The encoder's layers, whose columns a frame holds in turn. Other front ends have none."""
         found = re.fullmatch("hf:.+:([0-9]+(?:,[0-9]+)*)", self.front_end or "", re.DOTALL)
         return tuple(map(int, found[1].split(","))) if found else ()
 
@@ -50,12 +50,12 @@ class FrameKind:
 
 
 def spell_layers(layers: Sequence[int]) -> str:
-    """As they end a front end's name."""
+    """Write layers as they stand at the end of a front end's name, such as ``6,9``."""
     return ",".join(map(str, layers))
 
 
 def stream_names(layers: Sequence[int | None], steps: int) -> list[list[str]]:
-    """Those of each layer's residual steps: ``L9``, ``L9r1``, or ``r0``, ``r1`` where there are no layers."""
+    """Name each layer's residual steps: ``L9``, ``L9r1``, or ``r0``, ``r1`` where there are no layers."""
     return [
         [f"L{layer}r{step}".removesuffix("r0") if layer else f"r{step}" for step in range(steps)]
         for layer in layers or [None]
@@ -70,10 +70,10 @@ def stream_place(name: str) -> tuple[int | None, int]:
 
 @dataclass(frozen=True, eq=False)
 class Codebook:
-    """Centroids (k, d), float32 unless they were fitted to float64 frames."""
+    """Centroids, and what is known of their frames. They are float32 unless fitted to float64 frames."""
 
     centroids: Matrix
-    """Of several streams, the first one's."""
+    """The centroids, as a read-only array of shape (k, columns). With several streams, they are the first one's."""
     kind: FrameKind = field(default_factory=FrameKind)
     apply: Normalisation = "none"
     """How frames are normalised before they meet the centroids."""
@@ -104,7 +104,7 @@ class Codebook:
 
     @property
     def streams(self) -> Mapping[str, "Codebook"]:
-        """A plain codebook for each. That of a later step labels residuals, and so names no front end."""
+        """A plain codebook for each stream. One of a later step labels residuals, and so names no front end."""
         if not self.several:
             return dict.fromkeys(self.tables, self)
         streams, layers, fits = {}, self.steps_by_layer, self.fit.get("streams", {})
@@ -129,7 +129,7 @@ class Codebook:
 
     @cached_property
     def id(self) -> str:
-        """Short name of everything that decides a label. It is the same in every file format."""
+        """A short hash of the centroids and their normalisation. It is the same in every file format."""
         shape = {name: own.shape for name, own in self.several.items()} or self.centroids.shape
         digest = hashlib.sha256(f"{shape} {self.apply}".encode())
         transform = () if self.moments is None else (self.moments.mean, self.moments.variance)

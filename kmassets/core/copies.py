@@ -26,13 +26,13 @@ class Note(NamedTuple):
 
     @classmethod
     def of(cls, status: Status, copy: Path) -> "Note":
-        """Of a copy that is the same as the object now."""
+        """Make the note of a copy that has the object's content now."""
         own = copy.stat()
         return cls(status.version, own.st_size, own.st_mtime_ns)
 
 
 def note_of(address: str) -> Note | None:
-    """None if the object has been neither fetched nor published from here."""
+    """Read an object's note. None if it has been neither fetched nor published from here."""
     with suppress(OSError, ValueError, TypeError):
         return Note(*json.loads(working_path(address, "notes").read_bytes()))
     return None
@@ -54,13 +54,13 @@ def is_copy(address: str, status: Status | None) -> bool:
 
 
 def parts_of(address: str, status: Status) -> Iterator[bytes]:
-    """All of an object. A dropped connection costs one part."""
+    """Fetch all of an object in parts, so that a dropped connection costs only one."""
     for start in range(0, status.st_size, _FETCHED_AT_ONCE):
         yield objects.fetch(address, status, start, min(start + _FETCHED_AT_ONCE, status.st_size))
 
 
 def download(address: str, status: Status) -> Path:
-    """Replace the copy, whole or not at all."""
+    """Fetch an object to its place in the working folder, whole or not at all."""
     with writing(working_path(address)) as temporary, temporary.open("wb") as file:
         file.writelines(parts_of(address, status))
     note(address, status)

@@ -24,7 +24,7 @@ class Row(NamedTuple):
 
     group: int
     number: int
-    """Within its row group."""
+    """The row's number within its row group."""
     column: str
 
     def __str__(self) -> str:
@@ -62,24 +62,24 @@ def member_of(locator: str) -> str:
 
 
 def bytes_of(locator: str) -> tuple[int, int] | None:
-    """The offset and the length."""
+    """The offset and the length of a member's bytes, if the locator gives them."""
     found = _BYTES.match(locator)
     return (int(found[1]), int(found[2])) if found else None
 
 
 def row_of(locator: str) -> Row | None:
-    """The cell that it names."""
+    """The Parquet cell that the locator names, if it names one."""
     found = _ROW.match(locator)
     return Row(int(found[1]), int(found[2]), found[3]) if found else None
 
 
 def samples_of(locator: str) -> Samples | None:
-    """The samples that it names."""
+    """The range of samples that the locator names, if it names one."""
     found = _SAMPLES.fullmatch(locator)
     return Samples(int(found[1]), int(found[2]) if found[2] else None) if found else None
 
 
 def conversion_of(locator: str) -> Conversion | None:
-    """The conversion that it names."""
+    """The resampling or mixing that the locator asks for, if it asks for any."""
     found = _CONVERSION.fullmatch(locator)
     return Conversion(int(found[1]), found[2] == "1") if found else None

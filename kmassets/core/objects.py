@@ -40,17 +40,17 @@ class Status(NamedTuple):
 
     @property
     def st_ino(self) -> int:
-        """The version."""
+        """The version, which changes whenever the content does."""
         return self.version
 
     @property
     def st_mtime_ns(self) -> int:
-        """The version."""
+        """The version, in place of the time of writing."""
         return self.version
 
     @property
     def st_ctime_ns(self) -> int:
-        """The version."""
+        """The version, in place of the time of any change."""
         return self.version
 
 
@@ -72,7 +72,7 @@ _turns = [threading.RLock() for _ in range(256)]  # Threads that want the same t
 
 
 def forget(*folders: str) -> None:
-    """Ask anew about what is in those folders, or about everything. Each command, call and run starts with this."""
+    """Drop what is remembered of these prefixes, or of all. Each command, call and run starts with this."""
     with _guard:
         for folder in folders:
             _folders.pop(folder, None)
@@ -83,7 +83,7 @@ def forget(*folders: str) -> None:
 
 
 def forget_about(*names: object) -> None:
-    """Ask anew about those of the names that are addresses. It is for calls that a long-lived program repeats."""
+    """Drop what is remembered of any addresses among ``names``. A server must see objects as they are now."""
     addresses = (address_of(name) for name in names if isinstance(name, str | os.PathLike))
     if folders := {address.rpartition("/")[0] for address in addresses if address}:
         forget(*folders)
@@ -152,7 +152,7 @@ def _info(system: Any, path: str) -> Mapping[str, Any]:  # noqa: ANN401
 
 
 def look(address: str) -> Status | None:
-    """What the store says now, or None if there is no such object."""
+    """Ask the store for an object's size and version. None means that there is no such object."""
     try:
         return _status(request(address, _info))
     except FileNotFoundError:
@@ -160,7 +160,7 @@ def look(address: str) -> Status | None:
 
 
 def stat(address: str) -> Status:
-    """What the store said when it, or its folder, was first asked about."""
+    """An object's size and version, as remembered from the first request about it or its prefix."""
     parent, _, name = address.rpartition("/")
     folder = _folders.setdefault(parent, _Folder())
     if name not in folder.entries and not folder.is_whole:
@@ -231,7 +231,7 @@ def _whole_listing(address: str, *, deep: bool) -> Iterator[tuple[str, Mapping[s
 
 
 def _s3_pages(address: str, *, deep: bool) -> Iterator[tuple[str, Mapping[str, Any]]]:
-    """s3fs's own listing holds every page at once, at over a kilobyte an object."""
+    """List a prefix a page at a time. s3fs's own listing holds all pages, at over a kilobyte an object."""
     bucket, _, key = address.removeprefix("s3://").partition("/")
     asked = {"Bucket": bucket, "Prefix": (prefix := key and f"{key}/"), "Delimiter": "" if deep else "/"}
     while True:
@@ -293,7 +293,7 @@ class Reader(io.RawIOBase):
         self._block, self._start, self._data = partial(_block, address, self._status), -1, b""
 
     def readable(self) -> bool:
-        """Always."""
+        """Objects can always be read, and from any position."""
         return True
 
     seekable = readable
@@ -304,7 +304,7 @@ class Reader(io.RawIOBase):
         return self._position
 
     def readinto(self, buffer: Any) -> int:  # noqa: ANN401
-        """As far as the end of a block."""
+        """Fill the buffer, but not beyond the end of the current block."""
         if self._position >= self._status.st_size:
             return 0
         start = self._position - (within := self._position % BLOCK_BYTES)
@@ -320,7 +320,7 @@ class Reader(io.RawIOBase):
         return len(part)
 
     def close(self) -> None:
-        """A decoder in C takes a failed read for the end of the file, so the failure is raised again here."""
+        """Close, and raise any failed read again: a decoder in C takes one for the end of the file."""
         super().close()
         failure, self._failure, self._data = self._failure, None, b""
         if failure:

@@ -18,7 +18,7 @@ _CELLS_AT_ONCE = 8
 
 @contextmanager
 def open_parquet(path: str, footer: "pq.FileMetaData | None" = None) -> "Iterator[pq.ParquetFile]":
-    """Pages are read one at a time. Damage that is met while it is open is an ``OSError``."""
+    """Open a file so that pages are read one at a time. Damage that is met inside is an ``OSError``."""
     import pyarrow as pa
     import pyarrow.parquet as pq
 

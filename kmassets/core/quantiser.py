@@ -28,7 +28,7 @@ class _Labelled(NamedTuple):
 
 
 class Quantiser:
-    """Prepares each stream's centroids once. Frames must be normalised already."""
+    """Labels frames with every stream of a codebook. The frames must be normalised already."""
 
     def __init__(self, codebook: Codebook, prepare: Callable[[Matrix], Labeller]) -> None:
         self._tables, self._layers = codebook.tables, codebook.steps_by_layer
@@ -41,7 +41,7 @@ class Quantiser:
         return self._joined([own.labels for own in self._streams(frames)])
 
     def measure(self, frames: Matrix, stream: str | None = None) -> tuple[Labels, Float64s]:
-        """With each frame's squared distance to what its labels stand for: in all layers, or up to one ``stream``."""
+        """The labels, and each frame's squared distance to their centroids: in all layers, or up to one ``stream``."""
         ends = {stream} if stream else {steps[-1] for steps in self._layers}
         labels, distances = [], np.zeros(len(frames))
         for own in self._streams(frames):

@@ -27,7 +27,7 @@ class Member(NamedTuple):
 
 @dataclass
 class Index:
-    """The members in the archive's order."""
+    """An archive's recordings in its own order, and all else that must be reported of it."""
 
     members: list[Member] = field(default_factory=list)
     strays: list[str] = field(default_factory=list)

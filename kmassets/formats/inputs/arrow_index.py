@@ -34,7 +34,7 @@ class _Layout(NamedTuple):
 
 
 def index_table(path: str, choice: AudioColumn) -> Index:
-    """A cut or damaged file gives the rows before the damage, if they can be found, and a fault."""
+    """List a table's recordings. A damaged file gives the rows before the damage, if it can, and a fault."""
     index, is_parquet = Index(), head_of(path).startswith(b"PAR1") or path.lower().endswith(".parquet")
     try:
         for number, row in enumerate((_parquet_rows if is_parquet else _arrow_rows)(path, choice)):
@@ -52,7 +52,7 @@ _Row = tuple[str, str | None, object, object]
 
 
 def _add(index: Index, unnamed: str, place: str, file: str | None, key: object, speaker: object) -> None:
-    """A number names a row only if nothing else does, since it may be that of a sentence which many have read."""
+    """Add a row. A number is its id only as a last resort, since it may be of a sentence that many have read."""
     name = (file or "").replace("\\", "/").rpartition("/")[2]
     own = (isinstance(key, str) and key.strip()) or without_suffix(name) or (unnamed if key is None else str(key))
     if place or file:
@@ -134,7 +134,7 @@ class _Stream:
         return self._latest
 
     def offset_of(self, buffer: pa.Buffer) -> int | None:
-        """None for a buffer that had to be decompressed."""
+        """Where in the file a buffer lies. None for one that had to be decompressed."""
         within: int = buffer.address - self._latest.address
         return self._at + within if 0 <= within <= self._latest.size - buffer.size else None
 

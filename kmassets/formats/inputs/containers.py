@@ -24,7 +24,7 @@ _MAP_CACHE = re.compile(r"cache-[0-9a-f_of]+\.arrow")
 
 
 def is_container(name: str) -> bool:
-    """Whether a file is named like one."""
+    """Whether a file is named like a tar, Parquet or Arrow file."""
     return name.lower().endswith(CONTAINER_SUFFIXES)
 
 
@@ -47,7 +47,7 @@ def read_container_folder(tree: Tree, split: str, root: Path | None, choice: Aud
 
 
 def _of_other_splits(tree: Tree, found: Sequence[str], split: str) -> list[str]:
-    """Hugging Face puts a split's name before the file's number, or in ``save_to_disk`` on its folder."""
+    """The files of other splits. Hugging Face names a split before the file's number, or on its folder."""
     if "dataset_dict.json" in tree.ending_in(".json"):
         splits = {file: first_folder(file) or split for file in found}
     else:

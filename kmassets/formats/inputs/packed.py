@@ -88,7 +88,7 @@ class Packed(Sequence[T]):
 
 
 class PackedUtterances(Packed[Utterance]):
-    """Kept field by field, which compresses best."""
+    """A sequence of utterances that is packed field by field, which compresses best."""
 
     @staticmethod
     def _to_plain(items: list[Any]) -> list[Any]:
@@ -113,12 +113,12 @@ class Sorter:
         self._latest: list[str] = []
 
     def add(self, name: str) -> None:
-        """Take one more."""
+        """Take one more name."""
         self._latest.append(name)
         if len(self._latest) == _SORTED_AT_ONCE:
             self._runs.append(Packed(sorted(self._latest)))
             self._latest.clear()
 
     def sorted(self) -> Sequence[str]:
-        """All of them, by code point."""
+        """All the names, sorted by code point."""
         return merged([*self._runs, sorted(self._latest)])

@@ -25,7 +25,7 @@ _UNPACK = "Decompress it to a plain .tar, as gunzip does. The tar itself need no
 
 
 def index_tar(path: str) -> Index:
-    """Reads no audio. A cut or damaged archive gives the members before the damage, and a fault."""
+    """List a tar's recordings without reading them. A damaged one gives those before the damage, and a fault."""
     index, places, others = Index(), dict[str, str](), list[str]()
     speakers = defaultdict[str, list[str | None]](list)
     head = head_of(path)
@@ -56,7 +56,7 @@ def index_tar(path: str) -> Index:
 
 
 def _with_speakers(members: Iterable[Member], speakers: Mapping[str, list[str | None]]) -> Iterator[Member]:
-    """A name recurs where joined tars each number their samples from 0. Its nth JSON is then of its nth recording."""
+    """Fill in the speakers. Where a name recurs, as in joined tars, its nth JSON is of its nth recording."""
     seen = Counter[str]()
     for own in members:
         stated = (speakers.get(stem, ())[seen[own.name] :] for stem in (own.id, _key(own.name)))
@@ -65,7 +65,7 @@ def _with_speakers(members: Iterable[Member], speakers: Mapping[str, list[str | 
 
 
 def _headers(file: BufferedReader, index: Index) -> Iterator[tarfile.TarInfo]:
-    """Also those of archives that were joined with ``cat``. tarfile would take most damage for the archive's end."""
+    """Every header, also of tars joined with ``cat``. tarfile alone would take most damage for the end."""
     size, at, last = file_size(file), 0, None
     while True:
         start = file.seek(at)

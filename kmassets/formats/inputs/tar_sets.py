@@ -34,7 +34,7 @@ _ABSENT = "Give the tar and the list that were written together"
 
 
 def member_entry(path: str, member: Member) -> Utterance:
-    """The whole of a member."""
+    """The utterance that is all of one member of a container."""
     return Utterance(member.id, path, member.speaker, locator=named(member.place, member.name))
 
 
@@ -95,7 +95,7 @@ class Tars:
         yield _of_nemo_row(path, self._unpacked(path), row, set())
 
     def finish(self) -> None:
-        """Call it once all entries have been taken."""
+        """Report what was left out. Call it once all entries have been taken."""
         leave_out = self._notes.leave_out
         leave_out(self._strays, "archive member", "of a sample that has no audio")
         leave_out(self._originals, "archive member", CONVERTED)
@@ -125,7 +125,7 @@ class Tars:
         return runs
 
     def _of_cuts(self, path: str, index: Index, cuts: Iterable[Record]) -> Iterator[Entry]:
-        """A member holds just its cut's samples."""
+        """The utterances of a Shar tar, whose members each hold just the samples of one cut."""
         speakers = dict[str, str | None]()
         held = {*_by_id(index.members), *map(without_suffix, index.strays)}
         for cut in cuts:
@@ -143,7 +143,7 @@ def _by_id(members: Iterable[Member]) -> dict[str, Member]:
 
 
 def _of_nemo_row(path: str, members: dict[str, Member], row: Record, used: set[str]) -> Entry:
-    """NeMo goes by the name less its suffix, since it may have stored another format."""
+    """The utterance of a NeMo row. Names match without their suffix, since NeMo may have stored another format."""
     entry = nemo_entry(row)
     if isinstance(entry, InputError):
         return entry

@@ -9,4 +9,4 @@ __all__ = ["LABEL_FORMS", "LabelForm"]
 
 _FORMS = espnet.FORM, gslm.FORM, units.FORM, espnet.ASR2, *json_lines.FORMS
 LABEL_FORMS: Mapping[str, LabelForm] = {form.name: form for form in _FORMS}
-"""By the name that ``--form`` takes."""
+"""The forms that are written for each stream, by name. Those that hold all streams are in ``tables``."""

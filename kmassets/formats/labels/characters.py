@@ -26,7 +26,7 @@ def as_text(units: Labels) -> str:
 
 
 def as_units(text: str) -> Labels:
-    """The reverse."""
+    """The units that the characters of ``as_text`` stand for."""
     points = np.frombuffer(text.encode("utf-32-le"), "<i4").astype(np.int32)
     points[points >= _GAP_END] -= _GAP_END - _GAP_START
     points -= _FIRST

@@ -15,9 +15,9 @@ class LabelForm:
     name: FormName
     templates: tuple[str, ...]
     convert: Callable[..., None]
-    """Takes the ``.km``, the utterances' names if the form has them, and a path for each template."""
+    """Writes the form, given the ``.km``, the utterances' names if the form has them, and a path for each template."""
     names: Callable[[Sequence[Utterance]], Iterable[str]] | None = None
-    """Raises ``InputError`` for names that the form cannot hold."""
+    """Gives the utterances their names in this form, or raises ``InputError`` for one that it cannot hold."""
 
     @property
     def needs_names(self) -> bool:
@@ -25,7 +25,7 @@ class LabelForm:
         return self.names is not None
 
     def file_names(self, split: str, k: int) -> tuple[str, ...]:
-        """Paths from the label folder, with forward slashes. No two splits or forms share one."""
+        """The form's files, from the label folder and with forward slashes. No two splits or forms share one."""
         return tuple(template.format(split=split, k=k) for template in self.templates)
 
     def check(self, utterances: Sequence[Utterance]) -> None:

@@ -13,7 +13,7 @@ from kmassets.formats.labels.units import runs
 
 
 def write_json_lines(rows: Iterable[object], path: Path) -> None:
-    """Other scripts are escaped, since these tools read in the encoding of their locale."""
+    """Write a line for each row, in ASCII with escapes, since these tools read in their locale's encoding."""
     with path.open("w", encoding="ascii", newline="\n") as file:
         file.writelines(f"{json.dumps(row)}\n" for row in rows)
 
@@ -39,7 +39,7 @@ def _stems(form: str, utterances: Sequence[Utterance]) -> list[str]:
 
 
 def _fastabx_names(utterances: Sequence[Utterance]) -> list[str]:
-    """A name that has a dot is given a suffix, since fastabx takes one off."""
+    """The utterances' names for fastabx. One that has a dot is given a suffix, since fastabx takes one off."""
     return [f"{name}.wav" if "." in name else name for name in _stems("fastabx", utterances)]
 
 

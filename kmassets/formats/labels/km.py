@@ -31,7 +31,7 @@ class KmWriter:
         self._within_line = False
 
     def write(self, labels: Labels, ends: Int64s) -> None:
-        """``ends`` are sorted offsets from 0 to ``len(labels)``. A repeated one is an utterance of no frames."""
+        """Write a block, with a line end at each of the sorted offsets ``ends``. A repeat makes a blank line."""
         labels, ends = np.ascontiguousarray(labels, np.int32), np.ascontiguousarray(ends, np.int64)
         if len(labels) and labels.min() < 0:
             raise ValueError("A label is negative.")

@@ -17,7 +17,7 @@ from kmassets.formats.labels.words import NEWLINE, PIECE
 
 
 def is_whole_file(utterance: Utterance) -> bool:
-    """Whether it is all of an audio file."""
+    """Whether the utterance is all of an audio file."""
     whole = not (utterance.start or utterance.locator) and utterance.end is None and utterance.channel is None
     return whole and utterance.path.lower().endswith(AUDIO_SUFFIXES)
 

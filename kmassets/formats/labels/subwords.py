@@ -26,9 +26,16 @@ _MAX_MODEL_BYTES = 2**29
 
 
 class Subwords:
-    """Turns units into subword tokens, and back. ``len`` is the size of the vocabulary.
+    """A vocabulary that turns units into subword tokens, and back. Get one with ``Subwords.load``.
 
-    Tokens 0, 1 and 2 stand for no unit. They are free for padding, a start and an end.
+    Each token stands for one unit or a few in a row, and ``len`` gives the number of tokens. Tokens 0, 1 and 2 stand
+    for no unit, so they are free for padding, a start and an end. Several threads may use it at once.
+
+        subwords = km.Subwords.load("labels/subwords.model")
+        tokens = subwords.encode(codebook.encode("speech.flac"))
+
+    :param model: The bytes of a ``subwords.model``.
+    :param where: What error messages call it.
     """
 
     def __init__(self, model: bytes, where: str | PathLike[str] = "subwords") -> None:
@@ -42,7 +49,10 @@ class Subwords:
 
     @classmethod
     def load(cls, path: str | PathLike[str]) -> Self:
-        """Read the ``subwords.model`` of a folder of labels."""
+        """Read a vocabulary that ``kmassets label --subwords`` wrote.
+
+        :param path: The file or address of ``subwords.model``, or of one stream's, such as ``subwords.L6.model``.
+        """
         forget_about(path)
         with open_binary(as_path(path)) as file:
             return cls(file.read(_MAX_MODEL_BYTES), path)
@@ -61,13 +71,20 @@ class Subwords:
     @overload
     def encode(self, units: Sequence[NDArray[np.integer] | Sequence[int]]) -> list[Labels]: ...
     def encode(self, units: ArrayLike | Sequence[ArrayLike]) -> Labels | list[Labels]:
-        """The int32 tokens of one utterance's units, with or without repeats. A list of utterances gives a list."""
+        """Turn an utterance's units into an int32 array of tokens. Repeated units are dropped first.
+
+        :param units: The units of one stream, such as ``units[:, 0]`` if there are several. A list of utterances gives
+            a list of arrays.
+        """
         if isinstance(units, list | tuple) and units and np.ndim(units[0]):
             return [self._encode(own) for own in units]
         return self._encode(units)
 
     def decode(self, tokens: ArrayLike) -> Labels:
-        """The units that one utterance's tokens stand for, without repeats."""
+        """Turn an utterance's tokens back into an int32 array of units, in which no unit follows itself.
+
+        :param tokens: A list, array or tensor with one axis. Tokens 0, 1 and 2 are passed over.
+        """
         numbers = _numbers(tokens, "tokens", len(self))
         return runs(as_units(self._processor.decode(numbers[numbers >= SPECIAL_TOKENS].tolist())))[0]
 
@@ -89,7 +106,7 @@ def _numbers(given: object, name: str, limit: int = MAX_UNITS) -> Labels:
 
 
 def model_name(stream: str) -> str:
-    """Of the file that holds a stream's model."""
+    """The name of the file that holds a stream's vocabulary."""
     return f"{of_stream('subwords', stream)}.model"
 
 

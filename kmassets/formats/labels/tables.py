@@ -59,5 +59,5 @@ TABLE_FORMS: Mapping[str, Callable[[Iterable[Row], Sequence[str], Path], None]] 
 
 
 def table_name(form: str, split: str) -> str:
-    """Each form has a folder, whose splits ``load_dataset`` finds."""
+    """The path of a split's table. Each form has a folder of its own, in which ``load_dataset`` finds the splits."""
     return f"{form}/{split}.{form}"

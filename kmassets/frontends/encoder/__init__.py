@@ -1,1 +1,1 @@
-"""Layers of HuBERT, wav2vec 2.0, WavLM and ContentVec, computed from checkpoints in transformers' format."""
+"""Neural front ends: HuBERT, wav2vec 2.0 and WavLM by our own code, and other models through transformers."""

@@ -29,7 +29,7 @@ def replace_attention(model: Any, layers: Layers) -> bool:
 def _plain(
     module: Any, query: Tensor, key: Tensor, value: Tensor, attention_mask: Tensor | None, **more: Any
 ) -> tuple[Tensor, None]:
-    """The tensors are (1, heads, frames, columns), and the result is (1, frames, heads, columns)."""
+    """Ordinary attention, from tensors of (1, heads, frames, columns) to one of (1, frames, heads, columns)."""
     if attention_mask is not None or more.get("position_bias") is not None or query.shape != key.shape:
         return sdpa_attention_forward(module, query, key, value, attention_mask, **more)
     size = query.shape[3]
@@ -40,7 +40,7 @@ def _plain(
 
 
 def _with_relative_keys(module: Any, hidden_states: Tensor, **_: object) -> tuple[Tensor, None]:
-    """w2v-BERT's, for one waveform and so with no mask."""
+    """Compute w2v-BERT's attention, for one waveform and so with no mask."""
     queries, keys, values = (
         linear(hidden_states[0]).unflatten(1, (module.num_heads, -1))
         for linear in (module.linear_q, module.linear_k, module.linear_v)

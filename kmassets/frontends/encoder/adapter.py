@@ -52,7 +52,7 @@ class _Enough(Exception):  # noqa: N818
 
 
 class Adapter:
-    """Samples in, frames out, from any number of threads. On a GPU they take turns."""
+    """Runs a model that transformers builds, for any number of threads. On a GPU they take turns."""
 
     def __init__(
         self, model: Model, config: Mapping[str, Any], device: torch.device, precision: str, *, threads: int = 1
@@ -157,7 +157,7 @@ class _Product(nn.Module):
 
 
 def _replace_products(module: nn.Module, usual: Layers) -> None:
-    """One at a time, so that the weights are never held twice."""
+    """Swap linear layers and convolutions for our own, one at a time, so that no weights are held twice."""
     for name in [name for name, _ in module.named_children()]:
         child, layers = module.get_submodule(name), usual.finer() if name in _INPUT_PARTS else usual
         if isinstance(child, nn.Linear):
@@ -184,7 +184,7 @@ def _is_plain(module: nn.Conv1d) -> bool:
 
 
 def _convolution(module: nn.Conv1d, layers: Layers) -> Layer:
-    """In tiles, since oneDNN keeps code for each length that it meets."""
+    """Our stand-in for a convolution. It works in tiles, since oneDNN keeps code for each length that it meets."""
     filters, bias = module.weight.detach(), None if module.bias is None else module.bias.detach()
     (kernel,), (stride,), groups, reach = module.kernel_size, module.stride, module.groups, int(module.padding[0])
     if groups == 1 and module.in_channels > 1:  # Samples are never rounded.

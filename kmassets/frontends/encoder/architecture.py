@@ -13,7 +13,7 @@ _OWN = {"hidden_act": "gelu", "feat_extract_activation": "gelu", "adapter_attn_d
 
 @dataclass(frozen=True)
 class Architecture:
-    """Strided convolutions, then transformer blocks."""
+    """The shape of an encoder: strided convolutions, then transformer blocks."""
 
     model_type: str
     kernels: tuple[int, ...]
@@ -33,7 +33,7 @@ class Architecture:
 
     @classmethod
     def read(cls, checkpoint: Checkpoint) -> Self:
-        """From its configuration, refusing a model that we would compute wrongly."""
+        """Read the shape from a model's configuration, and refuse a model that we would compute wrongly."""
         config, where = checkpoint.config, checkpoint.config_name
         name, types = config.get("model_type"), list(dict.fromkeys([*OWN_TYPES, *FAMILIES]))
         if name not in types:

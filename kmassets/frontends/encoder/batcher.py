@@ -15,7 +15,7 @@ Lane = Callable[[Sequence[T]], Sequence[R]]
 
 
 class Batcher(Generic[T, R]):
-    """Each lane works on one batch at a time. A free lane takes whatever is waiting, up to a size of ``limit``.
+    """Hands waiting items to lanes, which run a batch at a time. A free lane takes up to a size of ``limit``.
 
     No call waits for company: batches grow only while the lanes are busy. Once memory has run out, items go one at a
     time on one lane, and only an item that fails even so gets the error.
@@ -54,7 +54,7 @@ class Batcher(Generic[T, R]):
                 self._attempt([each], is_final=True)
 
     def _attempt(self, batch: Sequence[tuple[T, Future[R]]], *, is_final: bool) -> bool:
-        """Settle the futures, unless less at a time may yet succeed."""
+        """Run a batch and settle its futures, unless it failed in a way that a smaller batch may not."""
         lane = self._free.get()
         try:
             results = lane([item for item, _ in batch])

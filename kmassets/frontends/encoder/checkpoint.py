@@ -35,7 +35,7 @@ class _OfflineError(AbsentError):
 
 
 class Checkpoint:
-    """``name`` is an absolute path or a hub name. Only the hub has a use for ``revision``."""
+    """A model's settings and weights, read on demand. ``name`` is an absolute path or a hub name."""
 
     def __init__(self, model: str, revision: str | None = None, *, downloads: bool = True) -> None:
         path = os.path.expanduser(model)  # noqa: PTH111  Unlike Path's, these raise nothing for any name.
@@ -128,7 +128,7 @@ class Checkpoint:
         return path
 
     def _optional_json(self, file: str) -> dict[str, Any] | None:
-        """Offline, a model has the files that the cache holds."""
+        """Read a file that a model need not have. Offline, it has only those in the cache."""
         try:
             path = self._find(file)
         except _OfflineError:
@@ -183,7 +183,7 @@ class Checkpoint:
 
 
 def plain_name(name: str) -> str:
-    """Torch has had two names for the halves of a weight norm."""
+    """A tensor's name, with the older of torch's two spellings for the halves of a weight norm."""
     return name.replace("parametrizations.weight.original0", "weight_g").replace(
         "parametrizations.weight.original1", "weight_v"
     )

@@ -68,7 +68,7 @@ class Translated(NamedTuple):
 
 
 def translate(path: Path) -> Translated | None:
-    """None if the file holds only tensors, with nothing that says what to do with them."""
+    """Read a checkpoint file. None if it holds only tensors, with no settings to say what they are."""
     with opened(path) as file:
         if found := _settings(file):
             model, task = found
@@ -87,14 +87,14 @@ def translate(path: Path) -> Translated | None:
 
 
 def _settings(file: TensorFile) -> tuple[Settings, Settings] | None:
-    """Those of the model and those of the task."""
+    """A checkpoint's settings of the model, and its settings of the task."""
     if "model_cfg" in file.content:
         return entries(file.content["model_cfg"]), entries(file.content.get("task_cfg"))
     return _model_and_task(file.content.get("cfg")) or _model_and_task(file.content.get("args"))
 
 
 def _model_and_task(value: object) -> tuple[Settings, Settings] | None:
-    """WavLM's ``cfg`` and fairseq's older ``args`` hold both together."""
+    """Separate the model's settings from the task's. WavLM's ``cfg`` and fairseq's ``args`` hold both together."""
     settings = entries(value)
     if model := entries(settings.get("model")):
         return model, entries(settings.get("task"))
@@ -102,7 +102,7 @@ def _model_and_task(value: object) -> tuple[Settings, Settings] | None:
 
 
 def _before_fine_tuning(path: Path, model: Settings) -> tuple[Settings, Settings]:
-    """A fine-tuned checkpoint holds the settings of its encoder, or only names the checkpoint that does."""
+    """Find the encoder's settings, which a fine-tuned checkpoint holds or leaves to one that it names."""
     if found := _model_and_task(model.get("w2v_args")):
         return found
     first = Path(str(model.get("w2v_path")))
@@ -115,7 +115,7 @@ def _before_fine_tuning(path: Path, model: Settings) -> tuple[Settings, Settings
 
 
 def _from_soft_vc(file: TensorFile) -> Arrays:
-    """Its HuBERT has no settings but those in its code, which are fairseq's defaults."""
+    """Read Soft-VC's HuBERT, whose only settings are those in its code: fairseq's defaults."""
     stored = file.arrays(file.content.get("hubert", file.content))
     arrays: Arrays = {}
     for own, array in (
@@ -133,7 +133,7 @@ def _from_soft_vc(file: TensorFile) -> Arrays:
 
 
 def _config(path: Path, model: Settings) -> dict[str, Any]:
-    """Refuses a model that our network would compute wrongly."""
+    """Put settings in transformers' terms, and refuse a model that our network would compute wrongly."""
     name = model.get("_name") or model.get("arch") or _MODELS[0]
     if name not in _MODELS:
         raise InputError(path, f"the model is {name!r}, and those that are read are {', '.join(_MODELS)}", _REMEDY)
@@ -180,7 +180,7 @@ def _listed(node: ast.expr) -> list[Any]:
 
 
 def _renamed(path: Path, arrays: Arrays, config: dict[str, Any]) -> Arrays:
-    """Leaves out what only training uses, and refuses any other part that our network lacks."""
+    """Give tensors transformers' names. Those of training alone are left out, and unknown ones are refused."""
     renamed = {}
     for name, array in arrays.items():
         layer, _, part = name.rpartition(".")

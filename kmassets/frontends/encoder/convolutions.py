@@ -13,7 +13,7 @@ _TILE_FRAMES = 64  # The first layer has 64 rows for each.
 
 
 class Convolutions:
-    """Samples to (frames, channels)."""
+    """Turns samples into a tensor of (frames, channels)."""
 
     def __init__(self, weights: Weights, architecture: Architecture) -> None:
         self._architecture, self._layers = architecture, weights.layers

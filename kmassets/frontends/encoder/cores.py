@@ -27,7 +27,7 @@ def one_thread(afterwards: int) -> Iterator[None]:
 
 
 class Cores:
-    """Each part of the work is computed on one thread, so no result depends on who helps."""
+    """Shares parts of a computation among idle cores. Each runs on one thread, so no result depends on who helps."""
 
     def __init__(self, count: int) -> None:
         self._count, self._busy, self._lock = count, 0, threading.Lock()
@@ -35,7 +35,7 @@ class Cores:
 
     @property
     def spare(self) -> int:
-        """How many could help a caller now."""
+        """How many cores could help a caller now."""
         return max(0, self._count - max(1, self._busy))
 
     @contextmanager

@@ -53,7 +53,7 @@ class Model:
 
 
 class Encoder:
-    """On a CPU each call computes on its own thread. On a GPU, calls that come together share a batch.
+    """Runs our own network. On a CPU each call has its own thread, and on a GPU concurrent calls share a batch.
 
     ``packed`` says whether to use our Triton kernels, as GPUs do from Ampere on. A CPU needs their interpreter.
     """
@@ -77,7 +77,7 @@ class Encoder:
 
     @property
     def precision(self) -> str:
-        """The one in use, which is the nearest to the one asked for that this device gains from."""
+        """The precision in use, which is the nearest to the one asked for that this device gains from."""
         return self._lane.network.layers.precision
 
     @property
@@ -96,7 +96,7 @@ class Encoder:
 
 @contextmanager
 def computing(device: torch.device, cores: Cores) -> Iterator[None]:
-    """A device's failure is no ``InputError``, since a stage may take that for a bad file and skip it."""
+    """Compute, and explain a device's failure. That is no ``InputError``, or a stage might skip the file."""
     try:
         with cores.computing():
             yield
@@ -113,7 +113,7 @@ def computing(device: torch.device, cores: Cores) -> Iterator[None]:
 
 @contextmanager
 def blaming_weights(name: str) -> Iterator[None]:
-    """For the building and the first run of a model."""
+    """Report an error in the building or the first run of a model as a fault of its weights."""
     try:
         yield
     except (KeyError, AttributeError, IndexError, RuntimeError, ValueError) as error:

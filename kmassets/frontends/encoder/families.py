@@ -17,7 +17,7 @@ def _pooled(config: Config) -> Windows:
 
 
 class Family(NamedTuple):
-    """The defaults are those of wav2vec 2.0 and its like."""
+    """How to run one type of transformers' models. The defaults are those of wav2vec 2.0 and its like."""
 
     windows: Callable[[Config], Windows] = _convolutions
     blocks: str = "num_hidden_layers"

@@ -18,7 +18,7 @@ def _gelu(values):
 
 @triton.jit
 def _dot(left, right, total):
-    """float32 factors are split in two, and three products on the tensor cores keep 21 of their 24 bits."""
+    """Multiply two tiles. float32 factors are split in two, and three products keep 21 of their 24 bits."""
     if left.dtype == tl.float32:
         total = tl.dot(left, right, total, input_precision="tf32x3")
     else:

@@ -20,7 +20,7 @@ class Request(NamedTuple):
 
 
 class Lane:
-    """Computes on the calling thread."""
+    """Runs a network on batches of waveforms, on the calling thread."""
 
     def __init__(self, network: Network) -> None:
         self.network = network
@@ -40,7 +40,7 @@ class Lane:
 
 
 class GpuLane(Lane):
-    """Computes on a stream of its own, so that one lane's copies and launches hide behind another's kernels."""
+    """A lane with a CUDA stream of its own, so that its copies and launches hide behind another's kernels."""
 
     def __init__(self, network: Network) -> None:
         super().__init__(network)

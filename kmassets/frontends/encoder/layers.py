@@ -32,7 +32,7 @@ class GatedBias(NamedTuple):
     level: Tensor
 
     def gates(self, heads: int) -> Tensor:
-        """(heads, frames)."""
+        """The gate of each head and frame, as (heads, frames)."""
         halves = functional.linear(self.frames.unflatten(1, (heads, -1)), self.weight, self.bias)
         first, second = halves.sigmoid().unbind(2)
         return (first * (second * self.level - 1) + 2).T
@@ -68,7 +68,7 @@ class Layers:
         self.dtype = torch.bfloat16 if precision == "bfloat16" else torch.float32
 
     def finer(self) -> "Layers":
-        """For the few products that cost little and whose errors matter most, such as those of the blocks' input."""
+        """Layers of a higher precision, for the few cheap products whose errors matter most, such as the first."""
         return self
 
     def in_tiles(

@@ -14,7 +14,7 @@ from kmassets.frontends.encoder.weights import Weights
 
 
 class Network:
-    """Holds only the weights of the first ``blocks`` blocks. Calls change nothing, so threads can share it."""
+    """An encoder with only its first ``blocks`` blocks. Calls change nothing, so threads can share it."""
 
     def __init__(self, weights: Weights, architecture: Architecture, blocks: int, *, final_proj: bool) -> None:
         self.layers, self._architecture = weights.layers, architecture

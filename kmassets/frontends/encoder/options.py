@@ -18,7 +18,7 @@ from kmassets.frontends.options import CHANNELS, FLAG, SAMPLE_RATE, Rule, one_of
 
 @dataclass(frozen=True)
 class EncoderOptions:
-    """The model supplies those from ``revision`` to ``max_chunk``, but ``channels``, unless the user does."""
+    """An encoder's options, which docs/encoders.md lists. The model's own files supply some of the defaults."""
 
     revision: str = option("", Rule("a branch, tag or commit", lambda text: text or None))
     weights: str = option("", Rule("the name of a model's weights", lambda text: text.lower() or None))
@@ -104,7 +104,7 @@ def describe_encoder(name: str, given: Mapping[str, Any]) -> FrameKind:
 
 
 def _find(model: str, layers: str, options: EncoderOptions) -> Checkpoint:
-    """For recorded weights, any commit will do that has them, and a cached one is tried first."""
+    """Find the model. For recorded weights any commit will do that has them, and a cached one is tried first."""
     for revision in (options.revision, "main") if options.weights and not _exists(model) else ():
         with suppress(InputError):
             cached = Checkpoint(model, revision, downloads=False)

@@ -29,7 +29,7 @@ def _tile(size: int) -> int:
 
 
 def _require_shape(tensor: Tensor, *shape: int) -> None:
-    """A kernel would read past the end of weights that do not fit."""
+    """Refuse weights of the wrong shape, past whose end a kernel would read."""
     if tensor.shape != shape:
         raise ValueError(f"a tensor of shape {tuple(tensor.shape)} should have shape {shape}")
 
@@ -57,7 +57,7 @@ def _multiply(
 
 
 class PackedLayers(Layers):
-    """Factors are rounded to ``dtype``. Sums, normalisations, softmax and the frames between blocks are float32."""
+    """Makes layers from our Triton kernels. Factors are rounded to ``dtype``, and all else is float32."""
 
     packs = True
 
@@ -67,7 +67,7 @@ class PackedLayers(Layers):
         self.dtype = _TYPES[self.precision]
 
     def in_tiles(self, function: Callable[..., Tensor], *inputs: Tensor, **_: int) -> Tensor:
-        """The kernels make their own tiles."""
+        """Apply the function to all rows at once, since the kernels make their own tiles."""
         return function(*inputs)
 
     def _empty(self, count: int, width: int, *, rounded: bool) -> Tensor:
@@ -110,7 +110,7 @@ class PackedLayers(Layers):
         return normalise
 
     def grouped_convolution(self, filters: Tensor, bias: Tensor) -> Layer:
-        """Once each group's columns are laid after the last group's, its windows are rows of a plain product."""
+        """As in ``Layers``. With the groups' columns laid one after another, windows are rows of a plain product."""
         width, size, kernel = filters.shape
         groups = width // size
         matrices = filters.transpose(1, 2).reshape(groups, size, kernel * size).to(self.dtype).contiguous()

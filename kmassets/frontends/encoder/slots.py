@@ -18,7 +18,7 @@ class Slots:
         self._count, self._free, self._lock = count, count, threading.Lock()
 
     def in_order(self, work: Callable[[T], R], chunks: Iterable[T]) -> Generator[R, None, None]:
-        """``map``. The next chunk is read while the last ones are worked on."""
+        """Yield the result of each chunk in order. The next chunk is read while earlier ones are worked on."""
         running: deque[Future[R]] = deque()
         held, chunks, pool = self._take(anyway=True), iter(chunks), ThreadPoolExecutor(self._count)
         try:

@@ -63,7 +63,7 @@ def _leaf(node: object) -> object:
 
 @contextmanager
 def opened(path: Path) -> Iterator[TensorFile]:
-    """Whatever goes wrong inside is blamed on the file. The arrays outlive the block."""
+    """Map a file of tensors. Any error inside the block is blamed on the file, and the arrays outlive the block."""
     try:
         with path.open("rb") as file:
             head = file.read(32)
@@ -129,7 +129,7 @@ def _zipped(file: IO[bytes], data: Matrix) -> tuple[object, Arrays]:
 
 
 def _unzipped(file: IO[bytes], data: Matrix) -> tuple[object, Arrays]:
-    """The form from before torch 1.6."""
+    """Read the format that ``torch.save`` wrote before torch 1.6."""
     built: list[Record] = []
     content, storages = past_preamble(lambda: inert_pickle.load(file, built.append)), {}
     named = [record for record in built if record.name == inert_pickle.PERSISTENT_ID]

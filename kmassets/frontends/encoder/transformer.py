@@ -61,7 +61,7 @@ class Attention:
             self._gate = (*gate, weights["gru_rel_pos_const"].flatten())
 
     def __call__(self, frames: Tensor, pack: Pack, distances: Tensor | None) -> Tensor:
-        """``distances`` is WavLM's ``distance_bias``."""
+        """Attend within each waveform. ``distances`` is WavLM's ``distance_bias``."""
         bias = None if distances is None else GatedBias(distances, frames, *self._gate)
         return self._layers.attend(self._layers.in_tiles(self._inputs, frames), self._heads, pack, bias)
 

@@ -22,7 +22,7 @@ class Weights:
         return replace(self, prefix=f"{self.prefix}{name}.")
 
     def finer(self) -> "Weights":
-        """The same, for ``Layers.finer``."""
+        """The same tensors, whose layers are made in the precision of ``Layers.finer``."""
         return replace(self, layers=self.layers.finer())
 
     def __contains__(self, name: str) -> bool:

@@ -52,18 +52,18 @@ class LayerCheck:
         return replace(work, do=do)
 
     def only_warn(self, corpus: Corpus, executor: Executor) -> None:
-        """Of stored frames, for a caller that must go on whatever they show."""
+        """Try the codebook on stored frames and only warn, for a caller that must go on whatever they show."""
         if self.codebooks.example.needs_trial:
             trial = Trial(FrameKind())
             trial.warn(self._verdict(trial, corpus, executor), self.codebooks.path)
 
     def find(self, kind: FrameKind, corpus: Callable[[], Corpus], executor: Executor) -> FrameKind:
-        """An encoder that lacks a layer, at the codebook's. The corpus is asked for only if no run has found that."""
+        """Give ``hf:MODEL`` the layer that suits the codebook. The corpus is opened only if no run has noted it."""
         trial = Trial.of_audio(kind)
         return trial.at(self._layer(trial, corpus, executor) or 0)
 
     def at_its_layer(self, corpus: Corpus, executor: Executor) -> Corpus:
-        """Audio that was listed with such an encoder, with the layer filled in."""
+        """Fill in the layer of a corpus that was listed with ``hf:MODEL``."""
         kind = self.find(corpus.kind, lambda: corpus, executor)
         return replace(corpus, open=lambda rank: replace(cast("AudioShard", corpus.open(rank)), kind=kind))
 
@@ -118,7 +118,7 @@ class LayerCheck:
 
 
 def _first_ranks(corpus: Corpus) -> Iterator[Shard]:
-    """Those that this machine has."""
+    """The corpus's first few shards, of those that this machine has."""
     found = 0
     for rank in corpus.ranks():
         with suppress(InputError):

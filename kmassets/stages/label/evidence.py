@@ -28,7 +28,7 @@ _PROBED_CENTROIDS, _STILL = 300, 1e-3
 
 
 class Score(NamedTuple):
-    """Of some frames."""
+    """How well a codebook explains some frames."""
 
     moments: Moments
     error: Float64s
@@ -36,13 +36,13 @@ class Score(NamedTuple):
 
     @property
     def misfit(self) -> float:
-        """Infinite for frames that do not vary."""
+        """The mean over columns of squared error over variance. It is infinite for frames that do not vary."""
         spread = (self.moments.count or 0) * self.moments.variance
         varies = spread > _STILL * np.median(spread)
         return float((self.error[varies] / spread[varies]).mean()) if varies.any() else np.inf
 
     def merge(self, other: "Score") -> "Score":
-        """Of both sets together."""
+        """The score of both sets of frames together."""
         return Score(self.moments.merge(other.moments), self.error + other.error)
 
 
@@ -64,7 +64,7 @@ class Gauge:
         self._spread = float(self._projected(some).var(axis=0).sum())
 
     def score(self, frames: Matrix) -> Score:
-        """Of raw frames."""
+        """Score frames as the front end gave them."""
         return self._score(self._rows(frames))[0]
 
     def doubt(self, frames: Matrix) -> tuple[str, bool] | None:
@@ -109,14 +109,14 @@ class Gauge:
 
 @dataclass
 class Evidence:
-    """Grows with each excerpt of the input. Frames that come from no encoder count as layer 0."""
+    """The scores of the excerpts that were tried so far. Frames that come from no encoder count as layer 0."""
 
     layer: int | None
-    """The one that the user has named."""
+    """The layer that the user has named, if any."""
     frames: list[Matrix] = field(default_factory=list)
-    """That layer's."""
+    """The frames of that layer."""
     scores: dict[int, Score] = field(default_factory=dict)
-    """Each layer's, of the excerpts that the codebook explains at any layer. The others tell no layer apart."""
+    """Each layer's score, over the excerpts that the codebook explains at some layer. Others tell none apart."""
     excerpts: int = 0
     heard: int = 0
 
@@ -140,11 +140,11 @@ class Evidence:
 
     @property
     def is_complete(self) -> bool:
-        """Whether to stop listening."""
+        """Whether enough audio has been tried."""
         return self.explained >= _ENOUGH_EXPLAINED or self.heard >= _MOST_FRAMES or self.excerpts >= _MOST_EXCERPTS
 
     def verdict(self, gauge: Gauge) -> "Verdict":
-        """On what has been heard so far."""
+        """Judge the codebook on the excerpts so far."""
         misfits = {layer: score.misfit for layer, score in self.scores.items()}
         best, *others = sorted(misfits, key=misfits.__getitem__) or [0]
         if best:

@@ -61,7 +61,7 @@ def _made_with(model: Receipt[SubwordFacts] | None) -> Settings:
 
 
 def write_tokens(labels: Labels, forms: Sequence[str], model: Receipt[SubwordFacts] | None) -> Work[Labels]:
-    """``{split}.tokens`` if there is a ``model``, and those of the ``forms`` that are tables."""
+    """Plan to write ``{split}.tokens`` if there is a ``model``, and those of the ``forms`` that are tables."""
     folder, split = labels.ranks[0].folder, labels.ranks[0].facts.split
     last = read_receipt(folder, tokens_name(split), TokenFacts)
     present = [form for form in (last.facts.forms if last else ()) if (folder / table_name(form, split)).exists()]

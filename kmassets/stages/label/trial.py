@@ -29,7 +29,7 @@ _GOING_ON = "To go on all the same, pass --trust (trust=True in Python, trust = 
 
 
 def lacks_layer(name: str | None) -> bool:
-    """Whether it is ``hf:MODEL``."""
+    """Whether a front end's name is ``hf:MODEL``, with no layer."""
     return (name or "").strip().lower().startswith("hf:") and not parse_name(name or "")[1]
 
 
@@ -61,7 +61,7 @@ def spread(count: int) -> list[int]:
 
 @dataclass(frozen=True)
 class Trial:
-    """Of the frames of ``kind``, which may be an encoder without a layer."""
+    """A test of whether a codebook suits the frames of ``kind``, which may be an encoder without a layer."""
 
     kind: FrameKind
     model: str | None = None
@@ -70,7 +70,7 @@ class Trial:
 
     @classmethod
     def of_audio(cls, kind: FrameKind) -> Self:
-        """One that compares layers, if the frames are those of one."""
+        """Make a trial on audio. It compares all layers if ``kind`` is a single layer of an encoder, or lacks one."""
         name = (kind.front_end or "").strip()
         if not name.lower().startswith("hf:") or len(kind.layers) > 1:
             return cls(kind)
@@ -134,7 +134,7 @@ class Trial:
 
 
 def _excerpts(utterances: Sequence[Utterance]) -> Iterator[Utterance]:
-    """From the middle of each, or past the opening of a long one. Where there are few, each gives several."""
+    """A few seconds from the middle of each utterance, or past a long one's opening. A few give several each."""
     from kmassets.frontends.audio import probe
 
     for utterance in utterances:

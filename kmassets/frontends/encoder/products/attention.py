@@ -20,7 +20,7 @@ _POWER_SERIES = [math.log(2) ** power / math.factorial(power) for power in range
 
 @simd.instruction(VECTOR, VECTOR)
 def _exp(builder: Any, vector: Any) -> Any:
-    """Of values up to 0. Results stop at 2^-80, above the slow subnormals."""
+    """The exponential of values up to 0. Results stop at 2^-80, above the slow subnormals."""
     floor, shift = simd.constant(FLOATS, -80.0), simd.constant(FLOATS, 3 * 2**22 + 127)
     power = builder.fmul(vector, simd.constant(FLOATS, math.log2(math.e)))
     power = builder.select(builder.fcmp_ordered(">", floor, power), floor, power)

@@ -36,7 +36,7 @@ def attend(
     cores: Cores,
     bias: GatedBias | RelativeKeys | None = None,
 ) -> Tensor:
-    """(frames, heads * columns) from three float32 tensors of (frames, heads, columns).
+    """Attend from three float32 tensors of (frames, heads, columns), giving (frames, heads * columns).
 
     Factors keep 16 bits in any ``precision`` but float32.
     """
@@ -89,7 +89,7 @@ def attend(
 
 @cache
 def prove_attention(precision: str) -> None:
-    """The kernel works a case of several panels before its first use."""
+    """Check the kernel on a case of several panels, before its first use."""
     parts = torch.from_numpy(trial_rows(PANEL + 5, 3 * (LANES + 3), np.float32) / 200).chunk(3, dim=1)
     queries, keys, values = (part.double() for part in parts)
     expected = (queries @ keys.T / (LANES + 3) ** 0.5).softmax(1) @ values

@@ -25,7 +25,7 @@ def nearest_precision(precision: str) -> str | None:
 
 
 class CompiledLayers(Layers):
-    """Factors are rounded to ``precision``. The first convolution and all else are float32."""
+    """Makes layers from our CPU kernels. Factors are rounded to ``precision``, but for the first convolution's."""
 
     is_compiled = True
 
@@ -60,7 +60,7 @@ class CompiledLayers(Layers):
         return lambda rows: product(rounding(rows), gelu=gelu)
 
     def convolution(self, filters: Tensor, bias: Tensor | None, stride: int, *, gelu: bool) -> Layer:
-        """Each row is rounded once, for all the windows that hold it."""
+        """As in ``Layers``. Each row is rounded once, for all the windows that hold it."""
         _, kernel, channels = filters.shape
         rounding = Rounding(self.precision, channels)
         if (kernel, stride) == (3, 2):
@@ -69,7 +69,7 @@ class CompiledLayers(Layers):
         return lambda rows: product(_windows(rounding(rows), kernel, stride), gelu=gelu)
 
     def grouped_convolution(self, filters: Tensor, bias: Tensor) -> Layer:
-        """A segment is a few frames of one group's columns. Every frame starts one, so windows can share them."""
+        """As in ``Layers``. Each frame starts a segment of a few frames of one group, which windows share."""
         width, size, kernel = filters.shape
         frames = max(
             count
@@ -104,7 +104,7 @@ def _windows(codes: Tensor, kernel: int, stride: int) -> Tensor:
 
 
 class _WinogradConvolution:
-    """Three taps and a stride of two, with five products for every two results where there would be six.
+    """A convolution of three taps and a stride of two, with five products for two results in place of six.
 
     With taps a, b, c and rows r0 to r4, both results share (a + c) r2. The first adds a (r0 - r2) + b r1, and the
     second c (r4 - r2) + b r3.

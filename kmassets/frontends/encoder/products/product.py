@@ -102,7 +102,7 @@ class Product:
 
 @cache
 def prove(precision: str) -> None:
-    """The kernels work a small case, with several segments, tiles and panels, before their first use."""
+    """Check the kernels on a small case, with several segments, tiles and panels, before their first use."""
     rows, weight = torch.from_numpy(trial_rows(7 + PANEL + 3, MOST_COLUMNS + 6, np.float32) / 4000).split(
         [7, PANEL + 3]
     )
