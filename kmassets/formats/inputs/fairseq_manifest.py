@@ -25,6 +25,7 @@ from kmassets.formats.inputs.text_file import is_count, quoted, read_lines
 
 _ZIP_SLICE = re.compile(r"(.+\.zip):(\d{1,18}:\d{1,18})", re.IGNORECASE)
 _USUAL_ROW = re.compile(r"([^\t]+\.[a-zA-Z0-9]+)\t([0-9]{1,18})")
+_EXPONENT = re.compile(r"[0-9](\.[0-9]+)?[eE]\+[01][0-9]")
 _OTHER_SEPARATORS = " ,;|"
 
 _Row = tuple[str | InputError, int | None, str]
@@ -77,7 +78,7 @@ def read_manifest(source: Path, root: Path | None, notes: Notes | None = None) -
 
 
 def _begins_with_a_row(opening: list[tuple[int, str]], list_file: ListFile) -> bool:
-    """A row names audio, or a file like the next row's. But a root may be called ``corpus.opus``."""
+    """Whether the root line is missing. A row names audio, but a root may be called ``corpus.opus`` too."""
     (number, line), (path, samples) = opening[0], _split_row(opening[0][1])
     next_path, next_samples = _split_row(opening[1][1]) if opening[1:] else ("", "")
     suffix, next_suffix = (suffix_of(text.replace("\\", "/")) for text in (path, next_path))
@@ -98,7 +99,7 @@ def _root_line(source: Path, number: int, line: str) -> str:
 
 
 def _find_root(list_file: ListFile, stated: str, number: int, first_row: str) -> Path:
-    """A relative root, ``.`` above all, may exist in two places, so it is sought together with the first file."""
+    """The folder that a root line means. A relative one may exist twice, so it is sought with the first file."""
     path = _split_row(first_row)[0]
     if zip_slice := _ZIP_SLICE.fullmatch(path):
         path = zip_slice[1]
@@ -109,7 +110,7 @@ def _find_root(list_file: ListFile, stated: str, number: int, first_row: str) ->
 
 
 def unquoted(field: str) -> str:
-    """Spreadsheets put quotes around a field that has a comma or a quote."""
+    """A field without the quotes that spreadsheets put around one that has a comma or a quote."""
     return field[1:-1].replace('""', '"') if len(field) > 1 and field[0] == field[-1] == '"' else field
 
 
@@ -138,6 +139,8 @@ def _read_row(list_file: ListFile, number: int, line: str) -> _Row:
         remedy = "Keep only the root line and one row for each file, with no title or total"
         raise list_file.error(f"{quoted(path)} has no suffix, so it is no audio file", remedy, number)
     samples = samples.removesuffix(".0")  # As pandas writes a column that has a gap.
+    if _EXPONENT.fullmatch(samples):  # As R writes 100000.
+        samples = str(round(float(samples)))
     if samples and not is_count(samples):
         cause = f"the sample count {quoted(samples)} is not a whole number"
         raise list_file.error(cause, "Write a path, a tab and the length in samples, such as 51200", number)
