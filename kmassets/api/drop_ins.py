@@ -22,14 +22,14 @@ _DUMP_FIRST = "Dump them first, as with `kmassets features`"
 
 
 def learn_kmeans(features: Path, request: FitRequest, output: Path, **options: Unpack[Options]) -> Codebooks:
-    """Fairseq's: a joblib model of feature shards."""
+    """Fit a joblib model to feature shards, as fairseq's script does."""
     with executing(options | {"replace": True}) as executor:
         corpus = stored_corpus(features, options, _DUMP_FIRST, executor)
         return fit_codebook(corpus, request, output, to="joblib").run(executor)
 
 
 def dump_km_label(features: Path, model: Path, rank: int, output: Path, **options: Unpack[Options]) -> Labels:
-    """Fairseq's: the labels of one rank. Only with ``replace`` are another codebook's other ranks removed."""
+    """Label one rank, as fairseq's script does. Only ``replace`` removes the other ranks of another codebook."""
     if (codebooks := Codebooks.load(model)).streams:
         raise InputError(model, "has several streams, and this script writes one", "Use `kmassets label`")
     with executing(options | {"replace": True}, most_devices=1) as executor:
@@ -48,14 +48,14 @@ def dump_km_label(features: Path, model: Path, rank: int, output: Path, **option
 
 
 def train_cluster(dataset: Path, request: FitRequest, output: Path, **options: Unpack[Options]) -> Codebooks:
-    """So-vits-svc's: a cluster model for each speaker."""
+    """Fit a cluster model for each speaker, as so-vits-svc's script does."""
     with executing(options | {"replace": True}) as executor:
         corpus = stored_corpus(dataset, options, "Run so-vits-svc's preprocess_hubert_f0.py first", executor)
         return fit_speakers(corpus, request, output, executor, to=None, apply="none")
 
 
 def compute_audio_cmvn(data: Path, output: Path, share: float | None, **options: Unpack[Options]) -> Statistics:
-    """FunASR's: its JSON, with ``am.mvn`` beside it."""
+    """Write FunASR's JSON of statistics with ``am.mvn`` beside it, as its script does."""
     with executing(options | {"replace": True}, most_devices=1) as executor:
         corpus, files = (
             corpus_of(data, options, front_end_of(options), executor),
@@ -67,7 +67,7 @@ def compute_audio_cmvn(data: Path, output: Path, share: float | None, **options:
 def distributed_kmeans(
     vectors: Path, request: FitRequest, output: Path, *, keep_every_step: bool, **options: Unpack[Options]
 ) -> Codebooks:
-    """Faiss's: the centroids of a file of vectors."""
+    """Fit centroids to a file of vectors, as faiss's script does."""
     with executing(options | {"replace": True}) as executor:
         if keep_every_step:
             executor.checkpoint_seconds = 0

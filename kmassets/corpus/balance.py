@@ -27,12 +27,12 @@ class Share(NamedTuple):
 
     name: str
     frames: int
-    """All that it has."""
+    """How many frames it has in all."""
     drawn: int
 
 
 def joined(inputs: Mapping[str, Corpus]) -> Corpus:
-    """The ranks of each named input in turn. One input stays as it is."""
+    """One corpus that has the ranks of each named input in turn. A single input stays as it is."""
     (name, first), *others = inputs.items()
     if not others:
         return first
@@ -61,7 +61,7 @@ def joined(inputs: Mapping[str, Corpus]) -> Corpus:
 
 
 def proportions(frames: Sequence[int], balance: float) -> list[float]:
-    """Each count to that power, as a share of them all."""
+    """Each input's share of a fit: its frames to the power ``balance``, over the sum of those powers."""
     powers = [count**balance for count in frames]
     return [power / math.fsum(powers) for power in powers]
 
@@ -85,7 +85,7 @@ def _part_lengths(shard: Shard) -> Int64s:
 
 
 def _in_runs(shard: Shard, longest: int) -> Shard:
-    """With long utterances cut up, so that even one recording of an hour can give its share and no more."""
+    """The shard with its long utterances cut up, so that even one long recording can give just its share."""
     if not isinstance(shard, StackedShard) or shard.stack.lengths is None:
         return shard
     lengths = shard.stack.lengths

@@ -18,7 +18,7 @@ def _prefix(root: Path | str | None) -> str:
 
 
 def to_columns(utterances: Iterable[Utterance], root: Path | None) -> dict[str, list[Any]]:
-    """A column for each field."""
+    """Utterances as a column for each stored field."""
     columns = list(map(list, zip(*utterances, strict=True)))[: len(STORED_FIELDS)] or [[] for _ in STORED_FIELDS]
     prefix = _prefix(root)
     columns[1] = [path.removeprefix(prefix) for path in columns[1]]
@@ -26,7 +26,7 @@ def to_columns(utterances: Iterable[Utterance], root: Path | None) -> dict[str, 
 
 
 def from_columns(columns: Sequence[list[Any]], root: Path | str | None) -> list[Utterance]:
-    """The reverse, given the columns in the order of the fields."""
+    """Utterances from the columns that ``to_columns`` made, in the order of the fields."""
     prefix, is_absolute = _prefix(root), os.path.isabs
     paths = [
         path if is_absolute(path) or (path.startswith(STARTS) and "://" in path) else prefix + path
@@ -36,16 +36,16 @@ def from_columns(columns: Sequence[list[Any]], root: Path | str | None) -> list[
 
 
 def identity_of(utterances: Iterable[Utterance], root: Path | None) -> str:
-    """A name for a list of utterances, wherever its root is."""
+    """A digest of a list of utterances, which does not depend on where its root is."""
     return digest_of(to_columns(utterances, root))
 
 
 def utterances_in(receipt: Receipt[object], root: str | None) -> Sequence[Utterance] | None:
-    """Those of a rank of features or labels, or None if nothing named them."""
+    """The utterances in the receipt of a rank of features or labels, or None if nothing named them."""
     rows = receipt.record.rows
     return Stored(rows.rows, lambda: from_columns(receipt.columns(*STORED_FIELDS), root)) if rows else None
 
 
 def column_in(receipt: Receipt[object], name: str) -> Sequence[Any]:
-    """Another column of a rank's rows."""
+    """One column of a rank's receipt, which is read only when it is used."""
     return Stored(receipt.record.rows.rows if receipt.record.rows else 0, lambda: receipt.columns(name)[0])

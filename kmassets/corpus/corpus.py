@@ -29,7 +29,7 @@ class Corpus:
     seams: Sequence[str | None] = ()
     """For a list, the id at which each rank starts. Ranks that disagree on one were cut from different lists."""
     id: str | None = None
-    """A name for its frames, where a stage has read them all. Work on the whole then need not look at any file."""
+    """A digest of its frames, where a stage has read them all. Work on the whole then need not look at any file."""
     manifest: Path | None = None
     """The list that names the utterances of stored shards."""
     inputs: Mapping[str, "Corpus"] = field(default_factory=dict)
@@ -37,7 +37,7 @@ class Corpus:
     _opened: dict[int, Shard] = field(default_factory=dict, init=False)
 
     def ranks(self, only: Sequence[int] | None = None) -> Sequence[int]:
-        """Those ranks if it has them, or all."""
+        """All its ranks, or ``only`` some, which must exist."""
         for rank in only or ():
             if not 0 <= rank < self.nshard:
                 remedy = "Ranks start at 0; for audio, --shards sets their number"
@@ -51,29 +51,29 @@ class Corpus:
         return f"{self.split}, rank{'s' * (len(ranks) > 1)} {named(list(map(str, ranks)))} of {self.nshard}"
 
     def shard(self, rank: int) -> Shard:
-        """That of one rank."""
+        """The shard of one rank, which is opened on first use."""
         if rank not in self._opened:
             _allow_open_files(len(self._opened))
             self._opened[rank] = self.open(rank)
         return self._opened[rank]
 
     def shards(self, ranks: Sequence[int] | None = None) -> list[Shard]:
-        """Those of some ranks, or of all."""
+        """The shards of some ranks, or of all."""
         return [self.shard(rank) for rank in self.ranks(ranks)]
 
     @property
     def kind(self) -> FrameKind:
-        """What makes or made its frames."""
+        """The front end, options and rate of its frames."""
         return self.shard(next(iter(self._opened), 0)).kind
 
     @property
     def utterances(self) -> Sequence[Utterance] | None:
-        """Those of all ranks, or None where nothing names them."""
+        """The utterances of all ranks, or None where nothing names them."""
         parts = [shard.utterances for shard in self.shards() if shard.utterances is not None]
         return Joined(parts) if len(parts) == self.nshard else None
 
     def members(self, ranks: Sequence[int] | None = None) -> Iterator[Member]:
-        """What the ranks are made from, as far as it is on this machine."""
+        """The files and segments that the ranks are made from, as far as they are on this machine."""
         for rank in self.ranks(ranks):
             try:
                 shard = self.shard(rank)
@@ -100,7 +100,7 @@ class Corpus:
 
 
 def _allow_open_files(shards: int) -> None:
-    """Each mapped shard holds a file open, and the usual limit is as low as 256."""
+    """Raise the limit on open files, which may be as low as 256. Each mapped shard holds one open."""
     if shards >= 100 and os.name == "posix":
         import resource
 

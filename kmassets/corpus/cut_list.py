@@ -43,14 +43,14 @@ class Outline:
     read_from: list[str]
     cuts: list[int]
     identities: list[str]
-    """A name for the utterances of each rank."""
+    """A digest of each rank's utterances."""
     seams: list[str | None]
     """The id at each cut."""
 
 
 @dataclass(frozen=True)
 class CutList:
-    """The utterances of each rank."""
+    """A listing whose utterances have been dealt to ranks."""
 
     outline: Outline
     ranks: Sequence[Sequence[Utterance]]
@@ -58,7 +58,7 @@ class CutList:
 
     @classmethod
     def of(cls, listing: Listing, cuts: list[int]) -> "CutList":
-        """A listing that is in memory."""
+        """Cut a listing that is in memory at these positions."""
         listed = listing.utterances
         ranks: list[Stored[Utterance]] = [
             Stored(stop - start, partial(list, listed[start:stop])) for start, stop in pairwise(cuts)
@@ -94,12 +94,12 @@ class Lists:
 class _Heading:
     request: str
     stamps: str
-    """A name for the state of ``read_from``."""
+    """A digest of the sizes and times of the files and folders in ``read_from``."""
     outline: Outline
 
 
 class ProjectList(Lists, AbstractContextManager["ProjectList"]):
-    """How a project cuts a split: where ``file`` did. It is an Arrow file with a batch for each rank.
+    """How a project cuts a split: at the same places as last time. ``file`` keeps that list, a batch a rank.
 
     :param trusted: whether the file stands for the input while the lists and folders behind it look untouched.
         If they do not, it is saved anew at the exit.

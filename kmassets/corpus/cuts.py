@@ -8,12 +8,12 @@ from kmassets.core.corpus import shard_slice
 
 
 def fairseq_cuts(count: int, nshard: int) -> list[int]:
-    """Equal ranks, as fairseq's scripts make them."""
+    """The cuts that give equal ranks, as fairseq's scripts make them."""
     return [shard_slice(count, rank, nshard).start for rank in range(nshard)] + [count]
 
 
 def kept_cuts(ids: Iterable[str], earlier: Iterable[Sequence[str]]) -> list[int]:
-    """Each rank starts at the first of its ``earlier`` ids that is left, so a change rewrites only its own rank."""
+    """Cuts that start each rank at the first of its ``earlier`` ids that is left, so a change stays in its rank."""
     hashes = np.fromiter(map(hash, ids), np.int64)
     order, count, starts = np.argsort(hashes), len(hashes), []
     ordered = hashes[order]
@@ -29,7 +29,7 @@ def kept_cuts(ids: Iterable[str], earlier: Iterable[Sequence[str]]) -> list[int]
 
 
 def balanced(cuts: Sequence[int]) -> list[int]:
-    """A rank that holds twice its share is evened out with the fewest neighbours that then hold 1.5 times theirs."""
+    """Even out each rank that holds twice its share with its neighbours, until they hold at most 1.5 times theirs."""
     cuts, nshard = list(cuts), len(cuts) - 1
     share = cuts[-1] / nshard
     for rank in range(nshard):

@@ -22,7 +22,7 @@ from kmassets.store.stamps import Stamp, digest_of
 
 @dataclass(frozen=True)
 class FeatureFacts:
-    """Of one rank of features."""
+    """What the receipt of one rank of features says of it."""
 
     kind: FrameKind
     frames: int
@@ -35,7 +35,7 @@ class FeatureFacts:
     released: tuple[str, str | None] | None = None
     """Its identity and root in the first release, by which that release's later work names it."""
     precision: str | None = None
-    """What the front end computed in."""
+    """The precision that the front end computed in."""
     corrected: Sequence[Stamp] = ()
     """The first release's two files, if these replaced them only because some of their frames were wrong."""
 
@@ -43,7 +43,7 @@ class FeatureFacts:
 def extracted_shard(
     receipt: Receipt[FeatureFacts], stack: Stack | None = None, speaker_pattern: str | None = None
 ) -> StackedShard:
-    """Features that we wrote, with all that is known of them."""
+    """Open a shard that we extracted, with the utterances and front end that its receipt records."""
     facts, reopen = receipt.facts, partial(open_stack, *receipt.paths)
     root = as_path(facts.root or "")
     utterances = with_speakers(utterances_in(receipt, facts.root) or [], root, speaker_pattern)

@@ -60,24 +60,24 @@ def _as_corrected(before: list[Stamp], inputs: InputFiles, shards: Sequence[Shar
 
 
 def released_identity(shards: Sequence[Shard], old: str = "", new: str = "") -> str:
-    """Its name for the utterances of some shards, whose paths began with ``old`` where they now have ``new``."""
+    """The first release's digest of some shards' utterances, whose paths began with ``old`` and not ``new``."""
     return digest_of([_identity(shard, old, new) for shard in shards])
 
 
 def released_frames_id(shards: Sequence[Shard], recorded: FrameKind, digests: Digests) -> str:
-    """Its name for the frames that a project's codebook was decided on, however they are cut into ranks."""
+    """The first release's digest of the frames that a project's codebook was decided on."""
     return digest_of(_keys(shards, recorded, digests))
 
 
 def released_speaker_key(
     shards: Sequence[Shard], recorded: FrameKind, digests: Digests, request: Values, normalisation: str
 ) -> str:
-    """Its name for all that one speaker's codebook was fitted from."""
+    """The first release's digest of all that one speaker's codebook was fitted from."""
     return digest_of([request, _kind(shards[0], recorded), normalisation, _keys(shards, recorded, digests)])
 
 
 def _keys(shards: Sequence[Shard], recorded: FrameKind, digests: Digests) -> list[str]:
-    """The content of a revised utterance has a new name, and so gives a key that no receipt has."""
+    """The first release's key of each utterance. One whose frames were corrected gets a key that no receipt has."""
     keys = []
     for shard in shards:
         contents = shard.contents if isinstance(shard, StackedShard) else None
@@ -92,7 +92,7 @@ def _keys(shards: Sequence[Shard], recorded: FrameKind, digests: Digests) -> lis
 
 
 def _kind(shard: Shard, recorded: FrameKind) -> Values:
-    """With the names that an encoder had then, and without the options that it has gained."""
+    """The front end as the first release described it, without the options that it has since gained."""
     kind = shard.kind
     name, options = kind.front_end, dict(kind.options)
     if kind.layer and same_front_end(recorded, kind) and not options.pop("pad", 0):
@@ -114,14 +114,14 @@ def _revised(shards: Sequence[Shard], was_read: Callable[[Utterance], bool]) -> 
 
 
 def _was_read(receipt: Receipt[object], skipped: list[Problem]) -> Callable[[Utterance], bool]:
-    """Only ranks, and statistics of a whole split, show that an utterance was not skipped."""
+    """A test of whether the old work read an utterance. Only ranks and statistics of a whole split show that."""
     ids, places = set(receipt.columns("id")[0]), {problem.place for problem in skipped}
     is_whole = receipt.record.settings.get("sample", True) is None
     return lambda utterance: utterance.id in ids or (is_whole and utterance.path not in places)
 
 
 def _with_ids(skipped: list[Problem], shards: Sequence[Shard]) -> list[Problem]:
-    """It noted only the file of what it skipped. Those of its utterances that still fail are the likeliest."""
+    """Add the utterances' ids to what was skipped, of which only files were noted. Those that still fail go first."""
     places = {problem.place for problem in skipped}
     suspects: dict[str, list[tuple[bool, str]]] = {}
     for shard in shards if skipped else ():

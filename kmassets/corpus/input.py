@@ -52,7 +52,7 @@ class Input:
 
 
 def check_split_name(name: str) -> str:
-    """It becomes part of file names and partition keys."""
+    """Return a split's name, or refuse one that cannot be part of file names and partition keys."""
     if not _SPLIT_NAME.fullmatch(name):
         raise InputError(f"split {name!r}", "it cannot name files", "Use letters, digits, and _ - . between them")
     return name
@@ -138,7 +138,7 @@ def _stacked(given: Input, stacks: Stacks, names: CutList | None, seams: dict[in
 
 
 def _require_rate(given: Input, kind: FrameKind) -> None:
-    """A stated rate cannot change that of frames which we make."""
+    """Refuse a stated rate that is not the rate of the front end that makes the frames."""
     if given.rate and kind.rate and not math.isclose(given.rate, kind.rate, rel_tol=1e-3):
         cause = f"its {kind.front_end} frames come at {kind.rate:g} a second, not {given.rate:g}"
         raise InputError(given.path, cause, "Leave out the rate, which is for features that other tools stored")

@@ -21,7 +21,7 @@ _SAME_MANIFEST = "Give the manifest that the features were made from"
 def name_stacks(
     stacks: Stacks, manifest: Path, root: Path | None, speaker_pattern: str | None, lists: Lists, request: str
 ) -> CutList:
-    """A manifest's lines, counted off if every rank is here, and otherwise dealt by fairseq's rule."""
+    """Deal a manifest's lines to stored shards: by their sizes if all are here, and otherwise by fairseq's rule."""
     listing = read_corpus(manifest, audio=True, root=root)
     if isinstance(listing, Stacks):
         raise InputError(manifest, "lists no audio", _SAME_MANIFEST)
@@ -55,7 +55,7 @@ def _count(stack: Stack) -> int:
 
 
 def of_speakers(listing: Listing, pattern: str | None) -> Listing:
-    """``with_speakers`` for a listing."""
+    """The listing, with its speakers found by a pattern if there is one."""
     return replace(listing, utterances=with_speakers(listing.utterances, listing.root, pattern))
 
 

@@ -15,20 +15,20 @@ from kmassets.store.stamps import digest_of
 
 
 def choose(shards: Sequence[Shard], indices: Int64s) -> list[Shard]:
-    """The utterances at these sorted positions in the corpus."""
+    """The shards, cut down to the utterances at these sorted positions in the corpus."""
     starts = np.cumsum([0, *(shard.size for shard in shards)])
     parts = np.split(indices, np.searchsorted(indices, starts[1:-1]))
     return [shard.select(part - start) for shard, part, start in zip(shards, parts, starts, strict=False)]
 
 
 def choose_evenly(shards: Sequence[Shard], count: int, seed: int = 0) -> list[Shard]:
-    """At most that many utterances, from all over the corpus."""
+    """The shards, cut down to at most ``count`` utterances from all over the corpus."""
     total = sum(shard.size for shard in shards)
     return list(shards) if count >= total else choose(shards, Batch(total, count, seed).positions())
 
 
 def choose_fraction(shards: Sequence[Shard], fraction: float | None, seed: int) -> list[Shard]:
-    """That share of the utterances, rounded up and spread over the whole corpus."""
+    """The shards, cut down to a share of the utterances that is rounded up and spread over the whole corpus."""
     if fraction is not None and not 0 < fraction <= 1:
         raise InputError("percent", f"{fraction} is not a fraction", "Give one above 0 and up to 1, such as 0.1")
     return choose_evenly(shards, math.ceil((fraction or 1) * sum(shard.size for shard in shards)), seed)
@@ -49,7 +49,7 @@ def hold_out(shards: Sequence[Shard]) -> tuple[list[Shard], list[Shard]]:
 
 
 def by_speaker(shards: Sequence[Shard]) -> dict[str | None, list[Shard]]:
-    """Each speaker's utterances."""
+    """For each speaker, the shards cut down to that speaker's utterances."""
     speakers = defaultdict(list)
     for shard in shards:
         indices = defaultdict(list)

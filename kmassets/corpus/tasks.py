@@ -24,7 +24,7 @@ F = TypeVar("F")
 
 
 def frame_settings(kind: FrameKind) -> Settings:
-    """Another front end, or another option of one, makes another kind of result."""
+    """The settings that record a front end in a receipt. Changing it or an option makes another kind of result."""
     options, defaults = ({f"option {k}": v for k, v in each.items()} for each in (kind.options, default_options(kind)))
     own = Settings.of_kind(front_end=kind.portable_name, **options) | Settings.of(rate=kind.rate)
     if not kind.layers:
@@ -36,7 +36,7 @@ def frame_settings(kind: FrameKind) -> Settings:
 
 
 def _if_same_encoder(kind: FrameKind, own: Values, recorded: Values) -> Values:
-    """Our names for an encoder that a receipt knows by others."""
+    """Today's settings for an encoder that a receipt records under another name or path, if it is the same."""
     options = {key: recorded.get(f"option {key}") for key in ("weights", "revision", "final_proj")}
     if not same_front_end(FrameKind(str(recorded.get("front_end")), options), kind):
         return {}
@@ -44,7 +44,7 @@ def _if_same_encoder(kind: FrameKind, own: Values, recorded: Values) -> Values:
 
 
 def same_frames(one: FrameKind, other: FrameKind) -> bool:
-    """Whether a result of the one kind is a result of the other."""
+    """Whether two front ends, with their options, make the same frames."""
     if one == other:
         return True
     ours, theirs = frame_settings(one), frame_settings(other)
@@ -107,7 +107,7 @@ def _has_moved(problem: Problem, paths: Mapping[str, str]) -> bool:
 
 
 def now_readable(skipped: Sequence[Problem], shards: Callable[[], Iterable[Shard]]) -> str | None:
-    """What was skipped is tried at every run, since the trouble may not have been in the file."""
+    """Try the skipped utterances again, and name one that can now be read. The fault may not have been the file's."""
     readable = (utterance for shard, utterance in _utterances_of(skipped, shards) if shard.can_read(utterance))
     return next((f"{utterance.path} can now be read" for utterance in readable), None)
 

@@ -30,13 +30,13 @@ _NAME_CHARACTERS = 40
 
 @dataclass
 class TrainingAudio:
-    """A file's name follows from all that decides its samples, so it is never stale and label sets can rely on it."""
+    """A folder of copies. Each is named by all that decides its samples, so it is never stale and never rewritten."""
 
     folder: Path
     mix: str
     """How the labels' front end made one channel of several."""
     digests: Digests
-    """Of the utterances' files."""
+    """Hashes the utterances' files."""
 
     def __post_init__(self) -> None:
         self.listed = self.written = 0
@@ -65,7 +65,7 @@ class TrainingAudio:
         return Utterance(utterance.id, str(path), samples=_samples_in(path)), True, is_new
 
     def _samples_as_it_lies(self, utterance: Utterance) -> int | None:
-        """None unless fairseq, which takes the mean of all channels, would hear what was labelled."""
+        """The length of the utterance's own file, or None if fairseq would not read from it what was labelled."""
         from kmassets.frontends.audio import probe
 
         if address_of(utterance.path) or whole_file_samples(utterance._replace(samples=None)) is None:
@@ -75,7 +75,7 @@ class TrainingAudio:
         return audio.samples if is_loadable else None
 
     def _write(self, utterance: Utterance, path: Path, gain: float) -> float:
-        """Return the peak before the gain."""
+        """Write an utterance as a 16 kHz wav, and return its peak before the gain."""
         from kmassets.frontends.audio import open_audio
 
         peak = 0.0

@@ -1,4 +1,4 @@
-"""Finds what earlier runs made of an utterance's audio, though ranks were cut elsewhere, so that it is only copied."""
+"""Finds the frames or labels that earlier runs made of an utterance, in any rank, so that they need only be copied."""
 
 import threading
 from collections.abc import Iterable, Iterator, Sequence
@@ -29,7 +29,7 @@ class Carried(NamedTuple):
     """One utterance's part of an earlier output."""
 
     paths: tuple[str, ...]
-    """Where that output is, and where it goes when its rank is replaced."""
+    """The path of that output, and the path at which it is kept once its rank is replaced."""
     stamp: Stamp
     first_byte: int
     end_byte: int
@@ -37,7 +37,7 @@ class Carried(NamedTuple):
     samples: int | None
 
     def read(self) -> NDArray[np.uint8] | None:
-        """None if the file has gone since. It may be replaced at any moment, so it is checked once it is open."""
+        """The utterance's bytes, or None if the file has gone. It may go at any moment, so it is checked once open."""
         size = self.end_byte - self.first_byte
         for path in self.paths:
             with suppress(OSError, ValueError), open(path, "rb") as file:  # noqa: PTH123
@@ -47,12 +47,12 @@ class Carried(NamedTuple):
 
 
 def carry_key(utterance: Utterance, content: str | None, made_by: str | None = None) -> str:
-    """A name for what is made of an utterance. Empty where its file's content is in doubt."""
+    """The key under which an utterance's frames or labels are found. Empty if its file's content is in doubt."""
     return digest_of(f"{utterance_key(utterance, content)} {made_by}".encode()) if content else ""
 
 
 def keep(receipt: Receipt[object] | None, files: RankFiles) -> None:
-    """Hold on to a rank's output that is about to be replaced."""
+    """Link a rank's output aside before it is replaced, since other ranks may still copy from it."""
     if not (receipt and receipt.record.outputs):
         return
     try:
@@ -72,7 +72,7 @@ def _kept_name(receipt: Receipt[object]) -> str:
 
 
 class CarryOver:
-    """An index of the outputs that some ranks replace and of those near them, so its cost follows their number."""
+    """An index of earlier outputs by utterance. It covers only the ranks near those being made, so it stays small."""
 
     def __init__(self, files: RankFiles, ranks: Sequence[int], frames: Settings) -> None:
         self._files, self._ranks, self._frames = files, ranks, frames
@@ -85,7 +85,7 @@ class CarryOver:
         return bool(len(self._built()[0]))
 
     def find(self, keys: Sequence[str]) -> list[Carried | None]:
-        """None for what was never made, and where the file has been edited or deleted."""
+        """Where each key's bytes lie. None for one that was never made, or whose file was edited or deleted."""
         known, rows = self._built()
         wanted = np.array(keys, known.dtype)
         firsts, ends = (np.searchsorted(known, wanted, side) for side in ("left", "right"))
@@ -123,7 +123,7 @@ class CarryOver:
             return self._index
 
     def _candidates(self) -> Iterable[Receipt[object]]:
-        """An utterance comes from a rank that changed too. Done alone, a rank cannot know which those are."""
+        """The receipts of the nearest ranks, since an edit to a list moves an utterance only a few ranks along."""
         files, middles = self._files, (np.array(self._ranks) + 0.5) / self._files.nshard
         for folder in (files.folder, files.kept):
             distances = {

@@ -1,4 +1,4 @@
-"""Audio to fairseq's feature shards."""
+"""The features stage: turns audio into fairseq's feature shards, or checks input that is read where it lies."""
 
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
@@ -42,7 +42,15 @@ from kmassets.store.task import Draft, Task
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Features(Result):
-    """The frames of a split, in shards. Iterating gives each utterance's id and its (frames, columns) array."""
+    """The stored frames of one split, as ``extract`` returns them. Pass them to ``cmvn``, ``fit`` or ``label``.
+
+    ``len`` gives the number of utterances. Iterating gives each utterance's id and its float32 array of shape
+    (frames, columns), which is mapped from the shard's file and takes no memory until it is read.
+
+        features = km.extract("data/train", "feat")
+        for name, frames in features:
+            print(name, frames.shape)
+    """
 
     source: Corpus
     ranks: Mapping[int, Receipt[FeatureFacts]]
@@ -51,42 +59,42 @@ class Features(Result):
 
     @property
     def id(self) -> str:
-        """A name for the frames and the utterances."""
+        """A short string that changes whenever the frames or the list of utterances do."""
         return digest_of([receipt.record.id for receipt in self.ranks.values()])
 
     @property
     def path(self) -> Path:
-        """The folder of the shards."""
+        """The folder that holds the shards' ``.npy`` and ``.len`` files."""
         return self._first.folder if self.extracted else self.source.source
 
     @property
     def front_end(self) -> str | None:
-        """What made the frames."""
+        """The name of the front end that made the frames, such as ``mfcc``. None if it is not recorded."""
         return self._first.facts.kind.front_end
 
     @property
     def rate(self) -> float | None:
-        """Frames per second."""
+        """The number of frames for each second of audio, or None if that is not recorded."""
         return self._first.facts.kind.rate
 
     @property
     def precisions(self) -> set[str]:
-        """What the ranks were computed in. A device may use another precision than the one asked for."""
+        """The precisions that the ranks were computed in. A device may use another than the one asked for."""
         return {own for receipt in self.ranks.values() if (own := receipt.facts.precision)}
 
     @property
     def dim(self) -> int:
-        """The columns of a frame."""
+        """The number of values in each frame, such as 39 for MFCC."""
         return max(receipt.facts.dim for receipt in self.ranks.values())
 
     @property
     def frames(self) -> int:
-        """How many there are."""
+        """The number of frames in all utterances together."""
         return sum(receipt.facts.frames for receipt in self.ranks.values())
 
     @cached_property
     def corpus(self) -> Corpus:
-        """The split as later stages read it."""
+        """These features as a corpus, which is the form in which later stages read them."""
         source, whole = self.source, self.id if len(self.ranks) == self.source.nshard else None
 
         def open_rank(rank: int) -> Shard:
@@ -104,7 +112,7 @@ class Features(Result):
         return replace(source, open=open_rank, id=whole)
 
     def frames_id(self) -> str:
-        """A name for the frames alone, which neither speakers nor the cutting of a list into ranks change."""
+        """A digest of the frames alone, which neither speakers nor the cutting of a list into ranks change."""
         digest = xxhash.xxh3_128()
         for rank, receipt in self.ranks.items():
             shard = self.corpus.shard(rank)
@@ -144,7 +152,7 @@ class Features(Result):
 
 
 def extract(corpus: Corpus, folder: Path, ranks: Sequence[int] | None = None) -> Work[Features]:
-    """Write some ranks, or all. An utterance that an earlier shard holds is copied, not extracted."""
+    """Plan the extraction of some ranks, or of all. Utterances that an earlier shard holds are only copied."""
     if not corpus.is_audio:
         raise InputError(corpus.source, "holds stored features already", "Use them as they are, or give --front-end")
     files = RankFiles(folder, corpus.split, corpus.nshard, "")
@@ -169,7 +177,7 @@ def extract(corpus: Corpus, folder: Path, ranks: Sequence[int] | None = None) ->
 
 
 def check(corpus: Corpus, folder: Path, ranks: Sequence[int] | None = None) -> Work[Features]:
-    """For ranks that are read where they lie: look at every file once, and note what was found."""
+    """Plan a check of ranks that need no extraction. It looks at every file once, and notes what it finds."""
     files = RankFiles(folder, corpus.split, corpus.nshard, ".checked")
 
     def task(rank: int) -> Task[FeatureFacts]:
@@ -191,7 +199,7 @@ def check(corpus: Corpus, folder: Path, ranks: Sequence[int] | None = None) -> W
 
 
 def finish(features: Features) -> Work[Features]:
-    """Once every rank is there: the manifest that matches them, and the removal of what they replace."""
+    """Plan the step after the last rank: write the matching manifest, and remove the shards that were replaced."""
     corpus, ranks = features.source, list(features.ranks.values())
     folder, root = ranks[0].folder, ranks[0].facts.root
     files = RankFiles(folder, corpus.split, corpus.nshard, "" if features.extracted else ".checked")
@@ -226,7 +234,7 @@ def _refreshed(corpus: Corpus, rank: int, receipt: Receipt[FeatureFacts], _diges
 
 
 def _findings(listed: ListedShard, usable: ListedShard, digests: Digests) -> dict[str, list[object]]:
-    """The reverse of ``checked_shard``."""
+    """What a check found in each utterance, as the receipt's columns that ``checked_shard`` reads back."""
     ids = {utterance.id for utterance in usable.utterances}
     good = [index for index, utterance in enumerate(listed.utterances) if utterance.id in ids]
     measures = np.tile(np.array(Measure(-1), np.int32), (listed.size, 1))

@@ -73,7 +73,7 @@ def do_ranks(
 def _require_replaceable(
     corpus: Corpus, files: RankFiles, stale: Mapping[int, Task[F]], shards: Mapping[int, Shard], executor: Executor
 ) -> None:
-    """The store's rule, for the split as a whole and before any rank is touched."""
+    """Apply the rule on overwriting to the split as a whole, before any rank is touched."""
     first, others = next(iter(stale.values())), [rank for rank in corpus.ranks() if rank not in stale]
 
     def near() -> Iterator[Member]:

@@ -75,7 +75,7 @@ def _stage(settings: Json, facts: Json) -> str | None:
 
 
 def _members(facts: Json) -> list[tuple[str, str]]:
-    """Only where it names its utterances: stored shards count by their folder, which it does not record."""
+    """The files and segments that an old receipt's work was made from, if it lists its utterances."""
     if isinstance(facts.get("utterances"), list):
         return [(row[1], Utterance(*row).part) for row in facts["utterances"]]
     return []

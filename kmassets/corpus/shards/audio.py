@@ -25,7 +25,7 @@ from kmassets.store.spool import Spool
 
 _HELD_BYTES = 2 * PIECE_BYTES  # Of one utterance's frames. The rest waits in a file.
 Extracted = tuple[Utterance, Matrix]
-"""The utterance states the samples that were decoded."""
+"""An utterance, whose ``samples`` are now those that were decoded, and its frames."""
 
 
 @dataclass
@@ -34,7 +34,7 @@ class AudioShard(ListedShard):
 
     @classmethod
     def joined(cls, name: str, shards: Sequence["AudioShard"]) -> "AudioShard":
-        """Surveyed shards as one."""
+        """One shard that holds the utterances of several surveyed ones."""
         measures = np.concatenate([shard.measures for shard in shards if shard.measures is not None])
         utterances = Joined([shard.utterances for shard in shards])
         return cls(name, shards[0].kind, "", utterances, shards[0].root, measures=measures)
@@ -50,7 +50,7 @@ class AudioShard(ListedShard):
         return 2**17
 
     def require_room_to_check(self, executor: Executor) -> None:
-        """Checking a Parquet file unpacks it. If the budget cannot hold that, say what the whole job needs."""
+        """Refuse a budget too small to unpack its Parquet files for the check, and say what the whole job needs."""
         if self._unpacking[0] > executor.compute.memory:
             self._workers(executor.front_end(self.kind), executor.compute)
 
@@ -61,7 +61,7 @@ class AudioShard(ListedShard):
         return max(((working_bytes(*own), own[0]) for own in columns), default=(0, ""))
 
     def _workers(self, front_end: FrontEnd, compute: Compute) -> int:
-        """As many as the budget holds. One that holds none is refused."""
+        """How many utterances to extract at once. A budget that holds none is refused."""
         unpacking, path = self._unpacking
         shared, each = front_end.shared_bytes + unpacking, front_end.working_bytes + AHEAD * _HELD_BYTES
         job = f"The front end {self.kind.front_end}"
@@ -91,7 +91,7 @@ class AudioShard(ListedShard):
     def matrices(
         self, executor: Executor, scratch: Path, carried: Callable[[Utterance], Extracted | None] = lambda _: None
     ) -> Iterator[Extracted]:
-        """Audio that proves bad only when it is decoded joins ``skipped``.
+        """Each utterance with its frames. Audio that proves bad only when it is decoded joins ``skipped``.
 
         :param carried: finds frames that need not be computed again.
         """
@@ -121,7 +121,7 @@ class AudioShard(ListedShard):
 
 
 def _extract(front_end: FrontEnd, utterance: Utterance, scratch: Path) -> Extracted:
-    """All frames first, so that damage near the end of a file cannot leave half an utterance in an output."""
+    """All frames of an utterance at once, so that damage near its end cannot leave half of it in an output."""
     spool, blocks = Spool(_HELD_BYTES, scratch), front_end.extract(utterance)
     spool.append(np.empty((0, front_end.dim), np.float32))
     while True:

@@ -45,7 +45,7 @@ class Shard(ABC):
     name: str
     kind: FrameKind
     identity: str
-    """A name for all that decides the rank's frames and their names besides the content of ``files``."""
+    """A digest of all that decides the rank's frames and their names besides the content of ``files``."""
     utterances: Sequence[Utterance] | None
     """None where nothing names them, as in bare fairseq shards."""
     root: Path | None
@@ -56,7 +56,7 @@ class Shard(ABC):
     @property
     @abstractmethod
     def files(self) -> Sequence[str]:
-        """What the frames are read from."""
+        """The files that the frames are read from."""
 
     @property
     def known(self) -> Mapping[str, Stamp]:
@@ -80,7 +80,7 @@ class Shard(ABC):
 
     @property
     def recordings(self) -> Recordings | None:
-        """Of a surveyed shard, if we have read its audio."""
+        """What fairseq would make of a surveyed shard's audio, if we have read that."""
         return None
 
     @property
@@ -90,11 +90,11 @@ class Shard(ABC):
 
     @abstractmethod
     def select(self, indices: Int64s) -> Self:
-        """Only the parts at these sorted indices."""
+        """A shard of only the parts at these sorted indices."""
 
     @abstractmethod
     def keys(self, digests: Digests) -> list[str]:
-        """For each part, a name that changes whenever its input does, and not when it moves to another shard."""
+        """For each part, a key that changes whenever its input does, and not when it moves to another shard."""
 
     @abstractmethod
     def is_untouched(self) -> bool:
@@ -102,7 +102,7 @@ class Shard(ABC):
 
     @abstractmethod
     def members(self) -> Iterator[Member]:
-        """What it is made from, for the rule on overwriting."""
+        """The files and segments that it is made from, by which the rule on overwriting knows a corpus."""
 
     @abstractmethod
     def pieces(self, executor: Executor, scratch: Path) -> Iterator[Piece]:
@@ -118,12 +118,12 @@ class Shard(ABC):
         return self
 
     def arrived(self) -> Self:
-        """The reverse of ``travelling``, on a machine that has the files."""
+        """The shard with its frames mapped again, after ``travelling`` to a machine that has the files."""
         return self
 
 
 def utterance_key(utterance: Utterance, content: str | None) -> str:
-    """See ``Shard.keys``. The id is part of it because it seeds the dither."""
+    """A digest of all that decides an utterance's frames. That includes its id, which seeds the dither."""
     u = utterance
     return digest_of(
         f"{content}\t{u.id}\t{float(u.start)}\t{u.end and float(u.end)}\t{u.channel}\t{u.locator}".encode()
@@ -131,7 +131,7 @@ def utterance_key(utterance: Utterance, content: str | None) -> str:
 
 
 def frames_in(shards: Sequence[Shard]) -> int:
-    """Of surveyed shards."""
+    """The number of frames in some surveyed shards."""
     return sum(shard.shape[0] for shard in shards)
 
 

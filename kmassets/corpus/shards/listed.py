@@ -41,7 +41,7 @@ class Measure(NamedTuple):
 Measures = NDArray[np.int32]
 """A row for each utterance, and a column for each field of ``Measure``."""
 Findings = tuple[Measures, list[Problem]]
-"""With what is wrong with each utterance that cannot be used."""
+"""The measures of a shard, and what is wrong with each utterance that cannot be used."""
 
 
 @dataclass
@@ -55,17 +55,17 @@ class ListedShard(Shard):
     root: Path | None
     skipped: list[Problem] = field(default_factory=list)
     measures: Measures | None = None
-    """``survey`` fills them in."""
+    """What a quick look at each utterance found. ``survey`` fills them in."""
     findings: Callable[[], Findings] | None = None
     """What an earlier survey found, if its files are known to be the same."""
     known_contents: Sequence[str | None] | None = None
-    """Likewise, its ``contents``."""
+    """Its ``contents`` from that survey."""
     checked: Sequence[Stamp] = ()
-    """Likewise, the stamp of each utterance's file."""
+    """The stamp of each utterance's file in that survey."""
 
     @abstractmethod
     def measure(self, utterance: Utterance) -> Measure:
-        """Raises ``InputError`` if the utterance cannot be used."""
+        """Take a quick look at an utterance, and raise ``InputError`` if it cannot be used."""
 
     @abstractmethod
     def matrices(self, executor: Executor, scratch: Path) -> Iterator[tuple[Utterance, Matrix]]:
@@ -136,7 +136,7 @@ class ListedShard(Shard):
         return replace(self, findings=None, known_contents=None, checked=())
 
     def pieces(self, executor: Executor, scratch: Path) -> Iterator[Piece]:
-        """Short utterances are joined, so that each piece is worth several threads."""
+        """The frames in order, with short utterances joined so that each piece is worth several threads."""
         group: list[tuple[Utterance, Matrix]] = []
         held = 0
         for utterance, frames in self.matrices(executor, scratch):

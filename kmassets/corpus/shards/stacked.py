@@ -58,7 +58,7 @@ class StackedShard(Shard):
     utterances: Sequence[Utterance] | None = None
     root: Path | None = None
     contents: Sequence[str | None] | None = None
-    """Of each utterance's audio, where we extracted it. See ``ListedShard.contents``."""
+    """The digest of each utterance's audio, if we extracted it. See ``ListedShard.contents``."""
     extraction: Extraction | None = None
     released: tuple[object, str | None] | None = None
     """The identity and root that the first release gave it, unless a manifest names it."""
@@ -123,7 +123,7 @@ class StackedShard(Shard):
         return all(stamp.fits(look_at(file)) for stamp, file in zip(self.checked, self.files, strict=False))
 
     def members(self) -> Iterator[Member]:
-        """Others' shards count as their folder's split, however it is cut and whether or not a manifest names it."""
+        """See ``Shard``. Others' shards count as their folder's split, however it is cut or named."""
         file = self.stack.files[0]
         if self.utterances is not None:
             yield from (Member(utterance.path, utterance.part) for utterance in self.utterances)
@@ -147,7 +147,7 @@ class StackedShard(Shard):
         return replace(self, stack=stack)
 
     def pieces(self, executor: Executor | None = None, scratch: Path | None = None) -> Iterator[Piece]:  # noqa: ARG002
-        """Views of the file: one for each run of neighbouring parts."""
+        """The frames as views of the file, one for each run of neighbouring parts."""
         frames, lengths, file = self.stack.frames, self.stack.lengths, self.files[0]
         if self.chosen is None:
             yield Piece(frames, lengths, self.utterances, file)

@@ -21,7 +21,7 @@ from kmassets.store.task import Draft, Task
 
 
 def claim_folder(folder: Path, codebooks: Codebooks, *, dictionary: bool = True) -> Work[Result]:
-    """Write the dictionary, in place of all labels there that are another codebook's."""
+    """Plan to give a folder to a codebook: write its dictionary, and remove any labels of another codebook."""
 
     def write(draft: Draft, executor: Executor) -> NoFacts:
         names = receipts_in(task.folder)
@@ -61,7 +61,7 @@ def require_claim(folder: Path, codebook: str) -> None:
 
 
 def require_same_frames(folder: Path, split: str, kind: FrameKind, executor: Executor) -> None:
-    """Refuse another front end than the folder's other splits had. A codebook that names none cannot see to that."""
+    """Refuse frames of another front end than the folder's other splits had, for a codebook that names none."""
     for manifest in paths_in(folder) if kind.front_end and executor.overwrite != Overwrite.OUR_OWN else ():
         is_other = manifest.suffix in {".tsv", ".ids"} and manifest.stem != split
         other = read_receipt(folder, f"{manifest.stem}.km", LabelFacts) if is_other else None

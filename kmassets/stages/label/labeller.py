@@ -72,7 +72,7 @@ class PieceLabeller:
         self._labeller = lru_cache(prepared)(prepare)
 
     def __call__(self, piece: Piece, rows: slice) -> Labels:
-        """Exact labels, (rows, streams)."""
+        """The exact labels of some rows of a piece, with the shape (rows, streams)."""
         labels = np.empty((rows.stop - rows.start, self.streams), np.int32)
         for speaker, run in piece.runs(rows) if self._per_speaker else [(None, rows)]:
             if run.stop > run.start:

@@ -1,4 +1,4 @@
-"""A shard's frames as lines of labels."""
+"""Labels a shard's frames, and writes a line of text for each utterance."""
 
 import io
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""A split's ranks joined into the files that training reads."""
+"""Joins a split's ranks into the files that training reads."""
 
 import shutil
 from collections.abc import Iterator, Sequence
@@ -74,7 +74,7 @@ def _lost(receipt: Receipt[LabelFacts]) -> str | None:
 
 
 def _join(ranks: Sequence[Receipt[LabelFacts]], paths: Sequence[Path]) -> None:
-    """Write each stream's file."""
+    """Join the ranks' files into one for each stream."""
     if len(paths) > 1:
         separate_streams(chain.from_iterable(read_km(receipt.paths[0]) for receipt in ranks), paths)
     else:
@@ -89,7 +89,7 @@ def _join(ranks: Sequence[Receipt[LabelFacts]], paths: Sequence[Path]) -> None:
 def merge(
     labels: Labels, forms: Sequence[str] = (), *, write_audio: bool = False, model: Receipt[SubwordFacts] | None = None
 ) -> Work[Labels]:
-    """``{split}.km`` or each ``{split}.{stream}.km``, the manifest and any other forms, from the labels of all ranks.
+    """Plan to join all ranks into ``{split}.km`` or a file for each stream, with the manifest and any other forms.
 
     :param write_audio: also write the utterances that fairseq cannot load as they lie, and list those files instead.
     :param model: also write the tokens of these subwords.

@@ -1,4 +1,4 @@
-"""A ``.km`` for each rank."""
+"""The labelling stage, which writes a ``.km`` file for each rank."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -46,7 +46,7 @@ def label_ranks(
     claim: Work[Result] | None,
     ranks: Sequence[int] | None = None,
 ) -> Work[Labels]:
-    """Label some ranks, or all. Audio that this codebook has labelled before is not decoded again.
+    """Plan the labelling of some ranks, or of all. Audio that this codebook has labelled before is not decoded again.
 
     :param claim: from ``claim_folder``. Without it, the folder's other files are left to whoever owns it.
     """
@@ -99,11 +99,11 @@ class _Labelling:
     claimed: Path | None
 
     def file_name(self, shard: str) -> str:
-        """Lines that hold several streams are no ``.km``, and must not pass for one."""
+        """The name of a rank's file. Lines that hold several streams must not pass for a ``.km``."""
         return f"{shard}.streams" if self.codebooks.streams else f"{shard}.km"
 
     def require_rate(self, shards: Sequence[Shard]) -> None:
-        """A rate that we did not measure ourselves is checked against the audio."""
+        """Refuse a frame rate, stated for another tool's features, that the length of their audio contradicts."""
         rate = self._kind(shards[0]).rate
         if rate and (timed := [each for shard in shards for each in self._timed(shard)]):
             require_rate(self.corpus.source, rate, timed)
@@ -159,7 +159,7 @@ class _Labelling:
         return shard.kind if shard.kind.rate else self.codebooks.example.kind
 
     def _timed(self, shard: Shard) -> list[Timed]:
-        """Only for others' features whose audio a manifest names."""
+        """A sample of utterances with their audio's length. Empty unless a manifest names another tool's features."""
         if shard.recordings or not shard.root or shard.utterances is None or shard.lengths is None:
             return []
         most = max(_LEAST_TIMED_A_RANK, _TIMED_UTTERANCES // self.corpus.nshard)
@@ -179,7 +179,7 @@ class _Labelling:
         return f"{self.codebooks.id_for(utterance.speaker)}{own}{revision}"
 
     def _carry(self, shard: Shard, rank: Rank) -> dict[str, tuple[Utterance, int]]:
-        """Copy the earlier lines first, so that whatever is not copied is labelled. Return them with their lengths."""
+        """Copy the lines that earlier runs made to a scratch file. Return their utterances and lengths, by id."""
         if not (isinstance(shard, AudioShard) and rank.carry_over):
             return {}
         made_by, carried = map(self._made_by, shard.utterances), {}

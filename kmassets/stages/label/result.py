@@ -29,7 +29,7 @@ _WRITE_AUDIO = "--write-audio (write_audio = true under [labels] in a project) w
 
 @dataclass(frozen=True)
 class LabelFacts:
-    """Of a ``.km``, be it one rank's or a whole split's."""
+    """What the receipt of a ``.km`` says of it. The file is one rank's, or a whole split's."""
 
     split: str
     codebook: str
@@ -38,7 +38,7 @@ class LabelFacts:
     blank_lines: int
     frames: int
     without_codebook: dict[str, int]
-    """The utterances of each speaker that has none."""
+    """How many utterances were left out for each speaker that has no codebook."""
     reused_frames: int = 0
     root: str | None = None
     recordings: Recordings | None = None
@@ -61,7 +61,7 @@ class LabelFacts:
 
 @dataclass(frozen=True)
 class SubwordFacts:
-    """Of a folder's subword models."""
+    """What the receipt of a folder's subword models says of them."""
 
     codebook: str
     size: int
@@ -70,19 +70,19 @@ class SubwordFacts:
 
 @dataclass(frozen=True)
 class TokenFacts:
-    """Of a split's tokens and tables."""
+    """What the receipt of a split's tokens and tables says of them."""
 
     codebook: str
     ranks: list[tuple[str, str | None]]
     forms: list[str]
     counts: dict[str, int]
-    """The tokens of each stream. Empty without subwords."""
+    """How many tokens each stream has. Empty without subwords."""
     sizes: dict[str, int]
-    """Each stream's vocabulary."""
+    """The size of each stream's vocabulary."""
 
 
 def tokens_name(split: str) -> str:
-    """Of a split's tokens, and of their receipt."""
+    """The name of a split's file of tokens, and of its receipt."""
     return f"{split}.tokens"
 
 
@@ -112,15 +112,20 @@ def _missing_audio(rank: Receipt[LabelFacts]) -> Path | None:
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Labels(Result):
-    """The units of a split. Iterating gives each utterance's id and its int32 labels, reading the file as it goes.
+    """The label files of one split, as ``label`` returns them.
 
-    Where nothing names the utterances, an id is the number of its line, from 0. The labels of several streams have
-    the shape (frames, streams).
+    ``len`` gives the number of utterances. Iterating gives each utterance's id and an int32 array with a label for
+    each frame, and reads the files as it goes. Where nothing names the utterances, an id is the number of its line,
+    from 0. The labels of several streams have the shape (frames, streams).
+
+        labels = km.label("data/train", "km.bin", "labels")
+        for name, units in labels:
+            print(name, units[:10])
     """
 
     ranks: Sequence[Receipt[LabelFacts]]
     k: int
-    """How many units there are, in the stream that has most."""
+    """The number of units, so labels run from 0 to k - 1. Of several streams, it is the largest."""
     merged: Receipt[LabelFacts] | None = None
     tokens: Receipt[TokenFacts] | None = None
     model: Receipt[SubwordFacts] | None = None
@@ -131,12 +136,12 @@ class Labels(Result):
 
     @property
     def id(self) -> str:
-        """A name for the labels and the utterances."""
+        """A short string that changes whenever the labels or the list of utterances do."""
         return digest_of([receipt.record.id for receipt in self.ranks])
 
     @property
     def path(self) -> Path:
-        """The split's ``.km``, or that of the only rank. Of several streams, it is the first one's."""
+        """The split's ``.km`` file, or the rank's if only one was labelled. Of several streams, it is the first's."""
         return (self.merged or self.ranks[0]).paths[0]
 
     @property
@@ -152,27 +157,27 @@ class Labels(Result):
 
     @property
     def rank_digests(self) -> list[tuple[str, str | None]]:
-        """See ``LabelFacts.ranks``."""
+        """The name and digest of each rank's file."""
         return [(receipt.name, stamp.digest) for receipt in self.ranks for stamp in receipt.record.outputs.values()]
 
     @property
     def precisions(self) -> set[str]:
-        """What the audio was encoded in. A device may use another precision than the one asked for."""
+        """The precisions that the audio was encoded in. A device may use another precision than the one asked for."""
         return {own for receipt in self.ranks for own in receipt.facts.precisions}
 
     @property
     def rate(self) -> float | None:
-        """Labels per second, if that is known."""
+        """The number of labels for each second of audio, which is fairseq's ``label_rate``. None if it is unknown."""
         return self.ranks[0].facts.kind.rate
 
     @property
     def codebook(self) -> str:
-        """The id of the codebook that made them."""
+        """The id of the codebook that made the labels."""
         return self.ranks[0].facts.codebook
 
     @property
     def frames(self) -> int:
-        """How many labels there are in each stream."""
+        """The number of labelled frames in all utterances together."""
         return sum(receipt.facts.frames for receipt in self.ranks)
 
     @property
@@ -267,7 +272,7 @@ class Labels(Result):
         return Result.summary(replace(self, receipts=[*self.receipts, *self.new_dictionary]))
 
     def describe_tokens(self) -> Iterator[str]:
-        """The subword tokens of each stream."""
+        """A sentence for each stream, on how many subword tokens it has."""
         if self.tokens and self.model:
             for stream, tokens in self.tokens.facts.counts.items():
                 size, name = self.tokens.facts.sizes[stream], of_stream(self.ranks[0].facts.split, stream)
@@ -276,7 +281,7 @@ class Labels(Result):
                 yield f"Tokens of {name}: {tokens:,}{pace}, from a vocabulary of {size:,}.{short}"
 
     def describe_uncovered(self) -> Iterator[str]:
-        """The utterances that speakers' codebooks do not cover."""
+        """A sentence on the utterances that were left out because their speakers have no codebook."""
         if speakers := self.without_codebook:
             names, split = named(sorted(name or "(none)" for name in speakers)), self.ranks[0].facts.split
             yield f"Left out of {split}: {count(speakers.total(), 'utterance')} of speakers with no codebook: {names}."

@@ -24,7 +24,7 @@ _ORDER = "latest"
 
 @dataclass(frozen=True)
 class SetFacts:
-    """Of a label set."""
+    """What the receipt of a label set says of it."""
 
     codebook: str
     rate: float | None
@@ -33,20 +33,23 @@ class SetFacts:
 
 @dataclass(frozen=True, repr=False, eq=False)
 class LabelSet(Result):
-    """A copy of every split's labels from one codebook, with their manifests and dictionary. It never changes."""
+    """A folder with a copy of every split's labels from one codebook, and their manifests and dictionary.
+
+    It never changes, so a training run can go on reading it while the project makes newer labels.
+    """
 
     path: Path
-    """The folder to train on."""
+    """The folder to train on: give it to fairseq as ``task.data`` and ``task.label_dir``."""
     splits: Sequence[Labels]
 
     @property
     def id(self) -> str:
-        """A name for the labels, wherever their audio lies."""
+        """A digest of the labels, wherever their audio lies."""
         return digest_of([labels.id for labels in self.splits])
 
     @property
     def rate(self) -> float | None:
-        """Labels per second, if that is known."""
+        """The number of labels for each second of audio, which is fairseq's ``label_rate``. None if it is unknown."""
         return self.splits[0].rate
 
     def describe(self) -> Iterator[str]:
@@ -57,7 +60,7 @@ class LabelSet(Result):
 
 
 def publish_labels(folder: Path, splits: Sequence[Labels]) -> Work[LabelSet]:
-    """Copy all splits' merged files to a folder named by their content. Links would share later edits."""
+    """Plan to copy all splits' merged files to a folder named by their content. Links would share later edits."""
     merged = [labels.merged for labels in splits if labels.merged]
     source, codebook = merged[0].folder, splits[0].codebook
     tokens = [receipt for labels in splits for receipt in (labels.tokens, labels.model) if receipt]
@@ -90,7 +93,7 @@ def publish_labels(folder: Path, splits: Sequence[Labels]) -> Work[LabelSet]:
 
 
 def label_sets(folder: Path) -> list[Path]:
-    """The sets, oldest first. The one that was last published counts as the newest."""
+    """The label sets in a folder, oldest first. The one that was last published counts as the newest."""
     latest = read_receipt(folder, _ORDER, NoFacts)
 
     def age(path: Path) -> tuple[bool, int]:
@@ -101,6 +104,6 @@ def label_sets(folder: Path) -> list[Path]:
 
 
 def remove_label_set(path: Path) -> None:
-    """Whole or not at all."""
+    """Delete a label set, so that a kill never leaves a part of it under its name."""
     with locked(path.parent, "sets"):
         remove_folder(path)
