@@ -147,7 +147,7 @@ def _holder(file: int) -> str:
 
 @contextmanager
 def _marked(marker: Path) -> Iterator[None]:
-    """On a disk without locks, the holder is whoever made the marker, and touches it while it lives."""
+    """Lock on a disk without locks: the holder is whoever made the marker file, and touches it while it lives."""
     with ExitStack() as held:
         try:
             file = _create(marker)

@@ -38,11 +38,11 @@ class FitRecord:
     skipped: list[Problem] = field(default_factory=list)
     shares: list[Share] = field(default_factory=list)
     streams: "dict[str, FitRecord]" = field(default_factory=dict)
-    """Each one's own, if there are several."""
+    """The record of each stream, if there are several."""
 
     @classmethod
     def of(cls, codebook: Codebook) -> "FitRecord":
-        """Empty for another tool's codebook."""
+        """Read the record that a codebook carries. It is empty for another tool's codebook."""
         try:
             record = msgspec.convert(dict(codebook.fit), cls)
         except msgspec.ValidationError:
@@ -64,12 +64,12 @@ class CodebookFacts:
 
     @classmethod
     def of(cls, codebook: Codebook, **more: object) -> Self:
-        """With any ``more`` that a subclass has."""
+        """The facts of a codebook, with any ``more`` fields that a subclass has."""
         k, dim = max(map(len, codebook.tables.values())), codebook.dim
         return cls(codebook.id, codebook.kind, k, dim, codebook.apply, FitRecord.of(codebook), **more)
 
     def describe(self) -> Iterator[str]:
-        """In sentences."""
+        """The summary's sentences about the fit."""
         fit = self.fit
         size = f"{len(fit.streams)} streams for frames" if fit.streams else count(self.k, "centroid")
         line = f"Codebook {self.codebook}: {size} of {self.dim} columns"
@@ -107,7 +107,7 @@ class Speaker:
 
 @dataclass(frozen=True)
 class SpeakersFacts:
-    """What it says of a file of them."""
+    """What a receipt says of a file with a codebook for each speaker."""
 
     kind: FrameKind
     k: int
@@ -123,7 +123,7 @@ class SpeakersFacts:
         return {name: (own.codebook, own.k) for name, own in self.speakers.items()}
 
     def describe(self, *, redone: bool) -> Iterator[str]:
-        """In sentences."""
+        """The summary's sentences about the fit."""
         speakers = self.speakers.values()
         share = _share(sum(own.sampled_frames for own in speakers), sum(own.frames for own in speakers))
         part = _of_utterances(self.percent)
@@ -164,7 +164,7 @@ class Codebooks(Result):
 
     @classmethod
     def load(cls, path: Path) -> "Codebooks":
-        """From any codebook file."""
+        """Read a codebook file of any format."""
         path = fetched(path)
         content = load_codebooks(path)
         receipt = read_receipt(path.resolve().parent, path.resolve().name, SpeakersFacts)
@@ -173,7 +173,7 @@ class Codebooks(Result):
 
     @classmethod
     def written(cls, receipt: Receipt[CodebookFacts | SpeakersFacts], corpus: Corpus | None) -> "Codebooks":
-        """Those in the receipt's first file, which is read only when they are wanted."""
+        """The codebooks that a task wrote. Their file is read only when they are wanted."""
         return cls([receipt], corpus, receipt.paths[0], partial(load_codebooks, receipt.paths[0]), receipt.facts)
 
     @cached_property
@@ -188,12 +188,12 @@ class Codebooks(Result):
 
     @cached_property
     def example(self) -> Codebook:
-        """One that shows the front end, width and normalisation of all."""
+        """The codebook, or the first speaker's, which shows the front end, width and normalisation of all."""
         return self.content if isinstance(self.content, Codebook) else next(iter(self.content.values()))
 
     @cached_property
     def _outline(self) -> Outline:
-        """The id and k of each. Our receipt has them, which spares reading thousands of speakers."""
+        """The id and k of each codebook. Our receipt has them, which spares reading thousands of speakers."""
         if isinstance(self.facts, SpeakersFacts):
             return self.facts.outline
         each: Mapping[str | None, Codebook] = (
@@ -203,12 +203,12 @@ class Codebooks(Result):
 
     @cached_property
     def id(self) -> str:
-        """Changes whenever a label could."""
+        """A name for the codebooks, which changes whenever a label could."""
         return speakers_id(self._outline) if self.per_speaker else self.example.id
 
     @cached_property
     def k(self) -> int:
-        """The most clusters that any has."""
+        """The most clusters that any stream or speaker has."""
         return max(k for _, k in self._outline.values())
 
     @property
@@ -236,7 +236,7 @@ class Codebooks(Result):
                 yield f"{number:5} {rows:13,} {objective:13.6g} {imbalance:10.3f} {splits:7,}"
 
     def describe(self) -> Iterator[str]:
-        """See ``Result``."""
+        """The summary's sentences about the codebooks."""
         if isinstance(self.facts, SpeakersFacts):
             return self.facts.describe(redone=bool(self.redone))
         return (self.facts or CodebookFacts.of(self.example)).describe()
@@ -249,7 +249,7 @@ class _Origin:
 
 
 def load_codebooks(path: Path) -> Codebook | SpeakerCodebooks:
-    """A bare array cannot name its front end, so its receipt does, while the file is as we wrote it."""
+    """Read a codebook file. Bare centroids that we wrote get their front end from their receipt."""
     content = read_codebook(path)
     if isinstance(content, Codebook) and content.kind == FrameKind():
         # The path may be a link to our file, or our file a link. A project's exports share one receipt.
@@ -261,7 +261,7 @@ def load_codebooks(path: Path) -> Codebook | SpeakerCodebooks:
 
 
 def load_codebook(path: Path) -> Codebook:
-    """A file of one codebook."""
+    """Read a file of one codebook, and refuse one with a codebook for each speaker."""
     return Codebooks.load(path).only()
 
 

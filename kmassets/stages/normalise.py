@@ -23,7 +23,7 @@ class Normaliser:
 
     @classmethod
     def of(cls, apply: Normalisation, statistics: Statistics | None) -> "Normaliser":
-        """Using a split's statistics, which there must be unless nothing is applied."""
+        """The normaliser for ``apply``, from a split's statistics. Those are needed unless it is ``none``."""
         if statistics is None or apply == "none":
             return cls()
         return cls(speakers=statistics.speakers()) if apply == "speaker" else cls(statistics.moments)
@@ -35,11 +35,11 @@ class Normaliser:
 
     @property
     def apply(self) -> Normalisation:
-        """Its name in settings."""
+        """What it does, as ``--apply`` names it."""
         return "speaker" if self.speakers is not None else "none" if self.moments is None else "global"
 
     def part(self, index: int, parts: int) -> "Normaliser":
-        """For one of the layers that frames hold side by side."""
+        """The normaliser for one of the layers that frames hold side by side."""
         if parts == 1:
             return self
         speakers = self.speakers and {name: own.part(index, parts) for name, own in self.speakers.items()}

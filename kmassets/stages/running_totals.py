@@ -28,17 +28,17 @@ from kmassets.store.stamps import digest_of, look_at
 
 
 class Totals(NamedTuple):
-    """What a pass found."""
+    """What one pass over some frames found."""
 
     moments: dict[str | None, Moments]
-    """By speaker, and under None of all frames."""
+    """The statistics of each speaker, and under None those of all frames."""
     utterances: int
     without_speaker: int
     skipped: list[Problem]
     reused_frames: int = 0
 
     def merge(self, later: "Totals") -> "Totals":
-        """Of both passes together."""
+        """The totals of this pass and a later one together."""
         moments = dict(self.moments)
         for speaker, own in later.moments.items():
             moments[speaker] = moments[speaker].merge(own) if speaker in moments else own
@@ -49,7 +49,7 @@ class Totals(NamedTuple):
 def measure(
     shards: Sequence[Shard], executor: Executor, scratch: Path, *, per_speaker: bool, saved: Path | None = None
 ) -> Totals:
-    """Read every frame of surveyed shards.
+    """Sum every frame of shards whose files have been checked.
 
     :param saved: where sums over audio are kept. If the list begins as it did then, the pass goes on from there.
     """
@@ -159,7 +159,7 @@ class _Starts:
 def _over_audio(
     shard: AudioShard, sums: _Sums, path: Path | None, executor: Executor, scratch: Path, advance: Advance
 ) -> Totals:
-    """To the same bits whether it resumes or not.
+    """Decode and sum audio, going on from saved sums if they hold. The bits are the same either way.
 
     Sums for each utterance would also outlast a reordering, but would take a twentieth of the audio's space.
     """

@@ -37,7 +37,7 @@ DEFAULT_FILES = {"cmvn.json": "funasr", "am.mvn": "am-mvn"}
 
 @dataclass(frozen=True)
 class StatisticsFacts:
-    """They hold the global mean and variance in full precision."""
+    """What a receipt says of statistics, with the global mean and variance in full precision."""
 
     kind: FrameKind
     split: str
@@ -54,20 +54,27 @@ class StatisticsFacts:
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Statistics(Result):
-    """The mean and the variance of each column of a split's frames, which CMVN normalises by."""
+    """The mean and the variance of each column of a split's frames, which CMVN normalises by.
+
+    ``cmvn`` gives one.
+
+        statistics = km.cmvn("data/train", front_end="wenet")
+        normalised = (frames - statistics.mean) / statistics.variance**0.5
+    """
 
     facts: StatisticsFacts
     speakers: Callable[[], Mapping[str, Moments]]
-    """Reads each speaker's own, if they were measured."""
+    """Call ``speakers()`` for a dict of each speaker's statistics by name. Each has ``count``, ``mean`` and
+    ``variance``. The dict is empty unless ``cmvn`` was given ``per_speaker=True``."""
 
     @property
     def mean(self) -> Float64s:
-        """Of each column."""
+        """The mean of each column, as a float64 array."""
         return np.array(self.facts.mean)
 
     @property
     def variance(self) -> Float64s:
-        """Of each column."""
+        """The variance of each column, as a float64 array. It is divided by the count, not by one less."""
         return np.array(self.facts.variance)
 
     @property
@@ -77,11 +84,11 @@ class Statistics(Result):
 
     @property
     def moments(self) -> Moments:
-        """All three as one value, whose ``normalise(frames)`` applies them."""
+        """The count, mean and variance as one value, whose ``normalise(frames)`` applies them."""
         return Moments(self.count, self.mean, self.variance)
 
     def in_memory(self) -> "Statistics":
-        """The same, for when its files are about to go."""
+        """A copy that needs no files, for statistics that were written to a temporary folder."""
         receipts = [replace(own, record=replace(own.record, outputs={})) for own in self.receipts]
         return replace(self, receipts=receipts, speakers=dict(self.speakers()).copy)
 
@@ -99,7 +106,7 @@ class Statistics(Result):
         save(path, "saved statistics", lambda file: form.write(file, self.moments), replace=replace)
 
     def describe(self) -> Iterator[str]:
-        """See ``Result``."""
+        """The summary's sentences about the statistics."""
         facts = self.facts
         speakers = f" and {count(facts.speakers, 'speaker')}" if facts.speakers else ""
         source = "a sample of " * facts.sampled + count(facts.frames, "frame")
@@ -116,7 +123,7 @@ class Sample(NamedTuple):
     """Frames to be measured in place of the whole split."""
 
     settings: Settings
-    """Those that choose them."""
+    """The settings that choose the frames."""
     open: Callable[[Executor], AbstractContextManager[list[Shard]]]
 
 
@@ -142,7 +149,7 @@ def compute_statistics(
     sample: Sample | None = None,
     name: str = "cmvn",
 ) -> Work[Statistics]:
-    """A split's statistics.
+    """The work of measuring a split's frames, and writing their statistics into ``folder``.
 
     :param files: the format of each file of global statistics.
     :param kaldi_speakers: also write the speakers' statistics as a Kaldi archive.

@@ -19,7 +19,7 @@ from kmassets.store.task import Draft, Task
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Result:
-    """A small value that points to files."""
+    """What a stage gives: a small value that points to its files, and can describe them."""
 
     receipts: Sequence[Receipt[object]]
     source: Corpus | None
@@ -27,32 +27,38 @@ class Result:
 
     @property
     def id(self) -> str:
-        """A name for its content."""
+        """A short string computed from the content. It stays the same when the files are moved or copied."""
         return digest_of([receipt.record.id for receipt in self.receipts])
 
     @property
     def paths(self) -> list[Path]:
-        """Its files."""
+        """The files that hold the result, as absolute paths."""
         return [path for receipt in self.receipts for path in receipt.paths]
 
     @property
     def redone(self) -> str | None:
-        """Why work was just done for it, or None if it was found finished."""
+        """Why the call had work to do, such as ``it has not been made``. None if the files were up to date."""
         return next(filter(None, (receipt.redone for receipt in self.receipts)), None)
 
     @property
     def skipped(self) -> list[Problem]:
-        """The bad inputs that it does without."""
+        """The inputs that could not be used, and that ``skip_bad=True`` passed over.
+
+        Each has its ``place``, the ``cause`` and a ``remedy``.
+        """
         noted = [problem for receipt in self.receipts for problem in receipt.record.skipped]
         return [*(self.source.unlisted if self.source else ()), *noted]
 
     @property
     def left_out(self) -> Sequence[LeftOut]:
-        """What lies in or beside the input, and was not taken for a part of it."""
+        """What lies in the input and was not taken for a part of the corpus, such as files of an unknown kind.
+
+        Each entry is a pair: a description with a count, and a few of the names.
+        """
         return self.source.left_out if self.source else ()
 
     def describe(self) -> Iterator[str]:
-        """What it holds, in sentences."""
+        """The summary's sentences about what the result holds."""
         return iter(())
 
     def summary(self) -> list[str]:
@@ -79,13 +85,13 @@ F = TypeVar("F")
 
 @dataclass(frozen=True)
 class Work(Generic[R_co]):
-    """Making one does nothing, so the same value serves a run and a dry run."""
+    """A stage's tasks, and how to do them. Making one does nothing, so it serves both a run and a dry run."""
 
     tasks: Sequence[Task[Any]]
     do: Callable[[Executor], object]
     """Does those of the tasks that are out of date."""
     result: Callable[[], R_co]
-    """To be called once nothing is pending."""
+    """Gives the result, once nothing is pending."""
 
     def pending(self) -> Iterator[tuple[str, str]]:
         """The name of each task that is out of date, with the reason."""
@@ -116,12 +122,12 @@ def plain(receipt: Receipt[object]) -> Result:
 
 
 def no_work(result: R) -> Work[R]:
-    """For a result that is at hand."""
+    """Work with nothing to do, for a result that is at hand."""
     return Work((), lambda _executor: None, lambda: result)
 
 
 def omissions(skipped: Sequence[Problem], left_out: Sequence[LeftOut]) -> Iterator[str]:
-    """All that a corpus lost on its way."""
+    """The summary's lines about what was left out of a corpus, or skipped as bad."""
     for what, examples in left_out:
         yield f"Left out {what}{f' ({named(examples)})' if examples else ''}."
     if skipped:
@@ -130,7 +136,7 @@ def omissions(skipped: Sequence[Problem], left_out: Sequence[LeftOut]) -> Iterat
 
 
 def written(receipts: Sequence[Receipt[object]]) -> Iterator[str]:
-    """What was written, and what was found finished."""
+    """The summary's lines about which files were written, and which were up to date."""
     for verb, redone in (("Wrote", True), ("Up to date:", False)):
         own = [receipt for receipt in receipts if bool(receipt.redone) == redone]
         names = [name for receipt in own for name in receipt.record.outputs]
@@ -145,10 +151,10 @@ def written(receipts: Sequence[Receipt[object]]) -> Iterator[str]:
 
 
 def reuse_note(frames: int, how: str = "copied") -> str:
-    """For a count of frames, some of which were not computed again."""
+    """The words that follow a count of frames, if some of them were not computed again."""
     return f" ({frames:,} {how} from the last run)" if frames else ""
 
 
 def empty_note(utterances: int) -> str:
-    """For utterances that were too short to give a frame."""
+    """A sentence that counts the utterances too short to give a frame, if there are any."""
     return f" {count(utterances, 'utterance')} had no frames." if utterances else ""

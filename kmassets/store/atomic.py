@@ -18,7 +18,7 @@ _ADDRESS = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+:")  # What Path leaves of "s3://
 
 
 def absolute(path: Path) -> Path:
-    """The path of an output. Links keep their names, and an address such as ``s3://bucket`` is refused."""
+    """The absolute path of an output. Links keep their names, and an address such as ``s3://bucket`` is refused."""
     if path.parts and _ADDRESS.fullmatch(path.parts[0]):
         address = f"{path.parts[0]}//{'/'.join(path.parts[1:])}"
         raise InputError(address, "is an address that this cannot write to", "Write to a folder, then copy it there")
@@ -65,7 +65,7 @@ def replacing(path: Path, *, durable: bool = True) -> Iterator[Path]:
 
 @contextmanager
 def making_folder(path: Path) -> Iterator[Path]:
-    """Yield a hidden folder, which becomes ``path`` if the block succeeds. The caller keeps others away."""
+    """Yield a hidden folder, which becomes ``path`` if the block succeeds. The caller must hold a lock."""
     unfinished = path.parent / PRIVATE / "unfinished"
     shutil.rmtree(unfinished, ignore_errors=True)
     with writing_in(unfinished):
@@ -74,7 +74,7 @@ def making_folder(path: Path) -> Iterator[Path]:
 
 
 def remove_folder(path: Path) -> None:
-    """Its name goes first, so that half a folder never looks like a whole one."""
+    """Delete a folder. It is renamed first, so that half a folder never looks like a whole one."""
     leaving = path.parent / PRIVATE / "leaving"
     with writing_in(leaving.parent):
         shutil.rmtree(leaving, ignore_errors=True)

@@ -23,7 +23,7 @@ F = TypeVar("F")
 
 @dataclass(frozen=True)
 class NoFacts:
-    """The facts of work that finds nothing. Any receipt can be read with them."""
+    """The facts of a task that records none. Any receipt can be read with this type."""
 
 
 class Member(NamedTuple):
@@ -42,7 +42,7 @@ class Record:
     """A name for the result's content, which no path and no default plays a part in."""
     settings: dict[str, Any] = field(default_factory=dict)
     outputs: dict[str, Stamp] = field(default_factory=dict)
-    """By their paths from the folder, so that it can be moved."""
+    """The stamp of each output, by its path from the folder, so that the folder can be moved."""
     replaced: dict[str, Stamp] = field(default_factory=dict)
     """The outputs before these. A receipt is written before its files are renamed, so after a kill both are ours."""
     relied_on: dict[str, Stamp] = field(default_factory=dict)
@@ -65,7 +65,7 @@ class Record:
 
     @property
     def tables(self) -> list[Table]:
-        """Those that it has."""
+        """The table of inputs, and that of the rows if there is one."""
         return [self.inputs, *([self.rows] if self.rows else [])]
 
 
@@ -86,7 +86,7 @@ class Receipt(Generic[F_co]):
 
     @property
     def paths(self) -> list[Path]:
-        """The outputs."""
+        """The full paths of the outputs."""
         return [self.folder / name for name in self.record.outputs]
 
     @property
@@ -95,11 +95,11 @@ class Receipt(Generic[F_co]):
         return {str(self.folder / name): stamp for name, stamp in self.record.outputs.items()}
 
     def input_stamps(self) -> list[Stamp]:
-        """Of the files that the work read, in their order."""
+        """The stamps of the files that the work read, in their order."""
         return list(map(Stamp, *self.record.inputs.read(self.folder, Stamp._fields)))
 
     def columns(self, *names: str) -> list[list[Any]]:
-        """Of its rows."""
+        """The named columns of the table that has a row for each utterance."""
         return (self.record.rows or Table()).read(self.folder, names)
 
     def damage(self) -> str | None:
@@ -128,7 +128,7 @@ class Receipt(Generic[F_co]):
                 raise InputError(path, cause, "Make the result again, when nothing else writes there")
 
     def written(self) -> "Receipt[F_co]":
-        """Put it on disk, in place of any other of its name."""
+        """Write the receipt and its tables to disk, in place of any other of its name."""
         before, record = read_receipt(self.folder, self.name, NoFacts), self.record
         with writing_in(self.folder / PRIVATE):
             rows = record.rows and record.rows.stored(self.folder, self.name)
@@ -140,7 +140,7 @@ class Receipt(Generic[F_co]):
         return replace(self, record=record)
 
     def discard(self, *, edited: bool = False) -> None:
-        """Delete it and its outputs. Those that someone has changed stay, unless ``edited`` ones are to go too."""
+        """Delete the receipt and its outputs. Outputs that someone has changed stay, unless ``edited`` is true."""
         with writing_in(self.folder):
             self.remove_outputs(edited=edited)
             receipt_path(self.folder, self.name).unlink(missing_ok=True)
@@ -165,7 +165,7 @@ class Receipt(Generic[F_co]):
 
 
 def stamp_table(stamps: Sequence[Stamp]) -> Table:
-    """The reverse of ``Receipt.input_stamps``."""
+    """Stamps as the table that ``Receipt.input_stamps`` reads."""
     return Table.of(dict(zip(Stamp._fields, zip(*stamps, strict=True), strict=False)))
 
 
@@ -175,7 +175,7 @@ def receipt_path(folder: Path, name: str) -> Path:
 
 
 def read_receipt(folder: Path, name: str, facts: type[F]) -> Receipt[F] | None:
-    """None if there is none, if it is damaged, or if it lacks such facts: the work is then simply redone."""
+    """Read a receipt. One that is missing, damaged or without such facts gives None, and its work is redone."""
     path = receipt_path(folder, name)
     try:
         content = json.loads(path.read_bytes())

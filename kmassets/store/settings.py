@@ -16,7 +16,10 @@ Values = Mapping[str, object]
 
 @dataclass(frozen=True)
 class Settings:
-    """A setting that a receipt lacks counts as having had its default, or None. So a new one makes nothing stale."""
+    """A task's settings by name, to be compared with those in its receipt.
+
+    A setting that a receipt lacks counts as having had its default, or None. So a new one makes nothing stale.
+    """
 
     values: Values = field(default_factory=dict)
     defaults: Values = field(default_factory=dict)
@@ -32,7 +35,7 @@ class Settings:
 
     @classmethod
     def of_kind(cls, **values: object) -> "Settings":
-        """The same, for those that make another kind of result."""
+        """Settings whose change makes another kind of result, which the rule on overwriting guards."""
         return cls(_plain(values), kind=frozenset(values))
 
     @classmethod
@@ -47,7 +50,7 @@ class Settings:
 
     @property
     def stated(self) -> Values:
-        """Those that differ from their defaults."""
+        """The settings that differ from their defaults."""
         return {name: value for name, value in self.values.items() if value != self.defaults.get(name)}
 
     def respelt(self, recorded: Values) -> Values:
@@ -66,5 +69,5 @@ class Settings:
 
 
 def _plain(value: object) -> Values:
-    """As it will be read back: with lists for tuples, and text for keys."""
+    """The value as JSON will give it back: with lists for tuples, and text for keys."""
     return dict(json.loads(json.dumps(msgspec.to_builtins(value))))

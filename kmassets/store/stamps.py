@@ -15,7 +15,7 @@ _MOST_REMEMBERED = 4096
 
 
 class Stamp(NamedTuple):
-    """A file at one moment. The size is -1 if it could not be found."""
+    """What identifies a file's content at one moment. The size is -1 if it could not be found."""
 
     size: int
     modified: int
@@ -47,7 +47,7 @@ def look_at(path: str | os.PathLike[str] | int) -> Stamp:
 
 
 def hash_file(path: str | os.PathLike[str], stopped: Callable[[], bool] = bool) -> str | None:
-    """None if it cannot be read, or if ``stopped`` says so. A large file is read once in a process."""
+    """The hash of a file, or None if it is unreadable or ``stopped`` says so. A large one is read only once."""
     stamp, digest = look_at(path), xxhash.xxh3_128()
     if files.address_of(path):  # The store has a name for the content, so nothing is downloaded.
         return f"version {stamp.inode:x}" if stamp.inode else None
@@ -69,7 +69,7 @@ def hash_file(path: str | os.PathLike[str], stopped: Callable[[], bool] = bool) 
 
 
 def hash_files(paths: Sequence[str], stopped: Callable[[], bool] = bool) -> list[str | None]:
-    """See ``Digests``."""
+    """The hash of each file, or None where it cannot be had."""
     return [None if stopped() else hash_file(path, stopped) for path in paths]
 
 
@@ -80,7 +80,7 @@ def holds(path: str | os.PathLike[str], stamp: Stamp) -> bool:
 
 
 class InputFiles:
-    """Some files as they are now, before any work reads them.
+    """The stamps of a task's input files, taken before any work reads them.
 
     :param known: stamps with digests, by path, which spare hashing the files that they still fit.
     """
@@ -115,7 +115,7 @@ class InputFiles:
         return None
 
     def digests(self, paths: Sequence[str]) -> list[str | None]:
-        """See ``Digests``. A file that has been touched since it was stamped has none, whatever was read of it."""
+        """The hash of each of these files, or None for one that is unreadable or was touched since it was stamped."""
         with self._hashing:
             unknown = [path for path in dict.fromkeys(paths) if not self.stamps[path].digest]
             for path, digest in zip(unknown, self.hash_files(unknown) if unknown else (), strict=True):

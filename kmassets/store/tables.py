@@ -26,11 +26,11 @@ class Table:
 
     @classmethod
     def of(cls, columns: Columns) -> "Table":
-        """From columns of equal length."""
+        """A table in memory, from columns of equal length."""
         return cls(len(next(iter(columns.values()), ())), {name: list(column) for name, column in columns.items()})
 
     def path(self, folder: Path) -> Path | None:
-        """Its file, given its receipt's folder."""
+        """The table's Arrow file, given its receipt's folder. None if the receipt holds the columns."""
         return folder / PRIVATE / "tables" / Path(self.file).name if self.file else None
 
     def is_lost(self, folder: Path) -> bool:
@@ -39,7 +39,7 @@ class Table:
         return path is not None and look_at(path).size != self.size
 
     def read(self, folder: Path, names: Sequence[str]) -> list[list[Any]]:
-        """Those columns."""
+        """The named columns. One that the table lacks is all None."""
         path = self.path(folder)
         if path is None:
             return [(self.columns or {}).get(name, [None] * self.rows) for name in names]
@@ -54,7 +54,7 @@ class Table:
             raise InputError(path, "is damaged, or was replaced by another run", remedy) from error
 
     def stored(self, folder: Path, name: str) -> "Table":
-        """As a receipt in that folder records it. A file gets a new name, so that no reader meets another's rows."""
+        """Move a long table to a file beside its receipt. The name is new, so no reader meets another run's rows."""
         if self.columns is None or self.rows <= _MOST_INLINE_ROWS:
             return self
         import pyarrow as pa

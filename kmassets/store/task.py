@@ -25,7 +25,7 @@ from kmassets.store.tables import Columns, Table
 F = TypeVar("F")
 G = TypeVar("G")
 Hasher = Callable[[Sequence[str], Callable[[], bool]], list[str | None]]
-"""Like ``hash_files``."""
+"""Hashes some files, giving up when its second argument says so, as ``hash_files`` does."""
 _HASHED_AT_ONCE = 256
 _UNSETTLED = "its input changed while it was being made"
 _REVISED = "this version of kmassets makes it differently"
@@ -38,7 +38,7 @@ class Draft:
     scratch: Path
     """A folder on the outputs' disk, which is removed afterwards."""
     digests: Digests
-    """Of the task's input files, as they were before the work."""
+    """Gives the hashes of the task's input files, as they were before the work."""
     is_foreign: Callable[[str], bool]
     """Whether the output folder has a file of that name which is not this task's."""
     files: dict[str, Path] = field(default_factory=dict)
@@ -99,7 +99,7 @@ class Task(Generic[F]):
 
     @property
     def receipt(self) -> Receipt[F]:
-        """That of the finished work."""
+        """The receipt of the finished work."""
         if self.why_stale() or self.last is None:
             raise RuntimeError(f"{self.name} is not done.")
         return self.last
@@ -232,7 +232,7 @@ class Task(Generic[F]):
         """Copy the outputs that are about to be replaced, with their receipt, if ``keep_as`` names a folder."""
         if not (last := self.last) or not (place := self.keep_as(last, facts)):
             return None
-        owned = {name: stamp for name in _names(last) if (stamp := last.owns(name))}
+        owned = {name: stamp for name, stamp in last.record.outputs.items() if holds(self.folder / name, stamp)}
         if {stamp.digest for stamp in owned.values()} <= {stamp.digest for stamp in record.outputs.values()}:
             return None
         folder = private_folder(self.folder, "replaced") / Path(place).name
@@ -244,7 +244,7 @@ class Task(Generic[F]):
         return folder
 
     def _commit(self, receipt: Receipt[F], draft: Draft, earlier: Receipt[NoFacts] | None) -> Receipt[F]:
-        """Old outputs go before new ones come, so that a kill in between leaves a gap and never a mismatched pair."""
+        """Rename the draft into place. Old outputs go first, so a kill leaves a gap and never a mismatched pair."""
         names = list(draft.files)
         for name in names[1:]:
             (self.folder / name).unlink(missing_ok=True)
@@ -260,7 +260,7 @@ class Task(Generic[F]):
         return receipt
 
     def _spare_inputs(self, files: InputFiles, names: Iterable[str]) -> None:
-        """Not even ``--replace`` overwrites an input, by whatever path it goes."""
+        """Refuse to overwrite an input, by whatever path it goes, even with ``--replace``."""
         for output in (self.folder / name for name in names):
             now = look_at(output)[:4]
             alike = (path for path, stamp in files.stamps.items() if now[0] >= 0 and stamp[:4] == now)

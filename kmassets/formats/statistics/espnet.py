@@ -12,13 +12,13 @@ from kmassets.formats.statistics.values import encode_arrays, from_sums, read_ar
 
 
 def read(path: Path) -> Moments:
-    """Read the ``.npz``."""
+    """Read ESPnet's ``feats_stats.npz``."""
     count, sums, squares = read_arrays(path, "count", "sum", "sum_square")
     return from_sums(count.item(), sums, squares)
 
 
 def read_kaldi_npy(path: Path) -> Moments:
-    """Read the ``.npy``."""
+    """Read Kaldi's matrix of statistics from a ``.npy`` file."""
     with path.open("rb") as file:
         return from_matrix(read_npy(file))
 

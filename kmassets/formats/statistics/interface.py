@@ -8,7 +8,7 @@ from kmassets.core.errors import InputError
 from kmassets.core.moments import Moments
 
 Statistics = Moments | Mapping[str, Moments]
-"""Of a whole corpus, or of each speaker."""
+"""The statistics of a whole corpus, or of each speaker by name."""
 
 
 @dataclass(frozen=True)

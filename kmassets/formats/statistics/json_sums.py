@@ -13,7 +13,7 @@ _WENET_KEYS = ("mean_stat", "var_stat", "frame_num")
 
 
 def read(path: Path) -> Moments:
-    """Read either tool's file."""
+    """Read FunASR's or WeNet's JSON file of sums."""
     content = json.loads(read_text(path))
     for keys in (_FUNASR_KEYS, _WENET_KEYS):
         if keys[0] in content:

@@ -10,7 +10,7 @@ from kmassets.formats.untrusted import parsing
 
 
 def write_speaker_table(path: Path, speakers: Mapping[str, Moments]) -> None:
-    """An ``.npz`` of ``speakers``, ``count``, ``mean`` and ``variance``, with a row for each speaker."""
+    """Write an ``.npz`` of ``speakers``, ``count``, ``mean`` and ``variance``, with a row for each speaker."""
     names = sorted(speakers)
     count, mean, variance = ([getattr(speakers[name], key) for name in names] for key in ("count", "mean", "variance"))
     with path.open("wb") as file:
@@ -18,7 +18,7 @@ def write_speaker_table(path: Path, speakers: Mapping[str, Moments]) -> None:
 
 
 def read_speaker_table(path: Path) -> dict[str, Moments]:
-    """The reverse of ``write_speaker_table``."""
+    """Read each speaker's statistics from a file that ``write_speaker_table`` wrote."""
     with parsing(path, "speakers' statistics"), np.load(path, allow_pickle=False) as table:
         rows = zip(table["speakers"].tolist(), table["count"].tolist(), table["mean"], table["variance"], strict=True)
         return {name: Moments(count, mean, variance) for name, count, mean, variance in rows}

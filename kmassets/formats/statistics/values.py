@@ -28,13 +28,13 @@ def read_text(path: Path) -> str:
 
 
 def read_arrays(path: Path, *names: str) -> list[Float64s]:
-    """Arrays of a ``.npz`` file."""
+    """Read the named arrays of a ``.npz`` file as float64."""
     with zipfile.ZipFile(path) as archive:
         return [read_member(archive, name).astype(np.float64) for name in names]
 
 
 def encode_arrays(**arrays: ArrayLike) -> bytes:
-    """A ``.npz`` file."""
+    """The bytes of a ``.npz`` file of these arrays."""
     content = io.BytesIO()
     with zipfile.ZipFile(content, "w") as archive:
         for name, array in arrays.items():

@@ -42,7 +42,7 @@ class SpeakerFit(NamedTuple):
 
 
 Outcome = SpeakerFit | KmassetsError | None
-"""None for a speaker without frames."""
+"""A speaker's fit, or why it failed. None for a speaker without frames."""
 
 
 def fit_speakers(
@@ -136,7 +136,7 @@ def _seconds(settings: FitSettings, frames: int, dim: int) -> float:
 def _in_processes(
     speakers: Mapping[str, list[Shard]], request: FitRequest, fitter: Fitter, processes: int
 ) -> Iterator[tuple[str, Outcome]]:
-    """Joblib starts fresh interpreters rather than forking, and raises if one dies."""
+    """Fit small speakers in worker processes. Joblib starts them without forking, and raises if one dies."""
     if not speakers:
         return
     from joblib import Parallel, delayed

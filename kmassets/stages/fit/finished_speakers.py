@@ -36,7 +36,7 @@ class FinishedSpeakers:
         return self._held.get(key) or self._unstored.get(key) or self._read(self._paths[key])[key]
 
     def add(self, key: str, codebook: Codebook) -> None:
-        """Only a moment's work stays unstored."""
+        """Take a finished codebook. It reaches the disk within seconds, together with its neighbours."""
         self._unstored[key] = codebook
         self._room -= codebook.centroids.nbytes
         self._unstored_bytes += codebook.centroids.nbytes

@@ -29,7 +29,7 @@ _MOST_MEASURED_ROWS = 2**16
 
 @dataclass(frozen=True)
 class Fitter:
-    """What stays the same between the fits of one stage."""
+    """Runs fits. It holds what stays the same between the fits of one stage."""
 
     executor: Executor
     scratch: Path
@@ -74,7 +74,7 @@ class Fitter:
             executor.reporter.note(f"Resuming after step {taken} of {len(steps)}.")
             # The bar holds only what is left, or work done before would pass for speed in its time left.
             left -= each * progress.restart + rows_of(settings, sample.size, steps[:taken], seeded=start is None)
-        with executor.reporter.progress(self.title, left, "frames") as advance, naming:
+        with executor.reporter.progress(self.title, left, "frames read") as advance, naming:
             return fit_centroids(
                 executor.backend,
                 gather,

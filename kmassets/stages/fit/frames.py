@@ -52,7 +52,7 @@ class FitFrames:
 
     @property
     def itemsize(self) -> int:
-        """Of the type that the fit works in, as far as the files mapped here tell."""
+        """The bytes of one value of the type that the fit works in, as far as the files mapped here tell."""
         stacks = (shard.stack.frames for shard in self._shards if isinstance(shard, StackedShard))
         return max((working_type(rows.dtype).itemsize for rows in stacks if isinstance(rows, np.ndarray)), default=4)
 
@@ -121,5 +121,5 @@ class FitFrames:
 
 
 def _copy_type(frames: Matrix) -> np.dtype[np.generic]:
-    """Bytes stay bytes, since a sample of them may be a quarter of a billion vectors."""
+    """The type of a sample's copy. Bytes stay bytes, since there may be a quarter of a billion vectors."""
     return frames.dtype if frames.dtype.itemsize == 1 else working_type(frames.dtype)

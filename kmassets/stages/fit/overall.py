@@ -38,7 +38,7 @@ def fit_codebook(
     start: Codebook | None = None,
     weights: Path | None = None,
 ) -> Work[Codebooks]:
-    """A fit, in the format that the file's suffix or ``to`` names.
+    """The work of fitting one codebook, and writing it in the format that the file's suffix or ``to`` names.
 
     :param start: a codebook to improve, whose ids are kept.
     :param weights: a ``.npy`` of one positive number for each frame.
@@ -85,7 +85,7 @@ def _earlier_id(earlier: Receipt[CodebookFacts], new: CodebookFacts) -> str | No
 
 
 def measured_normaliser(apply: Normalisation, shards: list[Shard], executor: Executor, scratch: Path) -> Normaliser:
-    """By the statistics of these surveyed shards themselves."""
+    """A normaliser that uses the statistics of these very shards."""
     if apply == "none":
         return Normaliser()
     from kmassets.stages.running_totals import measure  # It loads numba.

@@ -31,7 +31,7 @@ class FitRequest:
     residual: int = 1
     """How many steps each layer gets."""
     ks: tuple[int, ...] = ()
-    """One for each layer or each stream, if several are given. The settings then have the largest."""
+    """A k for each layer or each stream, if several are given. The settings then have the largest."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.residual, int) or not 1 <= self.residual <= MOST_STEPS:
@@ -43,13 +43,13 @@ class FitRequest:
             raise InputError("balance", f"{self.balance} is out of range", remedy)
 
     def with_k(self, k: int | Sequence[int]) -> "FitRequest":
-        """With one k for all streams, or one for each layer or each stream."""
+        """A copy with one k for all streams, or one for each layer or each stream."""
         given = k if isinstance(k, Iterable) and not isinstance(k, str) else [k]
         ks = tuple(int(replace(self.settings, k=own).k) for own in given)  # Which checks each.
         return replace(self, settings=replace(self.settings, k=max(ks, default=0)), ks=ks if len(ks) > 1 else ())
 
     def of_streams(self, kind: FrameKind) -> dict[str, "FitRequest"]:
-        """Each stream's own, for frames of this kind."""
+        """The request for each stream of frames of this kind, by the stream's name."""
         layers = stream_names(kind.layers, self.residual)
         names, ks = [name for steps in layers for name in steps], self.ks or (self.settings.k,)
         if len(ks) not in {1, len(layers), len(names)}:
@@ -60,7 +60,7 @@ class FitRequest:
         return {name: plain.with_k(ks[index * len(ks) // len(names)]) for index, name in enumerate(names)}
 
     def as_settings(self) -> Settings:
-        """As a receipt states it."""
+        """The settings as a receipt states them."""
         return self._settings
 
     def recorded(self) -> dict[str, object]:

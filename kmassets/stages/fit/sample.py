@@ -1,4 +1,4 @@
-"""Of audio, work that reads only a sample of the frames extracts only that sample."""
+"""The frames that a fit draws on. Where the input is audio, only the sample that the fit reads is extracted."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -30,9 +30,9 @@ class Training(NamedTuple):
 
     shards: list[Shard]
     frames: int
-    """How many the chosen utterances have, of which these may be a sample."""
+    """How many frames the chosen utterances have. The shards may hold only a sample of them."""
     shares: Sequence[Share] = ()
-    """Of each input, if there are several."""
+    """What each input gave, if there are several."""
 
     def noted_in(self, codebook: Codebook) -> Codebook:
         """The codebook that was fitted to them, saying what each input gave."""
@@ -44,7 +44,7 @@ class Training(NamedTuple):
 
 
 def training_shards(corpus: Corpus, request: FitRequest, folder: Path, executor: Executor) -> Training:
-    """Audio is put in ``folder``."""
+    """The stored frames to fit. Frames that have to be extracted from audio are put in ``folder``."""
     if corpus.inputs:
         return _balanced(corpus.inputs, request, folder, executor)
     stored, frames = fit_sample(_chosen(corpus, request, executor), request, folder, executor)
@@ -101,7 +101,7 @@ def _width(inputs: Mapping[str, Corpus], chosen: Mapping[str, Sequence[Shard]], 
 
 
 def _worth_reading(request: FitRequest, frames: int, dim: int, kind: FrameKind) -> int:
-    """Neighbouring frames are alike, so a small sample takes more utterances than it has frames for."""
+    """How many frames to extract. Neighbouring frames are alike, so a small sample is drawn from more."""
     wanted, dim = frames, dim // max(1, len(kind.layers))
     if request.engine == "native":
         wanted = max(plan_fit(own.settings, frames, dim).sample.size for own in request.of_streams(kind).values())

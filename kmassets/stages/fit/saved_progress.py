@@ -24,12 +24,12 @@ R = TypeVar("R", bound=Result)
 
 
 def unfinished_folder(task: Task[Any]) -> Path:
-    """For any part of a task's work that should outlive a kill, such as an extracted sample."""
+    """The folder for any part of a task's work that should outlive a kill, such as an extracted sample."""
     return task.folder / PRIVATE / "checkpoints" / task.name
 
 
 def resumable(work: Work[R], *folders: Path) -> Work[R]:
-    """The work of one task, made to remove such parts once it is done. Nothing is removed while a run uses them."""
+    """The work of one task, made to remove its unfinished parts once it is done and no other run uses them."""
     (task,) = work.tasks
 
     def do(executor: Executor) -> None:
@@ -46,32 +46,32 @@ def resumable(work: Work[R], *folders: Path) -> Work[R]:
 
 
 def using(folder: Path, *, wait: bool = True) -> AbstractContextManager[None]:
-    """Hold a folder that several tasks share."""
+    """Lock a folder that several tasks share."""
     return locked(folder.parent, folder.name, wait=wait)
 
 
 class SavedProgress:
-    """It belongs to one task, and counts only while that task's settings and inputs stay as they were."""
+    """A fit's checkpoint file. It counts only while its task's settings and inputs stay as they were."""
 
     def __init__(self, task: Task[Any], seconds: float, purpose: object = None) -> None:
         self._path, self._seconds, self._saved = unfinished_folder(task) / "fit.npz", seconds, time.monotonic()
         self._key = digest_of([task.settings.stated, purpose, [look_at(path) for path in task.inputs()]])
 
     def of_part(self, name: str, follows: object) -> "SavedProgress":
-        """For one of the task's several fits, which counts only after the same earlier ones."""
+        """The checkpoint of one of a task's several fits. It counts only after the same earlier fits."""
         part = copy.copy(self)
         vars(part).update(_path=self._path.with_stem(f"fit-{name}"), _key=digest_of([self._key, follows]))
         return part
 
     def load(self) -> Progress | None:
-        """None if there is nothing to resume."""
+        """The saved progress, or None if there is nothing to resume."""
         with suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile), np.load(self._path) as arrays:
             if arrays["key"] == self._key:
                 return Progress.from_arrays(arrays)
         return None
 
     def offer(self, progress: Progress) -> None:
-        """Store it if the last one is old enough."""
+        """Save the progress, if enough time has passed since it was last saved."""
         if time.monotonic() - self._saved >= self._seconds:
             with replacing(self._path) as temporary, temporary.open("wb") as file:
                 np.savez(file, key=self._key, **progress.to_arrays())  # type: ignore[arg-type]

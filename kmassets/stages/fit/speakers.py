@@ -75,7 +75,7 @@ def require_one_stream(request: FitRequest, kind: FrameKind) -> None:
 def fit_speaker_codebooks(
     corpus: Corpus, request: FitRequest, output: Path, normaliser: Normaliser, *, to: str | None = None
 ) -> Work[Codebooks]:
-    """One file of all speakers. Finished speakers are kept, so a failure loses none."""
+    """The work of fitting every speaker into one file. Finished speakers are kept, so a failure loses none."""
     require_one_stream(request, corpus.kind)
     form = speakers_format(corpus, request.settings.k, output, to, normalised=normaliser.apply != "none")
     fits = _SpeakerFits(corpus, request, normaliser, output, form)
@@ -197,7 +197,7 @@ class _SpeakerFits:
 
 
 def _codebook(fit: SpeakerFit, request: FitRequest, fitter: Fitter, kind: FrameKind) -> Codebook:
-    """A speaker gets only as many clusters as it can fill."""
+    """A speaker's codebook, less the centroids that none of its frames is nearest to."""
     result = fit.result
     if len(result.unused):
         result = result._replace(centroids=np.delete(result.centroids, result.unused, axis=0))

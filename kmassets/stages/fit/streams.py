@@ -23,7 +23,7 @@ def fit_streams(
     start: Codebook | None = None,
     weights: Float64s | None = None,
 ) -> Codebook:
-    """Each stream gets the centroids that a fit of its layer, or of its residuals, would get alone."""
+    """Fit every stream. Each gets the centroids that a fit of its layer, or of its residuals, would get alone."""
     kind, fitted = shards[0].kind, dict[str, Codebook]()
     layers, requests = stream_names(kind.layers, request.residual), request.of_streams(kind)
     if start and len(start.tables) != len(requests):
