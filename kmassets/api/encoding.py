@@ -16,6 +16,7 @@ from kmassets.core.errors import InputError
 from kmassets.core.moments import Moments
 from kmassets.execution.parallel import in_order
 from kmassets.frontends import FrontEnd, is_encoder, open_front_end
+from kmassets.frontends.workers import workers_that_fit
 from kmassets.stages.label.evidence import Evidence, Gauge
 from kmassets.stages.label.trial import Trial, spread
 
@@ -42,8 +43,9 @@ def open_shared(kind: FrameKind, device: str, compute: Compute) -> FrontEnd:
 
 def on_all_cores(work: Callable[[T], R], items: Sequence[T], front_end: FrontEnd, compute: Compute) -> list[R]:
     """Apply ``work`` to the items, on as many threads as the front end and the memory allow."""
-    room = (compute.memory - front_end.shared_bytes) // front_end.working_bytes
-    return list(in_order(work, items, max(1, min(front_end.workers, len(items), room))))
+    most = min(front_end.workers, len(items))
+    workers = workers_that_fit(most, compute.memory, front_end.shared_bytes, front_end.working_bytes)
+    return list(in_order(work, items, workers))
 
 
 def moments_of(blocks: Sequence[list[Matrix]], speakers: list[str | None], dim: int) -> dict[str | None, Moments]:

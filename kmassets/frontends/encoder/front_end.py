@@ -34,6 +34,7 @@ from kmassets.frontends.encoder.layers import BIASED_QUERIES
 from kmassets.frontends.encoder.options import EncoderOptions, split_name
 from kmassets.frontends.encoder.slots import Slots
 from kmassets.frontends.encoder.tensor_files import Arrays
+from kmassets.frontends.workers import workers_that_fit
 
 _TILE_BYTES = 96 * 2**20  # A tile's intermediate values, and the code that oneDNN compiles for each length of tile.
 _LENT_CORE_BYTES = 32 * 2**20
@@ -83,7 +84,7 @@ class EncoderFrontEnd:
             self.working_bytes += frames * frame_bytes
         if len(self._layers) > 1:  # Each is held on its own, and again in the joined frames.
             self.working_bytes += 2 * len(self._layers) * frames * frame_bytes
-        self._slots = Slots(max(1, min(self.workers, (memory * 3 // 4 - self.shared_bytes) // self.working_bytes)))
+        self._slots = Slots(workers_that_fit(self.workers, memory, self.shared_bytes, self.working_bytes))
 
     def extract(self, utterance: Utterance) -> Generator[Float32s, None, int]:
         """Yield a (frames, dim) block for each chunk; return the samples decoded."""
