@@ -41,6 +41,21 @@ def test_no_copy_is_kept_when_nothing_is_lost_or_the_user_said_to_replace(kmasse
     assert not Path(".kmassets/replaced").exists()
 
 
+def test_speakers_are_not_taken_over_from_a_format_that_rounded_them(kmassets):
+    write_per_file("f", {"a": utterances(3, dtype=np.float64)})
+    for output, to in ("o/km", "so-vits-svc"), ("o/km", "npz"), ("fresh/km", "npz"):
+        kmassets("fit", "f", "--per-speaker", "-k", 3, "-o", output, "--to", to)
+    assert Path("o/km").read_bytes() == Path("fresh/km").read_bytes()
+
+
+def test_an_edited_output_that_is_no_longer_made_is_named(kmassets):
+    kmassets("features", write_voices("c", ["ann"]), "-o", "f")
+    Path("f/train.tsv").write_text("/another/root\n")
+    Path("wav.scp").write_text("".join(f"{take} c/ann/{take}.wav\n" for take in range(3)))
+    Path("segments").write_text("".join(f"{take} {take} 0 {0.2 if take == 2 else -1}\n" for take in range(3)))
+    assert "only because it was edited: f/train.tsv" in kmassets("features", "wav.scp", "-o", "f")
+
+
 def test_one_toolkits_file_never_gets_anothers_statistics(kmassets):
     kmassets("cmvn", write_voices("c"), "--to", "wenet", "-o", "o")
     kmassets("cmvn", "c", "--to", "espnet", "-o", "o", "--replace")

@@ -74,12 +74,12 @@ def fit_codebook(
     settings = request.as_settings() | Settings.of(**form.settings, apply=apply, start=start and start.id)
     inputs = [str(weights)] if weights else []
     own = Task(output.parent, output.name, CodebookFacts, "a codebook", settings, inputs.copy, outputs=[output.name])
-    own.hash_limit, own.keep_as = HASH_LIMIT, _earlier_id
+    own.hash_limit, own.keep_as = HASH_LIMIT, earlier_id
     task = reading(own, corpus, lasting=True)
     return resumable(work_of(task, write, lambda receipt: Codebooks.written(receipt, corpus), on_device=True))
 
 
-def _earlier_id(earlier: Receipt[CodebookFacts], new: CodebookFacts) -> str | None:
+def earlier_id(earlier: Receipt[CodebookFacts], new: CodebookFacts) -> str | None:
     """The id of the codebook that is being replaced, unless the new one gives the same units."""
     return None if earlier.facts.codebook == new.codebook else earlier.facts.codebook
 

@@ -131,12 +131,14 @@ class _SpeakerFits:
         self.corpus.require_speakers()
         groups, output = by_speaker(shards := surveyed(self.corpus, executor)), self.output
         keys = {name: self._key(name, groups[name], draft.digests) for name in sorted(filter(None, groups))}
-        before = task.last.facts.speakers if task.last and not task.last.damage() else {}
+        before = task.last.facts.speakers if task.last and not task.last.by_content().damage() else {}
         key_then = keys
         if task.last and task.last.record.version < VERSION:
             key = partial(released_speaker_key, recorded=task.last.facts.kind, digests=draft.digests)
             request = self.request.recorded()
             key_then = {n: key(groups[n], request=request, normalisation=self.normaliser.key(n)) for n in keys}
+        if task.last and task.settings.change_since(task.last.record.settings, self.form.settings):
+            key_then = {}  # Another format may have rounded the centroids.
         speakers = {
             name: replace(own, key=keys[name]) for name, own in before.items() if own.key == key_then.get(name)
         }
