@@ -133,9 +133,10 @@ def sample(lines: Iterable[Labels], share: float) -> Iterator[Labels]:
 
 def learn(stretches: Iterable[Labels], k: int, size: int) -> bytes:
     """A byte-pair model of at most ``size`` tokens. It has one for each of the k units, even for those never seen."""
-    model = io.BytesIO()
+    # They are read first, since the trainer would turn any error in its iterator, even Ctrl-C, into a RuntimeError.
+    model, sentences = io.BytesIO(), list(map(as_text, stretches))
     import_extra("sentencepiece", extra="subwords").SentencePieceTrainer.train(
-        sentence_iterator=chain(as_text(np.arange(k, dtype=np.int32)), map(as_text, stretches)),
+        sentence_iterator=chain(as_text(np.arange(k, dtype=np.int32)), sentences),
         model_writer=model,
         model_type="bpe",  # It only counts, so no rounding can differ between machines.
         vocab_size=size,

@@ -135,3 +135,12 @@ def test_parquet_holds_few_rows_at_once(tmp_path):
     tracemalloc.stop()
     assert peak < 16e6  # All rows take 32 MB.
     assert parquet.read_table(path, columns=["id"])["id"].to_pylist() == list(map(str, range(800)))
+
+
+def test_an_error_in_reading_the_labels_stays_our_own():
+    def stretches():
+        yield np.arange(3, dtype=np.int32)
+        raise InputError("train.km", "is damaged", "Label it again")
+
+    with pytest.raises(InputError, match="Label it again"):
+        learn(stretches(), 3, 8)
