@@ -38,20 +38,16 @@ class PairCounts:
             if self._batch_size > max(_LEAST_BATCH, len(self._keys) // 2):
                 self._count_batch()
 
-    def merge(self, other: "PairCounts") -> None:
-        """Add a table of the same shape."""
-        if other.shape != self.shape:
-            raise ValueError(f"A table of shape {other.shape} cannot be added to one of {self.shape}.")
-        self._admit(other.total)
-        if self._dense is not None:
-            for keys, counts in other.flat_cells():
-                self._dense[keys] += counts.astype(self._dense.dtype)
-        else:
-            self._join(list(other.flat_cells()))
-
     def cells(self) -> Iterator[tuple[Int64s, Int64s, Int64s]]:
         """Rows, columns and counts of the cells that are not zero, a bounded number at a time."""
-        for keys, counts in self.flat_cells():
+        self._count_batch()
+        for start in range(0, len(self._keys if self._dense is None else self._dense), _CELLS_AT_ONCE):
+            part = slice(start, start + _CELLS_AT_ONCE)
+            if self._dense is None:
+                keys, counts = self._keys[part], self._counts[part]
+            else:
+                keys = np.flatnonzero(self._dense[part] > 0) + start
+                counts = self._dense[keys].astype(np.int64)
             rows = keys // self.shape[1]
             yield rows, keys - rows * self.shape[1], counts
 
@@ -64,17 +60,6 @@ class PairCounts:
         for cell_rows, cell_columns, counts in self.cells():
             matrix[row_places[cell_rows], column_places[cell_columns]] = counts
         return matrix[:-1, :-1]
-
-    def flat_cells(self) -> Iterator[tuple[Int64s, Int64s]]:
-        """As ``cells``, with each place given as row * columns + column."""
-        self._count_batch()
-        for start in range(0, len(self._keys if self._dense is None else self._dense), _CELLS_AT_ONCE):
-            part = slice(start, start + _CELLS_AT_ONCE)
-            if self._dense is None:
-                yield self._keys[part], self._counts[part]
-            else:
-                keys = np.flatnonzero(self._dense[part] > 0) + start
-                yield keys, self._dense[keys].astype(np.int64)
 
     def _admit(self, frames: int) -> None:
         self.total += frames

@@ -1,4 +1,4 @@
-"""Counts of labels that can be taken in blocks and merged, and the measures of a codebook that follow from them."""
+"""Counts of labels that can be taken in blocks, and the measures of a codebook that follow from them."""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -46,13 +46,6 @@ class UnitCounts:
         if len(labels) in ends[-1:]:
             self._unfinished = -1
         self.utterances += len(ends)
-
-    def merge(self, other: "UnitCounts") -> None:
-        """Add the counts of other, whole utterances."""
-        self._widen(len(other.frames))
-        self.frames[: len(other.frames)] += other.frames
-        self.runs[: len(other.runs)] += other.runs
-        self.utterances += other.utterances
 
     def _widen(self, k: int) -> None:
         if (more := k - len(self.frames)) > 0:

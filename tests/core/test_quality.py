@@ -24,13 +24,12 @@ def counted(lines):
     return counts
 
 
-@given(st.lists(st.lists(st.integers(0, 3), max_size=6), max_size=6), st.integers(0, 6))
-def test_unit_counts_do_not_depend_on_blocks_or_shards(lines, cut):
-    merged, whole = counted(lines[:cut]), UnitCounts()
-    merged.merge(counted(lines[cut:]))
+@given(st.lists(st.lists(st.integers(0, 3), max_size=6), max_size=6))
+def test_unit_counts_do_not_depend_on_blocks(lines):
+    whole = UnitCounts()
     labels = [label for line in lines for label in line]
     whole.add(np.array(labels, np.int32), np.cumsum([len(line) for line in lines], dtype=np.int64))
-    for counts in (merged, whole):
+    for counts in (counted(lines), whole):
         assert Counter(dict(enumerate(counts.frames))) == Counter(labels)
         assert Counter(dict(enumerate(counts.runs))) == Counter(unit for line in lines for unit, _ in groupby(line))
         assert counts.utterances == len(lines)
@@ -54,7 +53,7 @@ def test_usage_worked_by_hand():
     )
 
 
-@pytest.mark.parametrize("expected_frames", [(0, 0), (0, 10**6), (10**6, 0), (10**6, 10**6)])
+@pytest.mark.parametrize("expected_frames", [0, 10**6])
 @pytest.mark.parametrize("shape", [(2, 3), (40, 100), (300, 7)])
 def test_dense_and_sparse_tables_agree_with_scikit_learn(monkeypatch, shape, expected_frames):
     monkeypatch.setattr(pair_counts, "_LEAST_BATCH", 100)
@@ -62,12 +61,11 @@ def test_dense_and_sparse_tables_agree_with_scikit_learn(monkeypatch, shape, exp
     random = np.random.default_rng(0)
     phones = random.integers(shape[0], size=3000, dtype=np.int32)
     units = (phones + random.geometric(0.4, 3000).astype(np.int32)) % shape[1]
-    tables = [PairCounts(*shape, frames) for frames in expected_frames]
-    for number, part in enumerate(np.array_split(np.arange(3000), 41)):
-        tables[number % 2].add(phones[part], units[part])
-    tables[0].merge(tables[1])
-    measured, matrix = agreement(tables[0]), contingency_matrix(phones, units)
-    np.testing.assert_array_equal(tables[0].select(np.unique(phones)[:0:-1], np.unique(units)), matrix[:0:-1])
+    table = PairCounts(*shape, expected_frames)
+    for part in np.array_split(np.arange(3000), 41):
+        table.add(phones[part], units[part])
+    measured, matrix = agreement(table), contingency_matrix(phones, units)
+    np.testing.assert_array_equal(table.select(np.unique(phones)[:0:-1], np.unique(units)), matrix[:0:-1])
     assert measured.mutual_information * math.log(2) == pytest.approx(mutual_info_score(phones, units), abs=1e-12)
     assert measured.normalised_information == pytest.approx(homogeneity_score(phones, units), abs=1e-12)
     assert measured.class_purity == matrix.max(axis=0).sum() / 3000
@@ -82,9 +80,6 @@ def test_a_vast_table_holds_only_what_it_has_seen():
 
 def test_a_cell_counts_past_32_bits():
     table = PairCounts(1, 1, 1)
-    table.add(np.zeros(1, np.int32), np.zeros(1, np.int32))
-    for _ in range(33):
-        doubled = PairCounts(1, 1, 1)
-        doubled.merge(table)
-        table.merge(doubled)
-    assert table.select([0], [0]) == 2**33
+    vars(table)["_dense"][0] = table.total = 2**32 - 1  # Adding so many would take minutes.
+    table.add(np.zeros(2, np.int32), np.zeros(2, np.int32))
+    assert table.select([0], [0]) == 2**32 + 1

@@ -53,16 +53,6 @@ class Findings(Result):
     file: LabelFile
     facts: FindingsFacts
 
-    @property
-    def scores(self) -> Scores | None:
-        """Those of the first stream against the split's reference."""
-        return Scores.of(self.facts.streams[self.file.stream]["figures"])
-
-    @property
-    def previous_scores(self) -> Scores | None:
-        """The same, of the codebook that this one replaced."""
-        return Scores.of(self.facts.previous.get(self.file.stream))
-
     def named_scores(self) -> dict[str, float]:
         """Each stream's scores and the labels behind them, under names such as ``valid.L6/previous_pnmi``."""
         return {

@@ -31,7 +31,7 @@ _FIGURES = (
     ("mean_run_length", "Mean run", "{:,.2f}", "Frames in a row with the same unit"),
     ("bitrate", "Bit/s", "{:,.0f}", ""),
     ("bitrate_deduplicated", "Bit/s without repeats", "{:,.0f}", "What a language model over the units sees"),
-    ("tokens_a_second", "Subword tokens a second", "{:,.1f}", ""),
+    ("tokens_a_second", "Tokens a second", "{:,.1f}", "Of subwords"),
     ("speakers", "Speakers", "{:,}", ""),
     ("speaker_frames", "Labels with a speaker", "{:,}", "The next figure comes from these"),
     ("speaker_nmi", "Speaker information", "{:.4f}", "0 to 1: what a unit tells of the speaker. Lower suits content"),
