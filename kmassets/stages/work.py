@@ -6,7 +6,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Generic, NoReturn, TypeVar
 
-from kmassets.core.addresses import address_behind
 from kmassets.core.corpus import LeftOut
 from kmassets.core.errors import InputError, Problem, describe_problems
 from kmassets.core.wording import count, named, shown
@@ -145,7 +144,7 @@ def written(receipts: Sequence[Receipt[object]]) -> Iterator[str]:
         elif names:
             yield f"{verb} {named(names)} in {shown(own[0].folder)}"
     for folder in filter(None, (receipt.kept for receipt in receipts)):
-        yield f"What it replaces is kept in {folder if address_behind(folder) else shown(folder)}"
+        yield f"What it replaces is kept in {shown(folder)}"
     if stale := [shown(path) for receipt in receipts for path in receipt.abandoned]:
         yield f"Out of date, and left in place only because it was edited: {named(stale)}"
 

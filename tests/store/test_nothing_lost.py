@@ -132,6 +132,20 @@ def test_a_link_to_a_disk_that_is_away_stays(kmassets):
     assert_needs_replace(kmassets, "convert km.npy km.npz", "no record of writing it")
 
 
+def test_files_are_not_ours_when_their_receipt_is_another_users(kmassets, monkeypatch):
+    kmassets("cmvn", write_shards("f", utterances()), "-o", "o")
+    read_bytes, access = Path.read_bytes, os.access
+
+    def refusing(path):
+        if path.match(".kmassets/*.json"):
+            raise PermissionError
+        return read_bytes(path)
+
+    monkeypatch.setattr(Path, "read_bytes", refusing)
+    monkeypatch.setattr(os, "access", lambda path, mode: ".kmassets" not in str(path) and access(path, mode))
+    assert "is there already" in kmassets("cmvn", write_shards("g", utterances(seed=1)), "-o", "o", fails=True)
+
+
 def test_the_parent_of_a_link_is_the_one_that_other_programs_find(kmassets):
     write_voices("c", ["near"])
     write_voices("far/c", ["far"])
