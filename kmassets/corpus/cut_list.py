@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
@@ -13,6 +13,7 @@ import msgspec
 
 from kmassets.core.corpus import STORED_FIELDS, LeftOut, Listing, MatrixReader, Utterance
 from kmassets.core.errors import InputError, Problem
+from kmassets.core.files import as_path
 from kmassets.corpus.columns import from_columns, identity_of, to_columns
 from kmassets.corpus.cuts import fairseq_cuts, kept_cuts
 from kmassets.corpus.sequences import Stored
@@ -43,7 +44,7 @@ class Outline:
     read_from: list[str]
     cuts: list[int]
     identities: list[str]
-    """A digest of each rank's utterances."""
+    """A digest of each rank's utterances. Only a project keeps these, since they cost a pass over the whole list."""
     seams: list[str | None]
     """The id at each cut."""
 
@@ -72,10 +73,15 @@ class CutList:
             [LeftOut(what, list(examples)) for what, examples in listing.left_out],
             list(listing.read_from),
             cuts,
-            [identity_of(rank, listing.root) for rank in ranks],
+            [],
             [listed[cut].id if cut < len(listed) else None for cut in cuts],
         )
         return cls(outline, ranks, listing.reader)
+
+    def identity(self, rank: int) -> str:
+        """A digest of one rank's utterances."""
+        known = self.outline.identities
+        return known[rank] if known else identity_of(self.ranks[rank], as_path(self.outline.root))
 
 
 class Lists:
@@ -129,6 +135,8 @@ class ProjectList(Lists, AbstractContextManager["ProjectList"]):
                 earlier = (_columns(reader, rank, ["id"])[0] for rank in range(nshard))
                 cuts = kept_cuts((utterance.id for utterance in listing.utterances), earlier)
         found = super().cut(request, listing, nshard, cuts)
+        identities = list(map(found.identity, range(len(found.ranks))))
+        found = replace(found, outline=replace(found.outline, identities=identities))
         self._cut = _heading(request, found.outline), found
         return found
 
@@ -156,7 +164,7 @@ class ProjectList(Lists, AbstractContextManager["ProjectList"]):
     def _load(self, outline: Outline, rank: int) -> list[Utterance]:
         with self._opened() as reader:
             utterances = from_columns(_columns(reader, rank, STORED_FIELDS), outline.root)
-        if identity_of(utterances, Path(outline.root)) != outline.identities[rank]:
+        if identity_of(utterances, as_path(outline.root)) != outline.identities[rank]:
             raise InputError(outline.source, "has changed while this rank was reading it", "Run again")
         return utterances
 

@@ -100,11 +100,7 @@ def _listed(given: Input, listed: CutList, front_end: FrontEndChoice) -> Corpus:
     _require_rate(given, kind)
 
     def open_rank(rank: int) -> Shard:
-        name, identity, utterances = (
-            shard_name(given.split, rank, nshard),
-            outline.identities[rank],
-            listed.ranks[rank],
-        )
+        name, identity, utterances = shard_name(given.split, rank, nshard), listed.identity(rank), listed.ranks[rank]
         if reader:
             return MatrixShard(name, kind, identity, utterances, None, reader=reader)
         return AudioShard(name, kind, identity, utterances, as_path(outline.root))
@@ -133,7 +129,7 @@ def _stacked(given: Input, stacks: Stacks, names: CutList | None, seams: dict[in
     if names is None:
         return shard
     require_named(names, rank, stack)
-    identity, root = names.outline.identities[rank], as_path(names.outline.root)
+    identity, root = names.identity(rank), as_path(names.outline.root)
     return replace(shard, identity=identity, utterances=names.ranks[rank], root=root, contents=None, released=None)
 
 

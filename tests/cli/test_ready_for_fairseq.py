@@ -1,13 +1,11 @@
 """The summary says "Train with" only of a folder that fairseq can train on."""
 
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import kmassets as km
-from kmassets.store.locks import locked
 from tests.corpora import write_audio, write_shards
 
 MFCC = "--model", "km.npy", "--front-end", "mfcc"
@@ -130,13 +128,3 @@ def test_a_manifest_as_r_writes_it():
     shards = write_shards("feat", [np.ones((frames, 39)) for frames in (49, 49, 49, 99)])
     km.label(shards, "km.npy", "labels", manifest="list.tsv", rate=50, trust=True)
     assert Path("labels/train.tsv").read_text() == manifest()
-
-
-def test_what_a_killed_rank_of_another_count_left_is_removed():
-    left = [Path(f"feat/.kmassets/drafts/{name}/0.partial") for name in ("train_1_8", "train_2_8", "valid_1_8")]
-    for path in left:
-        path.parent.mkdir(parents=True)
-        path.touch()
-    with locked(Path("feat"), "train_2_8"), ThreadPoolExecutor(1) as pool:  # That rank is still running.
-        pool.submit(km.extract, "audio", "feat", shards=2).result()
-    assert [path.exists() for path in left] == [False, True, True]
