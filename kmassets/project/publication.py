@@ -35,7 +35,7 @@ def with_publication(labels: Work[LabelSet], address: str, codebook: Path, folde
 
     def send(_draft: Draft, executor: Executor) -> _Facts:
         files = {f"{address}/{codebook.name}": codebook}
-        files |= {f"{address}/{own.name}/{path.name}": path for path in labels.result().paths}
+        files |= {f"{address}/{path.relative_to(own.parent).as_posix()}": path for path in labels.result().paths}
         seal = receipt_path(own, SEAL)
         with refusals():
             new = [name for name, path in files.items() if not has_content(name, path)]
