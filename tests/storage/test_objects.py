@@ -280,7 +280,7 @@ def test_a_project(kmassets, bucket, expected):
     km.Codebook.load("km.npz").save(bucket / "km.npz")
     kmassets("init", bucket.put_folder("c"), "--dir", "p", "--shards", 2)
     with Path("p/kmassets.toml").open("a") as file:
-        file.write(f'use = "{bucket / "km.npz"}"\n[labels]\npublish = "{bucket / "units"}"\n')
+        file.write(f'use = "{bucket / "km.npz"}"\n[labels]\nforms = ["slamkit"]\npublish = "{bucket / "units"}"\n')
     shutil.rmtree("c")
     project = km.Project("p")
     for rank in (0, 1):
