@@ -54,7 +54,7 @@ def report(
         statistics=statistics.id,
         history=digest_of(history),
         skipped=digest_of(skipped),
-        obstacles=[need for own in labels.values() for need in own.obstacles()],
+        **{"what fairseq needs": [need for own in labels.values() for need in own.obstacles()]},
     )
     task = Task(at.project.out, "report.html", ReportFacts, "a report", settings, revision=REVISION, recheck=recheck)
 

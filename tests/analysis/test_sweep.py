@@ -124,7 +124,9 @@ def test_only_new_rows_are_fitted_and_old_ones_stay(kmassets):
     assert f"Up to date: {Path('sweep/k8.npz')}" in kmassets("sweep", "feat", "-k", "6,8")
     assert Path("sweep/k4.npz").exists()
     store("feat", "train", blobs(1)[0])
+    earlier = Codebook.load("sweep/k8.npz").id
     assert "Up to date" not in kmassets("sweep", "feat", "-k", "6,8")
+    assert Codebook.load(f"sweep/.kmassets/replaced/{earlier}/k8.npz").id == earlier
 
 
 def test_a_small_budget_changes_memory_and_no_codebook(kmassets):

@@ -135,14 +135,14 @@ def test_the_report_shows_each_verdict_and_follows_audio_that_is_cut_and_mended(
 
 def test_a_report_made_without_the_audio_is_made_again(site, tmp_path):
     stored = site.as_stored(tmp_path / "stored")
-    site.folder.rename(away := tmp_path / "away")
+    (speaker := max((site.folder / "train").iterdir())).rename(away := tmp_path / "away")
     project = km.Project(stored.folder)
     assert "as long as their manifest says" in project.run().checks["label_rate"].description
-    assert (data_of(stored.out / "report.html")["sound"]["clips"], project.pending()) == ({}, [])
-    away.rename(site.folder)
+    assert (data_of(stored.out / "report.html")["sound"]["unheard"] > 0, project.pending()) == (True, [])
+    away.rename(speaker)
     assert project.pending()[0].endswith("can now be read")
-    assert "as long as their audio" in project.run().checks["label_rate"].description
-    assert len(data_of(stored.out / "report.html")["sound"]["clips"]) == 12
+    assert "manifest says" not in project.run().checks["label_rate"].description
+    assert data_of(stored.out / "report.html")["sound"]["unheard"] == 0
 
 
 @pytest.mark.parametrize(("store", "moved", "passes"), [(False, 3, True), (False, 64, False), (True, 1, False)])

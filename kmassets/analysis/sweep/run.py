@@ -17,7 +17,7 @@ from kmassets.corpus.corpus import Corpus
 from kmassets.corpus.tasks import reading
 from kmassets.execution.executor import Executor
 from kmassets.formats.codebooks import CODEBOOK_FORMATS
-from kmassets.stages.fit.overall import HASH_LIMIT
+from kmassets.stages.fit.overall import HASH_LIMIT, earlier_id
 from kmassets.stages.fit.request import FitRequest
 from kmassets.store.atomic import PRIVATE
 from kmassets.store.locks import locked
@@ -88,7 +88,9 @@ def sweep(
         def row(layer: int | None, apply: Normalisation, request: FitRequest) -> Row:
             name = f"{f'layer{layer}_' if layer else ''}k{request.settings.k}{f'_{apply}' * (apply != 'none')}.npz"
             settings = request.as_settings() | shared | Settings.of(apply=apply, layer=layer)
-            task = Task(folder, name, RowFacts, "a codebook", settings, files.copy, hash_limit=HASH_LIMIT)
+            task = Task(
+                folder, name, RowFacts, "a codebook", settings, files.copy, hash_limit=HASH_LIMIT, keep_as=earlier_id
+            )
             make = partial(write, name, layer, apply, request)
             return Row(layer, executor.ensure(reading(task, train, also=valid), make))
 
