@@ -66,8 +66,6 @@ def require_replaceable(
     """
     if claim.stage != SEAL and _is_sealed(claim.folder):
         raise InputError(claim.folder, "is a finished set of labels, which never changes", "Choose another folder")
-    for name in names:
-        _require_file(claim.folder / name)
     if overwrite == Overwrite.ANYTHING or PRIVATE in claim.folder.parts:  # Nothing of a user's lies there.
         return
     present = [receipt for receipt in earlier if not receipt.paths or any(map(Path.exists, receipt.paths))]
@@ -116,11 +114,6 @@ def _require_same_kind(claim: Claim, receipt: Receipt[object]) -> None:
         raise InputError(_place(receipt), f"holds {receipt.record.stage}, and this would write {claim.stage}", _REMEDY)
     if change := claim.settings.change_since(receipt.record.settings, claim.settings.kind):
         raise InputError(_place(receipt), f"holds {claim.stage} of another kind: {change}", _REMEDY)
-
-
-def _require_file(path: Path) -> None:
-    if path.exists() and not path.is_file():
-        raise InputError(path, f"is {'a folder' if path.is_dir() else 'a device or a pipe'}", "Name a file")
 
 
 def _would_be_lost(path: Path, content: Path | None) -> bool:

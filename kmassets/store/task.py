@@ -87,7 +87,7 @@ class Task(Generic[F]):
     """Gives the facts of finished work as they are today. Some, such as where a corpus lies, decide no output."""
     take_over: Callable[[Receipt[F]], Receipt[F] | str] = lambda receipt: receipt
     """Puts a receipt of the first release in today's terms, or gives the reason why its work must be redone."""
-    keep_as: Callable[[Receipt[F], F], str | None] = lambda _earlier, _facts: None
+    keep_as: Callable[[Receipt[F], F], str | None] | None = None
     """For outputs that others' work depends on, such as a codebook: given their receipt and the new facts, a name for
     the folder in which to set them aside when they are replaced unasked."""
 
@@ -154,8 +154,8 @@ class Task(Generic[F]):
         return self._wary(receipt).damage() or next(changed, None)
 
     def _wary(self, receipt: Receipt[G]) -> Receipt[G]:
-        """The receipt as its outputs are judged: by content for a whole corpus's, by time for the many ranks'."""
-        return receipt.by_content() if receipt.record.members and not self.one_of_ranks else receipt
+        """The receipt as its outputs are judged: a one-step command's codebook by content, others first by time."""
+        return receipt.by_content() if self.keep_as and receipt.record.members else receipt
 
     def _renewed(self, last: Receipt[F], files: InputFiles, before: list[Stamp]) -> Receipt[F]:
         """The receipt of finished work, with the times, paths and spellings of today."""
@@ -206,7 +206,7 @@ class Task(Generic[F]):
             return not all_ours and not (earlier and name in _names(earlier)) and brought(self.folder / name).exists()
 
         def require(names: Mapping[str, Path | None], members: Members | None) -> None:
-            self._spare_inputs(files, names)
+            self._require_writable(files, names)
             claim = Claim(self.folder, self.stage, self.settings, members)
             require_replaceable(claim, overwrite, [earlier] if earlier else [], {} if all_ours else names)
 
@@ -230,7 +230,7 @@ class Task(Generic[F]):
 
     def _set_aside(self, record: Record, facts: F) -> Path | None:
         """Copy the outputs that are about to be replaced, with their receipt, if ``keep_as`` names a folder."""
-        if not (last := self.last) or not (place := self.keep_as(last, facts)):
+        if not self.keep_as or not (last := self.last) or not (place := self.keep_as(last, facts)):
             return None
         owned = {name: stamp for name, stamp in last.record.outputs.items() if holds(self.folder / name, stamp)}
         if {stamp.digest for stamp in owned.values()} <= {stamp.digest for stamp in record.outputs.values()}:
@@ -259,9 +259,13 @@ class Task(Generic[F]):
             temporary.replace(self.folder / name)
         return receipt
 
-    def _spare_inputs(self, files: InputFiles, names: Iterable[str]) -> None:
-        """Refuse to overwrite an input, by whatever path it goes, even with ``--replace``."""
+    def _require_writable(self, files: InputFiles, names: Iterable[str]) -> None:
+        """Refuse, even with ``--replace``, to overwrite what is no file, or an input by whatever path it goes."""
         for output in (self.folder / name for name in names):
+            if output.exists() and not output.is_file():
+                raise InputError(
+                    output, f"is {'a folder' if output.is_dir() else 'a device or a pipe'}", "Name a file"
+                )
             now = look_at(output)[:4]
             alike = (path for path, stamp in files.stamps.items() if now[0] >= 0 and stamp[:4] == now)
             if address_behind(output) in files.stamps or any(map(output.samefile, alike)):
