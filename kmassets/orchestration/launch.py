@@ -45,8 +45,11 @@ def materialize(run: Run, reporter: Reporter, *, fit_only: bool = False, replace
 
 
 def _is_interruption(failure: dg.DagsterEvent) -> bool:
-    source = failure.step_failure_data.error_source
-    return source is not None and source.value == "INTERRUPT"
+    """Tell whether a signal stopped the step. Ray wraps the interruption in an error of its own."""
+    error = failure.step_failure_data.error
+    while error and error.cls_name not in {dg.DagsterExecutionInterruptedError.__name__, KeyboardInterrupt.__name__}:
+        error = error.cause
+    return error is not None
 
 
 def _message(failure: dg.DagsterEvent) -> str | None:

@@ -151,6 +151,33 @@ def test_two_levels_on_rows_of_several_nodes(cluster, kmassets):
     assert errors[0] == pytest.approx(errors[1], rel=0.01)
 
 
+WHILE_BUSY = """
+import os, sys, threading, time
+from kmassets.execution.ray.cluster import Cluster
+
+def until_told(worker, folder):
+    open(folder + "/busy", "w").close()
+    while not os.path.exists(folder + "/answered"):
+        time.sleep(0.05)
+
+cluster = Cluster(sys.argv[-1], {"device": "cpu", "threads": None, "memory": None}, 1, print)
+where = {"what": "", "nodes": [cluster.seats[0].node]}
+threading.Thread(target=cluster.call, args=[until_told, os.getcwd()], kwargs=where).start()
+while not os.path.exists("busy"):
+    time.sleep(0.05)
+print("answers", len(cluster.on_every_node(bool)))
+open("answered", "w").close()
+sys.exit()
+"""
+
+
+@slow
+@pytest.mark.usefixtures("kmassets")
+def test_a_busy_node_says_which_files_it_has(cluster):
+    """Otherwise no node could begin a rank while another worked on one."""
+    assert "answers 2" in cluster.kmassets("fit", prelude=WHILE_BUSY)
+
+
 AT_STEP = """
 import os, psutil
 from kmassets.core.kmeans.loop import Loop

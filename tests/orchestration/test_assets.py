@@ -10,6 +10,7 @@ from benchmarks.kill_harness import outputs
 from benchmarks.toy_project import write_tones
 from kmassets import Codebook
 from kmassets.core.errors import InputError
+from kmassets.stages import features
 from kmassets.stages.fit import batches
 from tests.project.site import Site
 
@@ -75,13 +76,19 @@ def test_in_a_backfill_of_the_job_a_run_does_its_own_rank_and_the_last_the_rest(
     assert len(instance.get_materialized_partitions(dg.AssetKey("labels"))) == 2
 
 
-def test_a_failed_rank_is_retried_alone(tmp_path, materialize):
-    site = Site(tmp_path)
-    (site.out / "features" / "train_0_2.len").mkdir(parents=True)
+def test_a_failed_rank_is_retried_alone(tmp_path, materialize, monkeypatch):
+    site, real = Site(tmp_path), features.ShardWriter
+
+    def writer(npy, *more):
+        if npy.parent.name == "train_0_2":
+            raise InputError("train_0_2.len", "its disk is full", "Free some space")
+        return real(npy, *more)
+
+    monkeypatch.setattr(features, "ShardWriter", writer)
     assert "train_0_2.len" in failures(materialize(site))["feature_shards"]
     others = site.times("features/*.npy")
     assert sorted(path.stem for path in others) == ["train_1_2", "valid_0_2", "valid_1_2"]
-    (site.out / "features" / "train_0_2.len").rmdir()
+    monkeypatch.undo()
     assert list(shown(materialize(site, "feature_shards", ranks=["train_0_2"] * 2), "feature_shards")) == ["train_0_2"]
     assert not any("feature_shards" in line for line in site.pending())
     assert others.items() < site.times("features/*.npy").items()
@@ -104,8 +111,8 @@ def test_a_failed_speaker_stops_nothing_else_and_is_retried_alone(tmp_path, kmas
 
 def test_a_candidate_replaces_nothing(tmp_path, materialize):
     site = Site(tmp_path).run()
-    before = outputs(site.folder)
     materialize(site)
+    before = outputs(site.folder)
     result = materialize(site, config={"k": 5, "effort": "Standard", "seed": 2})
     assert result.success
     assert not shown(result, "global_codebook")

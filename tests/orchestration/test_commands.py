@@ -10,9 +10,9 @@ import torch
 
 from benchmarks.kill_harness import outputs
 from benchmarks.toy_project import write_tones
+from kmassets import Project
 from kmassets.orchestration.instance import COMMAND_TAG, fail_abandoned_runs, living_run, open_instance
 from kmassets.project import steps
-from kmassets.project.project import Project
 from tests.project.site import Results, Site
 from tests.reference import nearest
 
@@ -51,7 +51,8 @@ def test_ranks_as_a_job_array_give_the_bytes_of_one_run(tmp_path, kmassets):
         ranks = site.times("*labels/*_2.km")
         kmassets("run", site.folder)
         assert (len(ranks), site.times("*labels/*_2.km")) == (8, ranks)
-        assert outputs(site.folder) == outputs(expected.run().folder)
+        Project(expected.folder).run()
+        assert outputs(site.folder) == outputs(expected.folder)
         write_tones(site.folder / "train", "a", range(20, 30), pitch=1.7)
     assert "no split has a rank 2" in kmassets("run", site.folder, "--rank", 2, fails=True)
 
@@ -93,7 +94,7 @@ def test_an_output_folder_that_cannot_be_made_is_refused_before_the_work(tmp_pat
     site = Site(tmp_path / "p")
     site.out.mkdir()
     (site.out / "labels").write_text("a file")
-    assert "Check the path and its rights" in kmassets("run", site.folder, fails=True)
+    assert "labels: is a file, and a folder is needed" in kmassets("run", site.folder, fails=True)
     assert not list(site.out.glob("features/*.npy"))
 
 

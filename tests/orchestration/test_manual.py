@@ -71,7 +71,9 @@ def test_the_model_is_retrained_only_for_other_labels(tmp_path, instance):
         return bool(found.get_num_requested(model))
 
     def run():
-        job.execute_in_process(instance=instance, asset_selection=[labels])
+        job.execute_in_process(
+            instance=instance, asset_selection=[labels, dg.AssetKey(["english", "global_codebook"])]
+        )
         return instance.get_latest_materialization_event(labels).timestamp
 
     retrains()

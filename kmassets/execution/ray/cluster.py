@@ -5,7 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, TypeVar
@@ -20,6 +20,9 @@ _MOST_DEATHS = 3  # Of one worker, before its node is given up.
 _PATIENCE_SECONDS = 15  # For a worker to start.
 _SETTLING_SECONDS = 3  # For the cores of a job that has just ended to show as free.
 _POLL_SECONDS = 0.2
+_PING_SECONDS = 15
+_ASIDE = "aside"
+"""A worker's second thread, which answers short questions while the first computes."""
 
 
 @dataclass(eq=False)
@@ -134,7 +137,7 @@ class Cluster:
                 try:
                     if seat.actor is None and not self._started([seat], _PATIENCE_SECONDS):
                         self._note(f"Waiting for a new worker on {seat.name}: another job may have taken its cores.")
-                    result = self._ray.get(self._actor(seat).run.remote(work, *arguments))
+                    result = self._result(seat.actor, seat.actor.run.remote(work, *arguments))
                 except deaths as death:
                     self._replace(seat, death)
                     continue
@@ -154,15 +157,32 @@ class Cluster:
     def on_every_node(self, work: Callable[..., T], *arguments: object) -> dict[str, T]:
         """Call a function on each node, and return the answers of those that live to give one."""
 
-        def ask(node: str) -> list[tuple[str, T]]:
+        def ask(seat: Seat) -> list[tuple[str, T]]:
+            # Waiting for a worker to be free would hold every node's next rank until the slowest had done its own.
+            with suppress(self._ray.exceptions.RayError):  # ``call`` deals with every kind of failure.
+                if actor := seat.actor:
+                    answer = self._result(actor, actor.run.options(concurrency_group=_ASIDE).remote(work, *arguments))
+                    if not isinstance(answer, KmassetsError):
+                        return [(seat.node, answer)]
             try:
-                return [(node, self.call(work, *arguments, what="", nodes=[node]))]
+                return [(seat.node, self.call(work, *arguments, what="", nodes=[seat.node]))]
             except UnreachableError:
                 return []
 
-        nodes = list(dict.fromkeys(seat.node for seat in self.seats))
-        with ThreadPoolExecutor(len(nodes) or 1) as pool:
-            return dict(answer for answers in pool.map(ask, nodes) for answer in answers)
+        seats = {seat.node: seat for seat in self.seats}.values()
+        with ThreadPoolExecutor(len(seats) or 1) as pool:
+            return dict(answer for answers in pool.map(ask, seats) for answer in answers)
+
+    def _result(self, actor: Any, answer: Any) -> Any:  # noqa: ANN401
+        """Wait for a worker's answer, and keep speaking to the worker meanwhile.
+
+        After a short outage, the worker may have dropped the connection. Left idle, we would learn it in five minutes.
+        """
+        while True:
+            try:
+                return self._ray.get(answer, timeout=_PING_SECONDS)
+            except self._ray.exceptions.GetTimeoutError:
+                actor.run.options(concurrency_group=_ASIDE).remote(bool)
 
     def _seats_on(self, node: Node, resources: Mapping[str, float]) -> list[Seat]:
         cores, device = int(resources.get("CPU", 0)), self._options["device"]
@@ -176,7 +196,8 @@ class Cluster:
             from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
             place = NodeAffinitySchedulingStrategy(seat.node, soft=False)
-            kind = self._ray.remote(num_cpus=seat.threads, num_gpus=seat.gpus, scheduling_strategy=place)(Worker)
+            needs = {"num_cpus": seat.threads, "num_gpus": seat.gpus, "scheduling_strategy": place}
+            kind = self._ray.remote(**needs, concurrency_groups={_ASIDE: 1})(Worker)
             # Under auto, a worker that cannot use its GPU goes on with its cores, as a local job does.
             device = self._options["device"].partition(":")[0] if seat.gpus else "cpu"
             options = {**self._options, "threads": seat.threads, "device": device}
@@ -207,7 +228,7 @@ class Cluster:
         self._ray.kill(seat.actor)
         seat.actor, seat.deaths = None, seat.deaths + 1
         if seat.deaths < _MOST_DEATHS and self._lives(seat.node):
-            self._note(f"The worker on {seat.name} died. Starting another.")
+            self._note(f"The worker on {seat.name} died or was cut off. Starting another.")
             return
         with self._changed:
             if self.seats == [seat]:  # It stays, so that there is always one.
