@@ -62,7 +62,8 @@ def block_output(model, samples, layer):
 
 
 def assert_close(ours, theirs, tolerance=1e-4):
-    np.testing.assert_allclose(ours, theirs, rtol=0, atol=tolerance * np.abs(theirs).max(), strict=True)
+    assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
+    np.testing.assert_allclose(ours, theirs, rtol=0, atol=tolerance * np.abs(theirs).max())
 
 
 def opened(model, layer, **options):

@@ -63,7 +63,8 @@ def test_a_pack_gives_the_cpus_frames_and_neighbours_change_no_bit(name, reach, 
     together, reference = encode(packed, cases), model.on_cpu(2)
     for case, ours in zip(cases, together, strict=True):
         [expected] = encode(reference, [case])
-        np.testing.assert_allclose(ours, expected, rtol=0, atol=tolerance * np.abs(expected).max(), strict=True)
+        assert (ours.shape, ours.dtype) == (expected.shape, expected.dtype)
+        np.testing.assert_allclose(ours, expected, rtol=0, atol=tolerance * np.abs(expected).max())
     np.testing.assert_array_equal(encode(packed, cases[2:3])[0], together[2])
     with np.errstate(all="ignore"):
         _, first, _, last = encode(packed, [cases[1] * np.nan, cases[3], cases[2] * np.nan, cases[0]])

@@ -21,7 +21,9 @@ def test_evenly_compressed_matrices(write, token, dtype):
     top = np.iinfo(dtype).max
     codes = np.array([[0, top // 5], [top // 3, top]], dtype)
     source = write("a.mat", b"\0B%s " % token + struct.pack("<ffii", -3, 15, 2, 2) + codes.tobytes())
-    np.testing.assert_allclose(read_matrix(source), np.float32([[-3, 0], [2, 12]]), atol=1e-6, strict=True)
+    matrix = read_matrix(source)
+    assert (matrix.shape, matrix.dtype) == ((2, 2), np.float32)
+    np.testing.assert_allclose(matrix, [[-3, 0], [2, 12]], atol=1e-6)
 
 
 def test_every_code_of_a_column(write):

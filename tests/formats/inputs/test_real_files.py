@@ -71,7 +71,8 @@ def test_binary_compressed_and_text_archives_agree(data):
     assert list(compressed) == list(plain)
     assert list(text) == list(plain)[:2]
     for key, matrix in [*compressed.items(), *text.items()]:
-        np.testing.assert_allclose(matrix, plain[key], rtol=0, atol=1.2e-5, strict=True)
+        assert (matrix.shape, matrix.dtype) == (plain[key].shape, plain[key].dtype)
+        np.testing.assert_allclose(matrix, plain[key], rtol=0, atol=1.2e-5)
 
 
 def test_kaldi_fbank_in_binary_and_text(data):
