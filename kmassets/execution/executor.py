@@ -82,8 +82,10 @@ class Executor(AbstractContextManager["Executor"]):
         self._held, self._encoded_seconds = ExitStack(), 0.0
 
     def __exit__(self, *_: object) -> None:
-        if audio := sys.modules.get("kmassets.frontends.audio"):  # Importing it only for this would cost time.
-            audio.release_recordings()
+        if "kmassets.frontends.audio" in sys.modules:  # Importing it only for this would cost time.
+            from kmassets.frontends.audio import release_recordings  # It waits for another thread's import.
+
+            release_recordings()
         self._held.close()
 
     @cached_property

@@ -16,7 +16,7 @@ from kmassets.core.corpus import shard_name
 from kmassets.core.errors import KmassetsError
 from kmassets.execution.executor import Executor
 from kmassets.orchestration import metadata
-from kmassets.orchestration.output_files import note_files
+from kmassets.orchestration.output_files import latest_ranks, note_files
 from kmassets.orchestration.sources import DATA_VERSION, GIVEN_VERSION, Seen
 from kmassets.orchestration.wiring import BACKFILL, Wiring
 from kmassets.project import graph
@@ -125,7 +125,7 @@ class Recorder:
         if asset == graph.LABEL_SET.asset:  # The same labels get a new folder when their manifests change.
             more[_LABEL_SET] = self.run.result(graph.LABEL_SET).path.name
         tags = _tags(version, more, inputs)
-        note_files(self.run, asset, version)
+        note_files(self.run, asset, version, latest_ranks(wiring, self._instance, asset))
         shown = partial(metadata.of_asset, asset, self.run, self.executor, is_new=before.get(DATA_VERSION) != version)
         yield from self._event(key, None, tags, before.get(_STATE), shown)
         labelled = {graph.CODEBOOK.asset: graph.LABELS, graph.SPEAKER_CODEBOOKS.asset: graph.SPEAKER_LABELS}

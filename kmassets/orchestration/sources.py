@@ -8,7 +8,7 @@ from typing import NamedTuple, cast
 
 import dagster as dg
 
-from kmassets.orchestration.output_files import change_in_files
+from kmassets.orchestration.output_files import change_in_files, latest_ranks
 from kmassets.orchestration.wiring import Wiring
 from kmassets.project import graph
 from kmassets.project.project import Project
@@ -76,10 +76,11 @@ def observe(wiring: Wiring, instance: dg.DagsterInstance, split: str) -> tuple[S
 
 def _change_in_outputs(wiring: Wiring, instance: dg.DagsterInstance, project: Project) -> str | None:
     """An asset becomes unsynced only through a parent, so damage to any is noted on train, the parent of them all."""
-    assets = [wiring.key(asset) for asset, steps in graph.assets_of(project).items() if steps[0].scope != "rank"]
-    for key, event in instance.get_latest_materialization_events(assets).items():
-        if event and (change := change_in_files(project, key.path[-1], (event.tags or {}).get(DATA_VERSION, ""))):
-            return change
+    for asset, steps in graph.assets_of(wiring.project).items():
+        if steps[0].scope != "rank" and (event := instance.get_latest_materialization_event(wiring.key(asset))):
+            version = (event.tags or {}).get(DATA_VERSION, "")
+            if change := change_in_files(project, asset, version, latest_ranks(wiring, instance, asset)):
+                return change
     return None
 
 

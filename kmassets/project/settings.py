@@ -190,7 +190,7 @@ def read_settings(path: Path) -> Settings:
         content = tomllib.loads(path.read_text(encoding="utf-8-sig"))
         settings = Settings.model_validate(content, context={"folder": path.parent})
     except OSError as error:
-        raise InputError(path, str(error.strerror).lower(), "Make a project with `kmassets init`") from None
+        raise InputError(path, str(error.strerror).lower(), "Make a project with `kmassets init`") from error
     except UnicodeDecodeError:
         raise InputError(path, "is not UTF-8 text", "Save it as UTF-8") from None
     except ValidationError as error:

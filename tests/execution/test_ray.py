@@ -228,6 +228,15 @@ def test_an_address_where_nothing_listens_is_refused_at_once(kmassets):
         )
 
 
+def test_a_private_cluster_that_does_not_start_is_a_short_error(kmassets, monkeypatch):
+    def init(*_, **__):
+        raise Exception("The current node timed out during startup.\nMuch more.")  # noqa: TRY002
+
+    monkeypatch.setattr("ray.init", init)
+    said = kmassets("cmvn", write_voices("audio"), "-o", "c", "--ray-address", "local", fails=True)
+    assert "could not start a cluster (The current node timed out during startup)" in said
+
+
 LISTENING = """
 import atexit, psutil, kmassets.cli, kmassets.execution.ray.cluster as cluster
 close = cluster.Cluster.close

@@ -56,7 +56,7 @@ def connect(address: str, threads: int) -> ModuleType:
             with _private():
                 ray = import_extra("ray", extra="ray")
                 if not ray.is_initialized():
-                    ray.init(address, num_cpus=threads, include_dashboard=False, logging_level=logging.ERROR)
+                    _start(ray, threads)
                     _joined[:] = [address]
         else:
             ray = import_extra("ray", extra="ray")
@@ -68,6 +68,18 @@ def connect(address: str, threads: int) -> ModuleType:
         if ray.util.client.ray.is_connected():
             raise _through_client(address)
         return ray
+
+
+def _start(ray: ModuleType, threads: int) -> None:
+    try:
+        ray.init("local", num_cpus=threads, include_dashboard=False, logging_level=logging.ERROR)
+    except Exception as error:  # Ray raises a plain Exception when a busy machine is slow to start it.
+        remedy = "Try again when the machine is less busy, or work without Ray"
+        raise InputError("local", f"Ray could not start a cluster ({_first_line(error)})", remedy) from error
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
 
 
 def _through_client(address: str) -> InputError:
@@ -88,6 +100,5 @@ def _join(ray: ModuleType, address: str) -> None:
         if address != "auto":  # Ray itself would retry for many minutes.
             socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
         ray.init(address, logging_level=logging.ERROR)
-    except (OSError, ValueError, OverflowError, RuntimeError, ray.exceptions.RayError) as error:
-        cause = f"the Ray cluster cannot be joined ({str(error).strip().splitlines()[0].rstrip('.')})"
-        raise InputError(address, cause, remedy) from error
+    except Exception as error:  # Some of Ray's errors have no type of their own.
+        raise InputError(address, f"the Ray cluster cannot be joined ({_first_line(error)})", remedy) from error
