@@ -16,7 +16,8 @@ from kmassets.formats.references.matching import match_entries
 from kmassets.formats.references.parallel import store_lines
 
 _LABEL = re.compile(r"0|[1-9]\d{0,7}")
-_NAME = re.compile(r'"([^"]*)"[\t,;| ]*|([^\t,]*?) *\t|([^,;| ]*)[,;| ]*')
+_NAME = re.compile(r'"([^"]*)"[,;|\s]*|([^\t,]*?)[^\S\t]*\t|([^,;|\s]*)[,;|\s]*')
+_OTHER_SPACE = re.compile(r"[^\S\t ]")  # Such as the no-break space of text that was copied from a page.
 
 
 def has_names(path: Path, utterances: Sequence[Utterance]) -> bool:
@@ -49,7 +50,8 @@ def _phone_text(path: Path, entries: dict[str, int]) -> Iterator[Bytes]:
     for number, line in read_lines(path):
         head = _NAME.match(line)
         assert head is not None  # noqa: S101 (the last alternative matches anything)
-        name, phones = head[1] or head[2] or head[3], line[head.end() :].strip("\t ,;")
+        name, phones = head[1] or head[2] or head[3], line[head.end() :]
+        phones = (phones if phones.isascii() else _OTHER_SPACE.sub(" ", phones)).strip("\t ,;")
         if not name or line.startswith("# "):
             continue  # A spreadsheet's empty row, or a comment.
         if name in entries:

@@ -73,6 +73,8 @@ def saved(path, content):
         "# by\n# on\na;AH0,AH1,ʃ\nb;T\n",
         "a AH0,AH1,ʃ\nb T\n",
         "a AH0 AH1 ʃ\nb T\n",
+        "a\xa0\tAH0,\xa0AH1,ʃ\nb\xa0,T\n",
+        "a\xa0AH0\xa0AH1 ʃ\nb\u3000T\n",
     ],
 )
 def test_a_phone_table_goes_by_name_and_drops_stress(tmp_path, content):
