@@ -42,7 +42,15 @@ def cells(file: "pq.ParquetFile", group: int, column: str) -> "Iterator[pa.Array
 
     for batch in file.iter_batches(_CELLS_AT_ONCE, [group], [column], use_threads=False):
         values = batch.column(0)
-        yield values.flatten()[0] if pa.types.is_struct(values.type) else values
+        values = values.flatten()[0] if pa.types.is_struct(values.type) else values
+        yield values if lies_in_order(values.type) else values.cast(pa.large_binary())
+
+
+def lies_in_order(kind: "pa.DataType") -> bool:
+    """Whether cells of this type are bytes that follow each other in one buffer, as ``contents`` needs."""
+    import pyarrow as pa
+
+    return bool(pa.types.is_binary(kind) or pa.types.is_large_binary(kind))
 
 
 def contents(values: "pa.Array") -> "tuple[pa.Buffer, list[int]]":

@@ -229,6 +229,20 @@ def test_the_column_is_evident_or_named(tmp_path, name):
         read_corpus(write_table(path, pa.table({"image": [{"bytes": b"p", "path": "a.png"}]})))
 
 
+@pytest.mark.parametrize(
+    "kind", [pa.binary_view(), pa.dictionary(pa.int32(), pa.binary())], ids=["view", "dictionary"]
+)
+@pytest.mark.parametrize("in_struct", [False, True])
+def test_audio_of_arrows_other_binary_types(tmp_path, kind, in_struct):
+    recordings = [b"short", b"long" * 99, b"short", *(bytes([n]) * 20 for n in range(9))]
+    audio = pa.array([*recordings, None], kind)
+    table = pa.table({"audio": pa.StructArray.from_arrays([audio], ["bytes"]) if in_struct else audio})
+    listing = read_corpus(write_table(tmp_path / "a.parquet", table))
+    assert (list(map(bytes_of, listing.utterances)), len(listing.problems)) == (recordings, 1)
+    with pytest.raises(InputError, match="Save it as Parquet"):
+        read_corpus(write_table(tmp_path / "a.arrow", table))
+
+
 def test_a_compressed_arrow_file_is_refused(tmp_path):
     with pytest.raises(InputError, match="without compression"):
         read_corpus(write_table(tmp_path / "a.arrow", pa.table({"audio": [b"a" * 999]}), compression="zstd"))

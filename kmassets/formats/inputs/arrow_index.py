@@ -13,7 +13,7 @@ import pyarrow as pa
 from kmassets.core import files
 from kmassets.core.errors import InputError
 from kmassets.core.locators import Row
-from kmassets.core.parquet import cells, contents, leaf_of, open_parquet
+from kmassets.core.parquet import cells, contents, leaf_of, lies_in_order, open_parquet
 from kmassets.formats.inputs.archive_index import COPY_AGAIN, Index, Member, head_of
 from kmassets.formats.inputs.column_names import AUDIO, IDS, SPEAKERS, AudioColumn, find_column, plain_name
 from kmassets.formats.inputs.json_items import parsed_or_empty
@@ -88,7 +88,8 @@ def _layout(path: str, schema: pa.Schema, choice: AudioColumn) -> _Layout | None
 def _holds_bytes(kind: pa.DataType) -> bool:
     if pa.types.is_struct(kind) and kind.get_field_index("bytes") >= 0:
         kind = kind.field("bytes").type
-    return bool(pa.types.is_binary(kind) or pa.types.is_large_binary(kind))
+    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+    return lies_in_order(kind) or bool(pa.types.is_binary_view(kind))
 
 
 def _rows(layout: _Layout, table: pa.Table | pa.RecordBatch, places: Iterable[str]) -> Iterator[_Row]:
@@ -161,7 +162,11 @@ def _batch_rows(path: str, stream: _Stream, layout: _Layout, batch: pa.RecordBat
     held = values.is_valid().to_pylist()
     if layout.has_paths:
         small[layout.audio] = pa.StructArray.from_arrays([values.field("path")], ["path"], mask=values.is_null())
-    data, edges = contents(values.field("bytes") if layout.is_struct else values)
+    audio = values.field("bytes") if layout.is_struct else values
+    if not lies_in_order(audio.type):
+        cause = f"its audio has the type {audio.type}, which cannot be read in place from an Arrow file"
+        raise InputError(path, cause, "Save it as Parquet, or cast the audio to binary")
+    data, edges = contents(audio)
     if (offset := stream.offset_of(data) if data.size else 0) is None:
         raise InputError(path, "is a compressed Arrow file", "Save it without compression, or as Parquet")
     spans = zip(held, pairwise(edges), strict=True)
