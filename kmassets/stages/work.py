@@ -144,7 +144,7 @@ def written(receipts: Sequence[Receipt[object]]) -> Iterator[str]:
         elif names:
             yield f"{verb} {named(names)} in {shown(own[0].folder)}"
     for folder in filter(None, (receipt.kept for receipt in receipts)):
-        yield f"What it replaces is kept in {shown(folder)}"
+        yield f"What it replaces is kept in {shown(folder)}, which is safe to delete if you no longer need that."
     if stale := [shown(path) for receipt in receipts for path in receipt.abandoned]:
         yield f"Out of date, and left in place only because it was edited: {named(stale)}"
 

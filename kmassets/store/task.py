@@ -17,7 +17,7 @@ from kmassets.store.atomic import absolute, flush, replacing
 from kmassets.store.locks import locked, private_folder
 from kmassets.store.members import with_members
 from kmassets.store.ownership import Claim, Members, Overwrite, is_unreadable, require_replaceable
-from kmassets.store.receipt import VERSION, Member, NoFacts, Receipt, Record, read_receipt, stamp_table
+from kmassets.store.receipt import VERSION, Member, NoFacts, Receipt, Record, read_receipt, receipts_in, stamp_table
 from kmassets.store.settings import Settings
 from kmassets.store.stamps import Digests, InputFiles, Stamp, digest_of, hash_file, hash_files, holds, look_at
 from kmassets.store.tables import Columns, Table
@@ -233,9 +233,12 @@ class Task(Generic[F]):
         if not self.keep_as or not (last := self.last) or not (place := self.keep_as(last, facts)):
             return None
         owned = {name: stamp for name, stamp in last.record.outputs.items() if holds(self.folder / name, stamp)}
-        if {stamp.digest for stamp in owned.values()} <= {stamp.digest for stamp in record.outputs.values()}:
+        if _digests(owned) <= _digests(record.outputs):
             return None
         folder = private_folder(self.folder, "replaced") / Path(place).name
+        # At an address, the working folder may hold a copy that has been deleted there.
+        if not address_behind(self.folder) and (same := _holding(folder.parent, _digests(owned))):
+            return same
         for name in owned:
             with replacing(folder / name) as temporary:
                 shutil.copy2(self.folder / name, temporary)
@@ -301,6 +304,19 @@ class Task(Generic[F]):
                 hashing.result()
             finally:
                 failed.set()
+
+
+def _digests(stamps: Mapping[str, Stamp]) -> set[str | None]:
+    return {stamp.digest for stamp in stamps.values()}
+
+
+def _holding(replaced: Path, digests: set[str | None]) -> Path | None:
+    """The folder in which files of this very content are set aside already, if there is one."""
+    for folder in sorted(replaced.glob("*/")) if None not in digests else ():
+        for kept in (read_receipt(folder, name, NoFacts) for name in receipts_in(folder)):
+            if kept and _digests(kept.record.outputs) == digests and not kept.by_content().damage():
+                return folder
+    return None
 
 
 def _stamped(path: Path, digest: str | None) -> Stamp:

@@ -174,3 +174,20 @@ def test_a_summary_says_which_share_was_used(kmassets):
     said = kmassets("fit", write_voices("c"), "-k", 3, "--per-speaker", "--percent", 0.5, "-o", "km.npz")
     assert "in 50% of the utterances" in said
     assert "sample" not in kmassets("cmvn", "c", "--percent", 1, "-o", "o")
+
+
+def test_the_same_codebook_is_set_aside_once(kmassets):
+    write_shards("f", utterances())
+    for k in (3, 4, 3, 4):
+        said = kmassets("fit", "f", "-k", k, "-o", "km.npy")
+    assert "safe to delete" in said
+    for k in (3, 5):
+        said = kmassets("fit", "f", "-k", k, "-o", "other.npy")
+    kept = {len(np.load(path)): path for path in Path(".kmassets/replaced").glob("*/*.npy")}
+    assert len(list(Path(".kmassets/replaced").glob("*/*.npy"))) == len(kept) == 2
+    assert str(kept[3].parent) in said
+
+    shutil.rmtree(".kmassets/replaced")
+    assert "Up to date" in kmassets("fit", "f", "-k", 4, "-o", "km.npy")
+    kmassets("fit", "f", "-k", 3, "-o", "km.npy")
+    assert [len(np.load(path)) for path in Path(".kmassets/replaced").glob("*/*.npy")] == [4]
