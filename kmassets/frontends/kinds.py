@@ -1,5 +1,6 @@
 """When two sets of frames are of one kind, and which options a front end takes over from earlier work."""
 
+import logging
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import asdict, replace
@@ -11,6 +12,10 @@ from kmassets.frontends import describe, is_encoder
 IDENTITY = frozenset({"weights", "revision"})
 """The options that say which model an encoder is."""
 _FREE_OPTIONS = {"seed", "precision"}  # They move frames too little for a codebook to mind.
+_GOING_ON = (
+    "Going on with normalize={had}, as earlier work here recorded. A new output of this model would have {new}, "
+    "which the option normalize={new} gives."
+)
 
 
 def default_options(kind: FrameKind) -> Mapping[str, object]:
@@ -53,6 +58,8 @@ def as_recorded(name: str, options: Mapping[str, object], recorded: Callable[[],
         return kind
     if "normalize" in options and kind.options["normalize"] != before.options.get("normalize"):
         return kind
+    if "normalize" not in options and (had := before.options.get("normalize")) == (not kind.options["normalize"]):
+        logging.getLogger("kmassets").info(_GOING_ON.format(had=str(had).lower(), new=str(not had).lower()))
     kept = {key: before.options[key] for key in (keys - options.keys()) & before.options.keys()}
     return _following(before, kind if kept.items() <= kind.options.items() else describe(name, {**options, **kept}))
 

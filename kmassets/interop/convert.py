@@ -114,11 +114,7 @@ def _write_file(
         lines = [f"Codebook of {count(k, 'centroid')} of {dim} columns, in the {form.name} format."]
     else:
         lines = [f"Codebooks of {count(len(content), 'speaker')}, of {dim} columns, in the {form.name} format."]
-    if form.name == "speechbrain" and codebook.kind.options.get("normalize") is False:
-        lines.append(
-            "These frames are of audio that was not normalised. If the encoder's preprocessor_config.json has "
-            "do_normalize, SpeechBrain gives other units: fit again with --option normalize=true."
-        )
+    lines += form.notices(codebook.kind)
     if rounded:
         lines.append("The centroids were rounded to float32, which may change the label of a frame near a tie.")
     return _Facts(lines, content.id, content.kind) if isinstance(content, Codebook) else _Facts(lines)

@@ -14,7 +14,7 @@ from kmassets.core.wording import MOST_NAMED, count, named
 from kmassets.corpus.balance import Share
 from kmassets.corpus.corpus import Corpus
 from kmassets.corpus.shards.base import Shard
-from kmassets.formats.codebooks import read_codebook
+from kmassets.formats.codebooks import CODEBOOK_FORMATS, read_codebook
 from kmassets.frontends.kinds import difference
 from kmassets.stages.work import Result
 from kmassets.store.receipt import Receipt, read_receipt
@@ -238,8 +238,13 @@ class Codebooks(Result):
     def describe(self) -> Iterator[str]:
         """The summary's sentences about the codebooks."""
         if isinstance(self.facts, SpeakersFacts):
-            return self.facts.describe(redone=bool(self.redone))
-        return (self.facts or CodebookFacts.of(self.example)).describe()
+            yield from self.facts.describe(redone=bool(self.redone))
+            return
+        facts = self.facts or CodebookFacts.of(self.example)
+        yield from facts.describe()
+        for receipt in self.receipts:
+            if form := CODEBOOK_FORMATS.get(receipt.record.settings.get("format", "")):
+                yield from form.notices(facts.kind)
 
 
 @dataclass(frozen=True)

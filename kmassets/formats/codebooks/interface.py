@@ -74,6 +74,14 @@ class CodebookFormat:
         if isinstance(path, Path):
             check_name(path, k, kind)
 
+    def notices(self, kind: FrameKind) -> Iterator[str]:
+        """What a user must know before the format's consumer labels with a codebook of such frames."""
+        if self.name == "speechbrain" and kind.options.get("normalize") is False:
+            yield (
+                "These frames are of audio that was not normalised. If the encoder's preprocessor_config.json has "
+                "do_normalize, SpeechBrain gives other units: fit again with --option normalize=true."
+            )
+
     def write(self, path: Path, codebook: Codebook | SpeakerCodebooks) -> None:
         """Write straight to ``path``. Speakers are fetched one at a time, in the order of their names."""
         if isinstance(codebook, Codebook):
