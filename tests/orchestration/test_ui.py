@@ -294,7 +294,7 @@ def test_a_candidate_stands_beside_the_codebook(page, history, site):
     plot = page.get_by_role("img", name="Convergence")
     assert plot.evaluate("async image => { await image.decode(); return image.naturalWidth }") == 640
     page.goto("/assets/global_codebook?view=checks")
-    page.get_by_text("Every split is fitted about as well as train.").wait_for()
+    page.get_by_text("The codebook fits the other splits about as well as train.").wait_for()
 
 
 @pytest.mark.usefixtures("mended")
