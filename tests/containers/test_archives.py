@@ -243,6 +243,14 @@ def test_audio_of_arrows_other_binary_types(tmp_path, kind, in_struct):
         read_corpus(write_table(tmp_path / "a.arrow", table))
 
 
+def test_an_arrow_file_of_polars_is_not_called_damaged(tmp_path):
+    path = write_table(tmp_path / "a.arrow", pa.table({"audio": [b"a"]}))
+    path.write_bytes(bytes.fromhex("4152524f57310000 04000000 f2ffffff") + path.read_bytes()[16:])  # Polars' opening.
+    assert pa.ipc.open_file(pa.py_buffer(path.read_bytes())).read_all().to_pydict() == {"audio": [b"a"]}
+    with pytest.raises(InputError, match=r"polars.*Save it as Parquet"):
+        read_corpus(path)
+
+
 def test_a_compressed_arrow_file_is_refused(tmp_path):
     with pytest.raises(InputError, match="without compression"):
         read_corpus(write_table(tmp_path / "a.arrow", pa.table({"audio": [b"a" * 999]}), compression="zstd"))

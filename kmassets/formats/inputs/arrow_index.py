@@ -20,6 +20,7 @@ from kmassets.formats.inputs.json_items import parsed_or_empty
 from kmassets.formats.inputs.listing import without_suffix
 
 _ARROW_MAGIC = b"ARROW1\0\0"
+_UNFRAMED_SCHEMA = _ARROW_MAGIC + b"\4\0\0\0"  # With no length before its schema, a file is not also a stream.
 _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 
 
@@ -141,6 +142,10 @@ class _Stream:
 
 
 def _arrow_rows(path: str, choice: AudioColumn) -> Iterator[_Row]:
+    if head_of(path).startswith(_UNFRAMED_SCHEMA):
+        raise InputError(
+            path, "is an Arrow file as polars writes it, which cannot be read in place", "Save it as Parquet"
+        )
     with files.open_file(path) as file:
         file.seek(len(_ARROW_MAGIC) if file.read(len(_ARROW_MAGIC)) == _ARROW_MAGIC else 0)
         stream = _Stream(path, file)
