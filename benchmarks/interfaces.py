@@ -1,17 +1,15 @@
-"""Every feature through the command line, Dagster and Python, on a tiny corpus, the usual one and ten times that."""
+"""Every step through the command line, Dagster and Python, on a tiny corpus, the usual one and ten times that."""
 
+import gc
 import shutil
-import time
+import timeit
 from collections import defaultdict
-from functools import partial
 
 import dagster as dg
-import numpy as np
 
 import kmassets
 from benchmarks.processes import KMASSETS, seconds_of
 from benchmarks.report import table
-from benchmarks.timing import best_of
 from benchmarks.workloads import TRAIN, recordings
 
 _UTTERANCES_A_SPEAKER = 10
@@ -52,7 +50,7 @@ def measure(run):
                 speaker = folder / "audio" / str(number // _UTTERANCES_A_SPEAKER)
                 speaker.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(file, speaker / f"{number}.flac")
-            times = {"Command": _commands(folder), "Dagster step": _steps(folder), "Python": _python(run, folder)}
+            times = {"Command": _commands(folder), "Dagster step": _steps(folder), "Python": _python(folder)}
         if size != "warm-up":
             yield {"size": size, "utterances": len(files), "seconds": times}
 
@@ -75,15 +73,28 @@ def _steps(folder):
     return times
 
 
-def _python(run, folder):
-    rows = np.concatenate([np.load(path) for path in sorted((folder / "features").glob("*.npy"))])
-    model, start = kmassets.KMeans(100, random_state=0, compute_labels=False), time.perf_counter()
-    kmassets.Codebook.load(folder / "km.bin").save(folder / "python.npz")
-    return {
-        "convert": time.perf_counter() - start,
-        "fit": best_of(partial(model.fit, rows), run)[0],
-        "label": best_of(partial(kmassets.assign, rows, model.cluster_centers_), run)[0],
+def _python(folder):
+    """Each call once, in a process that has already loaded its kernels."""
+    audio, features, out = folder / "audio", folder / "features", folder / "python"
+    model, speakers, labels = folder / "km.bin", folder / "speakers.pt", out / "labels"
+    calls = {
+        "features": lambda: kmassets.extract(audio, out / "features", shards=4),
+        "statistics": lambda: kmassets.cmvn(features, out / "cmvn"),
+        "statistics from audio": lambda: kmassets.cmvn(audio, out / "cmvn-audio"),
+        "fit": lambda: kmassets.fit(features, 100, out / "km.bin"),
+        "fit from audio": lambda: kmassets.fit(audio, 100, out / "audio.bin"),
+        "fit speakers": lambda: kmassets.fit(features, 50, out / "speakers.pt", per_speaker=True),
+        "label": lambda: kmassets.label(features, model, labels),
+        "label from audio": lambda: kmassets.label(audio, model, out / "labels-audio"),
+        "label by speaker": lambda: kmassets.label(features, speakers, out / "labels-speakers"),
+        "evaluate": lambda: kmassets.evaluate(labels / "train.km", reference=out / "labels-speakers/train.km"),
+        "convert": lambda: kmassets.Codebook.load(model).save(out / "km.npz"),
+        "`Codebook.encode`": lambda: kmassets.Codebook.load(model).encode(sorted(audio.rglob("*.flac"))),
+        "whole project": lambda: kmassets.Project(folder).run(),
+        "unchanged project": lambda: kmassets.Project(folder).run(),
     }
+    shutil.rmtree(folder / "out")
+    return {feature: timeit.timeit(call, setup=gc.enable, number=1) for feature, call in calls.items()}
 
 
 def render(rows):
