@@ -27,6 +27,8 @@ class FrameKind:
     """Every option of the front end, as JSON values: with its name they rebuild it."""
     rate: float | None = None
     """Frames per second."""
+    follows_model: bool = field(default=False, compare=False, repr=False)
+    """Whether an encoder's ``normalize`` came from the model's files, and not from the user or an earlier record."""
 
     @property
     def portable_name(self) -> str | None:

@@ -50,14 +50,17 @@ def difference(ours: FrameKind, theirs: FrameKind) -> tuple[str, str] | None:
 def as_recorded(name: str, options: Mapping[str, object], recorded: Callable[[], FrameKind | None]) -> FrameKind:
     """Describe a front end. An encoder goes on normalising as it did for an earlier output, unless told otherwise.
 
-    That holds for any of its layers, since a sweep compares several, and for any form of its weights.
+    That holds for any of its layers, since a sweep compares several, and for any form of its weights. But an output
+    that took its normalising from this model's files goes on following them, so that mending them is not ignored.
     """
     kind, keys = describe(name, options), {"normalize", "normalize_eps"}
     before = recorded() if is_encoder(kind) else None
     if not before or not before.layers or not _same_weights(before, kind):
         return kind
-    if "normalize" in options and kind.options["normalize"] != before.options.get("normalize"):
+    follows = before.follows_model and before.at_layers(kind.layers).front_end == kind.front_end
+    if (follows or "normalize" in options) and kind.options["normalize"] != before.options.get("normalize"):
         return kind
+    kind = replace(kind, follows_model=kind.follows_model and before.follows_model)
     if "normalize" not in options and (had := before.options.get("normalize")) == (not kind.options["normalize"]):
         logging.getLogger("kmassets").info(_GOING_ON.format(had=str(had).lower(), new=str(not had).lower()))
     kept = {key: before.options[key] for key in (keys - options.keys()) & before.options.keys()}

@@ -100,7 +100,8 @@ def describe_encoder(name: str, given: Mapping[str, Any]) -> FrameKind:
         options = override(options, {key: trained[key] for key in unstated & trained.keys()}, where=checkpoint.name)
     if not options.normalize and "normalize_eps" not in given:  # Then it must not tell two forms of a model apart.
         options = replace(options, normalize_eps=EncoderOptions.normalize_eps)
-    return FrameKind(f"hf:{checkpoint.name}:{ending}", asdict(options), options.sample_rate / architecture.hop)
+    rate = options.sample_rate / architecture.hop
+    return FrameKind(f"hf:{checkpoint.name}:{ending}", asdict(options), rate, follows_model="normalize" in unstated)
 
 
 def _find(model: str, layers: str, options: EncoderOptions) -> Checkpoint:
