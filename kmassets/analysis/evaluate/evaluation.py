@@ -98,6 +98,7 @@ def evaluate(
     if not lengths.any():
         raise InputError(labels, "holds no labels", "Give a .km file, with a line of cluster numbers per utterance")
     file = LabelFile(labels, manifest, reference)
+    file.require_one_codebook()
     dictionary = labels.with_name(dictionary_name(file.stream))
     k = k or (read_cluster_count(dictionary) if dictionary.is_file() else None)
     if k and len(counts.frames) > k:

@@ -96,6 +96,13 @@ class LabelFile:
         receipt = self._own or self._set
         return receipt.facts.codebook if receipt else None
 
+    def require_one_codebook(self) -> None:
+        """Refuse the lines of several speakers who each have a codebook, as far as receipts tell."""
+        per_speaker = any(receipt.facts.per_speaker for receipt in self.ranks)
+        if per_speaker and len({utterance.speaker for utterance in utterances_of(self.ranks) or ()}) > 1:
+            cause = "was made with a codebook for each speaker, so one number stands for several unrelated units"
+            raise InputError(self.path, cause, "Label one speaker's recordings into a folder, and evaluate that")
+
     @property
     def split(self) -> str:
         """The name of its split, as the files of its features have it."""

@@ -114,7 +114,7 @@ class _Labelling:
         if root and facts.recordings is None:  # The first release did not note them.
             lengths = np.array(receipt.columns("frames")[0], np.int64)
             facts = replace(facts, recordings=recordings_of(timed_sample(utterances_in(receipt, root) or (), lengths)))
-        return replace(facts, root=root, kind=self._kind(shard))
+        return replace(facts, root=root, kind=self._kind(shard), per_speaker=self.codebooks.per_speaker)
 
     def write(self, executor: Executor, rank: Rank) -> LabelFacts:
         (shard, uncovered), draft = self._covered(rank.shard), rank.draft
@@ -153,6 +153,7 @@ class _Labelling:
             precisions=precisions,
             streams=self.codebooks.streams,
             mistimed=(len(off), off[0]) if off else None,
+            per_speaker=self.codebooks.per_speaker,
         )
 
     def _kind(self, shard: Shard) -> FrameKind:

@@ -57,6 +57,8 @@ class LabelFacts:
     """False if ``manifest`` is the user's own file, in a layout that fairseq does not read."""
     mistimed: tuple[int, str] | None = None
     """Of a rank's, from others' features: how many lines do not last as long as the manifest says, and the first."""
+    per_speaker: bool = False
+    """Whether each speaker has a codebook, so that a unit means something else for each."""
 
 
 @dataclass(frozen=True)
