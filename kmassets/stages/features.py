@@ -31,9 +31,10 @@ from kmassets.execution.progress import Advance
 from kmassets.formats.inputs.fairseq_shards import ShardWriter
 from kmassets.frontends import is_encoder
 from kmassets.stages.carry_over import Carried, carry_key
+from kmassets.stages.outdated_labels import withdraw_labels
 from kmassets.stages.rank_files import RankFiles
 from kmassets.stages.ranks import Rank, do_ranks
-from kmassets.stages.work import Result, Work, empty_note, reuse_note, work_of
+from kmassets.stages.work import Result, Work, empty_note, reuse_note
 from kmassets.store.receipt import NoFacts, Receipt
 from kmassets.store.settings import Settings
 from kmassets.store.stamps import Digests, digest_of
@@ -204,19 +205,27 @@ def finish(features: Features) -> Work[Features]:
     folder, root = ranks[0].folder, ranks[0].facts.root
     files = RankFiles(folder, corpus.split, corpus.nshard, "" if features.extracted else ".checked")
 
+    def utterances() -> Sequence[Utterance]:
+        return Joined([utterances_in(receipt, root) or () for receipt in ranks])
+
     def write(draft: Draft, executor: Executor) -> NoFacts:
         if features.extracted:
             if not features.frames:
                 raise replace(corpus, unlisted=()).no_frames(features.skipped)
-            utterances = Joined([utterances_in(receipt, root) or () for receipt in ranks])
-            write_manifest(draft, folder, corpus.split, utterances, root, corpus.source)
+            write_manifest(draft, folder, corpus.split, utterances(), root, corpus.source)
         files.forget_earlier(executor.overwrite)
         return NoFacts()
 
     settings = Settings.of(ranks=features.id, root=root)
     name = corpus.split + (files.suffix or ".tsv")
     task = Task(folder, name, NoFacts, "a manifest", settings, recheck=lambda _receipt: files.leftovers())
-    return work_of(task, write, lambda receipt: replace(features, receipts=[*ranks, receipt]), on_device=False)
+
+    def do(executor: Executor) -> None:
+        executor.ensure(task, lambda draft: write(draft, executor), on_device=False)
+        for line in withdraw_labels(task.receipt, corpus.split, utterances) if task.receipt.paths else ():
+            executor.reporter.note(line)
+
+    return Work([task], do, lambda: replace(features, receipts=[*ranks, task.receipt]))
 
 
 def _features(corpus: Corpus, tasks: Mapping[int, Task[FeatureFacts]], *, extracted: bool) -> Features:
@@ -291,7 +300,7 @@ def _write_shard(
     scratch: Path,
     advance: Advance,
 ) -> _Written:
-    (shard,) = shards
+    shard, _ = shards[0].reporting(advance)
     front_end = executor.front_end(shard.kind)
     dim, copied = front_end.dim, []
 
@@ -300,6 +309,7 @@ def _write_shard(
         if found is None or (data := found.read()) is None:
             return None
         copied.append(found.frames)
+        advance(found.frames)
         return utterance._replace(samples=found.samples), data.view("<f4").reshape(-1, dim)
 
     utterances, lengths = [], []
@@ -311,5 +321,4 @@ def _write_shard(
             writer.end_utterance()
             utterances.append(utterance)
             lengths.append(len(frames))
-            advance(len(frames))
     return _Written(paths, utterances, lengths, dim, sum(copied), shard.skipped, front_end.precision)

@@ -169,6 +169,7 @@ def _over_audio(
     rest = shard.select(np.arange(sums.counts.utterances + len(undecodable), shard.size))
     rest.skipped, reused, saved_at = undecodable, sums.counts.frames, time.monotonic()
     advance(reused)
+    rest, advance = rest.reporting(advance)
     for utterance, frames in rest.matrices(executor, scratch):
         sums.add(Piece(frames, np.array([len(frames)]), [utterance]), advance)
         if path and starts and time.monotonic() - saved_at >= executor.checkpoint_seconds:

@@ -33,6 +33,24 @@ def test_features_and_their_labels_share_a_folder(kmassets):
     assert not list(Path("d").glob("train_?_2.*"))
 
 
+@pytest.mark.parametrize("edited", [False, True])
+def test_labels_are_not_left_beside_a_manifest_of_other_utterances(kmassets, edited):
+    write_voices("audio")
+    kmassets("features", "audio", "-o", "d")
+    kmassets("fit", "d", "-k", 4, "-o", "km.npy")
+    kmassets("label", "d", "--model", "km.npy", "-o", "d")
+    labels = Path("d/train.km").read_bytes()
+    assert "train.km" not in kmassets("features", Path("audio").rename("moved"), "-o", "d", "--shards", 2)
+    if edited:
+        Path("d/train.km").write_bytes(b"1 " + labels)
+
+    min(Path("moved/ann").iterdir()).rename("moved/cy/z.wav")  # As many lines, in another order.
+    said = kmassets("features", "moved", "-o", "d")
+    assert ("train.km is older than the new train.tsv" if edited else "Removed train.km") in said
+    assert Path("d/train.km").exists() == edited
+    assert Path("d/train_0_1.km").read_bytes() == labels
+
+
 def test_a_split_named_like_a_rank_keeps_its_labels(kmassets, stored):
     write_shards(stored, utterances(3), split="train_100_360")
     for split in ("train_100_360", "train"):

@@ -1,14 +1,16 @@
 """Frames that are computed from audio as they are asked for."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 
 from kmassets.backends.compute import Compute
-from kmassets.core.arrays import Matrix
+from kmassets.core.arrays import Float32s, Matrix
 from kmassets.core.corpus import Utterance
 from kmassets.core.errors import InputError, Problem
 from kmassets.core.locators import row_of
@@ -17,6 +19,7 @@ from kmassets.corpus.shards.base import Recordings, is_plain
 from kmassets.corpus.shards.listed import PIECE_BYTES, ListedShard, Measure
 from kmassets.execution.executor import Executor
 from kmassets.execution.parallel import AHEAD, in_order
+from kmassets.execution.progress import Advance
 from kmassets.frontends import FrontEnd
 from kmassets.frontends.decoding.rows import working_bytes
 from kmassets.frontends.revisions import revision_of
@@ -28,9 +31,16 @@ Extracted = tuple[Utterance, Matrix]
 """An utterance, whose ``samples`` are now those that were decoded, and its frames."""
 
 
+def _untold(_frames: int) -> None:
+    pass
+
+
 @dataclass
 class AudioShard(ListedShard):
     """Utterances of audio, and the front end that ``kind`` names."""
+
+    advance: Advance = _untold
+    """Is told of frames as they are computed, from any thread."""
 
     @classmethod
     def joined(cls, name: str, shards: Sequence["AudioShard"]) -> "AudioShard":
@@ -48,6 +58,10 @@ class AudioShard(ListedShard):
     @property
     def frames_a_call(self) -> int:
         return 2**17
+
+    def reporting(self, advance: Advance) -> tuple[Self, Advance]:
+        """Audio reports its own frames, since its reader gets none of a long recording until it has all."""
+        return replace(self, advance=advance), _untold
 
     def require_room_to_check(self, executor: Executor) -> None:
         """Refuse a budget too small to unpack its Parquet files for the check, and say what the whole job needs."""
@@ -98,16 +112,16 @@ class AudioShard(ListedShard):
         if not self.utterances:
             return
         front_end = executor.front_end(self.kind)
-        workers = self._workers(front_end, executor.compute)
+        workers, reported = self._workers(front_end, executor.compute), _Reported(front_end, self.advance)
 
         def frames_of(utterance: Utterance) -> Extracted | Problem:
             try:
-                return carried(utterance) or _extract(front_end, utterance, scratch)
+                return carried(utterance) or _extract(reported, utterance, scratch)
             except InputError as error:
                 if not self.can_read(utterance):
                     return Problem.of(error, utterance.id)
             try:  # The trouble has passed, or it is not in the file, and no later run would do better.
-                return _extract(front_end, utterance, scratch)
+                return _extract(reported, utterance, scratch)
             except InputError as error:
                 return Problem.of(error)
 
@@ -120,7 +134,24 @@ class AudioShard(ListedShard):
                 yield result
 
 
-def _extract(front_end: FrontEnd, utterance: Utterance, scratch: Path) -> Extracted:
+class _Reported:
+    """A front end that tells ``advance`` of each block of frames."""
+
+    def __init__(self, front_end: FrontEnd, advance: Advance) -> None:
+        self.dim, self._front_end, self._advance = front_end.dim, front_end, advance
+
+    def extract(self, utterance: Utterance) -> Generator[Float32s, None, int]:
+        with closing(self._front_end.extract(utterance)) as blocks:
+            while True:
+                try:
+                    block = next(blocks)
+                except StopIteration as end:
+                    return int(end.value)
+                self._advance(len(block))
+                yield block
+
+
+def _extract(front_end: _Reported, utterance: Utterance, scratch: Path) -> Extracted:
     """All frames of an utterance at once, so that damage near its end cannot leave half of it in an output."""
     spool, blocks = Spool(_HELD_BYTES, scratch), front_end.extract(utterance)
     spool.append(np.empty((0, front_end.dim), np.float32))

@@ -12,6 +12,7 @@ from kmassets.core.corpus import Utterance
 from kmassets.core.errors import Problem
 from kmassets.corpus.shards.piece import Piece
 from kmassets.execution.executor import Executor
+from kmassets.execution.progress import Advance
 from kmassets.formats.inputs.fairseq_manifest import can_be_listed
 from kmassets.store.receipt import Member
 from kmassets.store.stamps import Digests, Stamp, digest_of
@@ -107,6 +108,10 @@ class Shard(ABC):
     @abstractmethod
     def pieces(self, executor: Executor, scratch: Path) -> Iterator[Piece]:
         """The frames, in order. What does not fit in memory passes through ``scratch``."""
+
+    def reporting(self, advance: Advance) -> tuple[Self, Advance]:
+        """The shard to read, and what its reader is to tell of each frame, so that ``advance`` hears of it once."""
+        return self, advance
 
     @property
     def witness_file(self) -> str | None:

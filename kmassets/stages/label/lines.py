@@ -74,7 +74,7 @@ def _label(
     scratch: Path,
     advance: Advance,
 ) -> Iterator[tuple[bytes, Lines]]:
-    (shard,) = shards
+    shard, advance = shards[0].reporting(advance)
     labeller, known_bad = PieceLabeller(content, prepared, normaliser, executor), len(shard.skipped)
     writer = KmWriter(text := io.BytesIO())
     for piece in shard.pieces(executor, scratch):
