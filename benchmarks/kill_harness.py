@@ -17,7 +17,8 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from benchmarks.toy_project import run_stages, write_tones
+from benchmarks.toy_project import write_tones
+from kmassets import Project
 
 _SETTINGS = """\
 [splits]
@@ -55,11 +56,11 @@ class Trial:
         write_tones(self.folder / "valid", "ab", range(100, 102))
         (self.folder / "kmassets.toml").write_text(_SETTINGS, encoding="utf-8")
         if STARTS[start]:
-            run_stages(self.folder)
+            Project(self.folder).run()
             write_tones(self.folder / "train", "b", range(8, 9 if STARTS[start] == 1 else 30), pitch=STARTS[start])
         shutil.copytree(self.folder, self._saved)
         self.before = outputs(self.folder)
-        run_stages(self.folder)
+        Project(self.folder).run()
         self.after = outputs(self.folder)
         self.reset()
 
