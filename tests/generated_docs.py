@@ -21,10 +21,10 @@ PUBLIC = {
         "KMeans": "fit partial_fit predict fit_predict transform score",
     },
     "Results": {
-        "Features": f"path front_end rate dim frames {_RESULT}",
+        "Features": f"path front_end rate dim frames precisions {_RESULT}",
         "Statistics": f"mean variance count speakers save {_RESULT}",
-        "Labels": f"path rate k codebook frames {_RESULT}",
-        "Evaluation": "pnmi phone_purity cluster_purity perplexity figures",
+        "Labels": f"path files rate k codebook frames precisions {_RESULT}",
+        "Evaluation": "pnmi phone_purity cluster_purity perplexity figures unit_counts phones table summary",
     },
     "Projects": {
         "Project": "run pending codebook",

@@ -63,7 +63,7 @@ def test_paths_bytes_and_waveforms_get_the_units_of_the_label_files(settings, vo
     wanted = labelled(voices, tmp_path / "km.npz", tmp_path / "labels")
     paths = [voices / f"{name}.wav" for name in wanted]
     waves, rates = zip(*map(soundfile.read, paths), strict=True)
-    about = {"name": list(wanted), "speaker": [path.parent.name for path in paths]}
+    about = {"name": list(wanted), "speaker": [path.parent.name for path in paths], "statistics": "own"}
     codebook = km.Codebook.load(tmp_path / "km.npz", threads=3)
     assert codebook.speakers == ["ann", "bo", "cy"] * ("per_speaker" in settings)
     assert lists(codebook.encode(paths, **about)) == list(wanted.values())
@@ -88,6 +88,8 @@ def test_one_recording_is_normalised_by_its_speakers_statistics(voices, tmp_path
     assert units.tolist() == labelled(voices, codebook, tmp_path)["bo/1"]
     with pytest.raises(km.KmassetsError, match="speaker="):
         codebook.encode(voices / "bo/1.wav")
+    with pytest.raises(km.KmassetsError, match="statistics="):  # One recording's own would give other units.
+        codebook.encode(voices / "bo/1.wav", speaker="bo")
     with pytest.raises(km.KmassetsError, match="lack di"):
         codebook.encode(voices / "bo/1.wav", speaker="di", statistics=statistics)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial, reduce
 from os import PathLike
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any, NoReturn, Self, cast, overload
+from typing import IO, TYPE_CHECKING, Any, Literal, NoReturn, Self, cast, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -28,6 +28,8 @@ if TYPE_CHECKING:
     from kmassets.frontends import FrontEnd
     from kmassets.stages.codebooks import Codebooks
     from kmassets.stages.statistics import Statistics
+
+    SpeakerStatistics = Statistics | Literal["own"] | None
 
 CodebookSource = str | PathLike[str] | values.Codebook | Matrix | Mapping[str, values.Codebook | Matrix]
 """A codebook file of ours or of another tool, a ``Codebook`` or bare centroids, or one for each speaker by name."""
@@ -236,7 +238,7 @@ class Codebook(values.Codebook):
         *,
         speaker: str | Sequence[str] | None = None,
         name: Sequence[str] | None = None,
-        statistics: "Statistics | None" = None,
+        statistics: "SpeakerStatistics" = None,
     ) -> list[Labels]: ...
     @overload
     def encode(
@@ -246,7 +248,7 @@ class Codebook(values.Codebook):
         *,
         speaker: str | None = None,
         name: str | None = None,
-        statistics: "Statistics | None" = None,
+        statistics: "SpeakerStatistics" = None,
     ) -> Labels: ...
     def encode(
         self,
@@ -255,7 +257,7 @@ class Codebook(values.Codebook):
         *,
         speaker: str | Sequence[str] | None = None,
         name: str | Sequence[str] | None = None,
-        statistics: "Statistics | None" = None,
+        statistics: "SpeakerStatistics" = None,
     ) -> Labels | list[Labels]:
         """Turn audio into the units that ``kmassets label`` would give it.
 
@@ -270,10 +272,10 @@ class Codebook(values.Codebook):
         :param sample_rate: A waveform's rate in Hz. Like the next two, it may be a list with a value for each
             recording.
         :param speaker: Who speaks, for a codebook that has each speaker's centroids or that normalises by speaker.
-        :param name: The utterance's id, which seeds the noise of a front end that dithers. The default is a file's
-            name less its suffix.
-        :param statistics: Each speaker's statistics, for a codebook that normalises by speaker. The default is those
-            of the recordings in this call.
+        :param name: The utterance's id. A front end that adds noise, as ``funasr`` does, seeds it with this, so give
+            it to match a label file exactly. The default is a file's name less its suffix.
+        :param statistics: For a codebook that normalises by speaker, the result of ``cmvn(corpus, per_speaker=True)``.
+            ``"own"`` measures each speaker on their recordings in this call instead.
         """
         from kmassets.api.recordings import as_utterance, for_each, is_several, read_once
 
@@ -381,16 +383,19 @@ class Codebook(values.Codebook):
         return np.empty((frames, len(self.several)) if self.several else frames, np.int32)
 
     def _encode(
-        self, utterance: Callable[[int], Utterance], speakers: list[str | None], statistics: "Statistics | None"
+        self, utterance: Callable[[int], Utterance], speakers: list[str | None], statistics: "SpeakerStatistics"
     ) -> list[Labels]:
         from kmassets.api.encoding import moments_of, on_all_cores
 
         if self.apply == "speaker" and None in speakers:
             raise InputError(self._where, "normalises frames by speaker", "Say who speaks, with speaker=")
+        if self.apply == "speaker" and statistics is None:
+            remedy = 'Pass statistics=km.cmvn(corpus, per_speaker=True), or "own" for those of these recordings'
+            raise InputError(self._where, "normalises frames by speaker, and holds no speaker's statistics", remedy)
         front_end, indices = self._front_end(utterance, speakers), range(len(speakers))
         blocks: Callable[[int], Iterable[Matrix]] = lambda index: front_end.extract(utterance(index))  # noqa: E731
         moments: Mapping[Any, Moments] | None = None
-        if self.apply == "speaker" and statistics:
+        if self.apply == "speaker" and statistics and statistics != "own":
             moments = statistics.speakers()
             if lacking := sorted(map(str, set(speakers) - set(moments))):
                 raise InputError("statistics", f"they lack {named(lacking)}", "Measure them with per_speaker=True")

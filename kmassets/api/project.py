@@ -50,11 +50,10 @@ class Project(project.Project):
         If a check of the severity error fails, it publishes no label set and raises ``KmassetsError``. Unlike
         ``kmassets run``, it leaves no record in Dagster.
 
-        :param rank: only this rank of every split: its features, and its labels once there are codebooks.
+        :param rank: do only this shard of every split: its features, and its labels once there are codebooks.
         :param fit_only: stop after the codebooks, and leave the labels to ranks.
         :param fresh: fit the codebook from scratch. Unit ids then mean something new.
         :param replace: overwrite files that kmassets did not write, and accept the loss of most of a split.
-        :param reporter: the command's progress bars. Without it, progress goes to the logger ``kmassets``.
         """
         if rank is not None and (fresh or fit_only):
             raise InputError("rank", "fresh and fit_only go with the whole project", "Leave them out, or the rank")

@@ -37,7 +37,7 @@ from kmassets.corpus.balance import joined
 from kmassets.corpus.corpus import Corpus
 from kmassets.corpus.shards.stacked import StackedShard
 from kmassets.execution.executor import Executor
-from kmassets.frontends.toolkits import front_end_for
+from kmassets.frontends.toolkits import front_end_for, require_suited
 from kmassets.stages import features as feature_stage
 from kmassets.stages.codebooks import Codebooks
 from kmassets.stages.features import Features
@@ -111,6 +111,8 @@ def cmvn(
             return front_end_of(named, partial(kind_of_output, folder, "cmvn"))()
 
         corpus = corpus_of(source, options, front_end, executor)
+        remedy = "Measure the audio, which then gets {}. Or leave out --to, and use kmassets convert"
+        require_suited(tools, corpus.kind.front_end, remedy)
         if per_speaker:
             corpus.require_speakers()
         names, kaldi = statistics_files(tools), "kaldi" in tools
@@ -288,7 +290,7 @@ def label(
     :param source: audio, stored features, or the ``Features`` that ``extract`` returned.
     :param codebook: a ``Codebook``, a codebook's file or an array of centroids; or a dict with one for each speaker.
     :param output: the folder to write to.
-    :param rank: label only the shard of this number. A later call without it does the rest, and joins the shards.
+    :param rank: label only the shard of this number. A later call without it does the rest, and merges the shards.
     :param forms: other forms to write the labels in too, such as ``"parquet"``. They are listed in docs/labels.md.
     :param subwords: learn a vocabulary of this many tokens from the train split, and write each split's tokens.
     :param write_audio: write the utterances that fairseq cannot load as 16 kHz files, and list those in the manifest.

@@ -113,7 +113,7 @@ _of_an_input = _all_of(
 project_input = _all_of(_source, _of_a_split)
 an_input = _all_of(_source, _of_an_input)
 some_inputs = _all_of(click.argument("source", metavar="INPUT...", type=PATH, nargs=-1, required=True), _of_an_input)
-a_machine = _all_of(
+one_machine = _all_of(
     _machine_option("--threads", type=int, metavar="N", help="How many processor cores to use. By default, all."),
     _machine_option(
         "--memory", metavar="SIZE", help="The most memory to use, such as 4GB. By default, half of what there is."
@@ -130,11 +130,14 @@ a_machine = _all_of(
         default="auto",
         help="Which code finds the nearest centroids on a GPU. All give the same labels.",
     ),
+    click.option("--skip-bad", is_flag=True, help="Go on without the files that cannot be read, and list them."),
+    _reporting,
+)
+a_machine = _all_of(
+    one_machine,
     _machine_option(
         "--ray-address", metavar="ADDRESS", help="Work on the Ray cluster at this address. 'local' starts one here."
     ),
-    click.option("--skip-bad", is_flag=True, help="Go on without the files that cannot be read, and list them."),
-    _reporting,
 )
 replacing = click.option(
     "--replace",

@@ -45,9 +45,12 @@ def init(source: Path, folder: Path, k: int, valid: Path | None, speaker_k: int 
 @click.option("--dry-run", is_flag=True, help="Only say what would be done, and why.")
 @click.option("--fresh", is_flag=True, help="Fit the codebook from scratch. Unit ids then mean something new.")
 @click.option(
-    "--rank", type=click.IntRange(0), metavar="R", help="Only this rank's features, or labels, with no server."
+    "--rank",
+    type=click.IntRange(0),
+    metavar="R",
+    help="Do only this shard of every split: its features, and its labels once there is a codebook.",
 )
-@click.option("--fit-only", is_flag=True, help="Stop after the codebooks, and leave the labels to ranks.")
+@click.option("--fit-only", is_flag=True, help="Stop after the codebooks, and leave the labels to jobs with --rank.")
 @click.option(
     "--replace", is_flag=True, help="Overwrite others' files in out, and accept the loss of most of a split."
 )
@@ -60,7 +63,7 @@ def run(
     fit_only: bool = False,
     replace: bool = False,
 ) -> None:
-    """Make whatever is out of date, recorded in the project's Dagster instance."""
+    """Bring a project's features, codebook and labels up to date, and check them."""
     from kmassets.api.project import Project
     from kmassets.orchestration.seal import is_recorded
     from kmassets.project import graph
@@ -93,7 +96,7 @@ def run(
 @_place
 @click.option("--port", type=click.IntRange(1, 65535), default=3000, show_default=True, help="On 127.0.0.1.")
 def ui(place: Path | None, port: int) -> None:
-    """Start the Dagster UI and daemon, on loopback."""
+    """Show a project in Dagster's web interface, on this machine only."""
     from kmassets.api.project import Project
     from kmassets.orchestration.server import serve
 
@@ -121,7 +124,7 @@ def codebooks(place: Path | None, go_back: str | None) -> None:
     "--keep", type=click.IntRange(1), required=True, metavar="N", help="How many of the newest sets to keep."
 )
 def prune(place: Path | None, keep: int) -> None:
-    """Delete old sets of labels. Make sure that no training still reads them."""
+    """Delete a project's old label sets. Make sure that no training still reads them."""
     from kmassets.api.project import Project
 
     deleted, kept = Project(place).prune(keep)

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from kmassets.cli.options import EFFORT, PATH, a_machine, an_input, command, replacing
+from kmassets.cli.options import EFFORT, PATH, an_input, command, one_machine, replacing
 from kmassets.cli.terminal import reporter, say
 
 _manifest = click.option(
@@ -45,7 +45,7 @@ class _Several(click.ParamType):  # type: ignore[type-arg,unused-ignore]
 @click.option("--split", help="The split to take from a folder of labels, and from --features.")
 @click.option("--front-end", metavar="F", help="For audio, if the codebook names none.")
 @click.option("--json", "as_json", is_flag=True, help="Print the figures as JSON.")
-@a_machine
+@one_machine
 def evaluate(*, as_json: bool, **given: Any) -> None:
     """Measure a label file, or each in a folder, alone or against phones or other labels."""
     from kmassets.api.quality import evaluate, evaluate_folder
@@ -85,7 +85,7 @@ def evaluate(*, as_json: bool, **given: Any) -> None:
     help="About the most frames to judge on.",
 )
 @replacing
-@a_machine
+@one_machine
 def sweep(**given: Any) -> None:
     """Compare values of k, normalisations and encoder layers on held-out utterances."""
     from kmassets.api.quality import sweep

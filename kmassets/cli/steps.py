@@ -15,7 +15,7 @@ _rank = click.option(
     type=int,
     metavar="R",
     help="Do only the shard of this rank (its number, counted from 0), as one job of several. "
-    "A later call without --rank does the rest and joins them.",
+    "A later call without --rank does the rest and merges the shards.",
 )
 _percent = click.option(
     "--percent", type=float, metavar="FRACTION", help="Use this share of the utterances, such as 0.1."
@@ -142,7 +142,7 @@ def cmvn(**given: Any) -> None:
 @replacing
 @a_machine
 def fit(*, steps: bool, **given: Any) -> None:
-    """Cluster the frames with k-means, and write the clusters' centres as a codebook.
+    """Run k-means on the frames, and write the centroids as a codebook.
 
     INPUT is a folder of recordings or of stored features, one file, or a list or archive. Several inputs give one
     codebook for them all.
@@ -186,7 +186,7 @@ def fit(*, steps: bool, **given: Any) -> None:
 @replacing
 @a_machine
 def label(**given: Any) -> None:
-    """Replace each frame by the number of its nearest cluster in a codebook.
+    """Replace each frame by the number of its nearest centroid in a codebook.
 
     INPUT is audio or stored features. In the output folder, train.km gets a line of labels for each utterance, and
     train.tsv lists the audio in the same order, as fairseq expects.

@@ -9,18 +9,26 @@ FORMAT_FRONT_ENDS = {"funasr": "funasr", "am-mvn": "funasr", "wenet": "wenet", "
 
 
 def front_end_for(formats: Iterable[str], named: str | None = None) -> str | None:
-    """The front end with which to measure audio for these formats: the one named, else the one that they imply.
-
-    An encoder belongs to no toolkit, and goes with any format.
-    """
-    if named is not None and named.strip().lower().startswith("hf:"):
+    """The front end with which to measure audio for these formats: the one named, else the one that they imply."""
+    formats = list(formats)
+    if named is not None:
+        require_suited(formats, named, "Name no front end, or {}")
         return named
     implied = {FORMAT_FRONT_ENDS[form]: form for form in formats if form in FORMAT_FRONT_ENDS}
     if len(implied) > 1:
         where, cause = " and ".join(implied.values()), "these toolkits make different frames from the same audio"
         raise InputError(f"formats {where}", cause, "Measure the audio once for each")
-    for name, form in implied.items():
-        if named is not None and named.strip().lower() != name:
-            cause = f"its toolkit makes the frames of front end {name}, not those of {named}"
-            raise InputError(f"format {form}", cause, f"Name no front end, or {name}")
-    return next(iter(implied), named)
+    return next(iter(implied), None)
+
+
+def require_suited(formats: Iterable[str], front_end: str | None, remedy: str) -> None:
+    """Refuse to write a toolkit's file from another front end's frames. ``remedy`` has a place for the right one.
+
+    An encoder belongs to no toolkit, and goes with any format, as do frames whose front end is unknown.
+    """
+    if front_end is None or (own := front_end.strip().lower()).startswith("hf:"):
+        return
+    for form in formats:
+        if (name := FORMAT_FRONT_ENDS.get(form, own)) != own:
+            cause = f"its toolkit makes the frames of front end {name}, not those of {front_end}"
+            raise InputError(f"format {form}", cause, remedy.format(name))

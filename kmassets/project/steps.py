@@ -16,6 +16,7 @@ from kmassets.corpus.shards.base import Shard
 from kmassets.execution.executor import Executor
 from kmassets.formats.labels.subwords import check_size
 from kmassets.frontends import is_encoder
+from kmassets.frontends.toolkits import require_suited
 from kmassets.interop.convert import convert
 from kmassets.project.choice import Choice, take_given
 from kmassets.project.project import Project
@@ -131,6 +132,10 @@ def statistics(at: At, ranks: Features) -> Work[Statistics] | None:
     """Train's statistics, and those of every split's speakers if the project has a use for them."""
     project, corpus, request = at.project, ranks.corpus, replace(at.project.request(), balance=None)
     formats, folder = project.settings.cmvn.formats, project.out / "cmvn"
+    new = [
+        form for file, form in statistics_files(formats).items() if form in formats and not (folder / file).exists()
+    ]
+    require_suited(new, corpus.kind.front_end, 'Set front_end = "{}" under [features], or remove the format')
     by_speaker = project.settings.speakers is not None or project.normalises_by_speaker
     # Running an encoder over everything, only for its statistics, would double the time of the whole run.
     too_costly = corpus.is_audio and is_encoder(corpus.kind) and not project.normalises_by_speaker

@@ -153,7 +153,7 @@ def test_a_small_budget_changes_memory_and_no_codebook(kmassets):
         (["-k", 4, "--valid", "wide.npy"], "has frames of 9 columns"),
         (["-k", 4, "--reference", "p.phn"], "disagree"),
         (["-k", 4, "--reference", "absent"], "absent"),
-        (["-k", 4, "--ray-address", "local"], "one machine"),
+        (["-k", 4, "--ray-address", "local"], "no option --ray-address"),
     ],
 )
 def test_refusals_come_before_any_fit(kmassets, arguments, message):

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from kmassets import KmassetsError, Project
 from tests.corpora import write_audio, write_shards, write_voices
 
 
@@ -147,3 +148,19 @@ def test_control_characters_in_names_stay_text(kmassets):
     said += kmassets("features", "audio", "-o", "f", fails=True)
     assert "\\x1b]0;title\\x07" in said
     assert "\x1b" not in said
+
+
+def test_no_toolkit_gets_the_statistics_of_stored_frames_that_it_would_not_make(kmassets):
+    kmassets("features", write_voices("audio"), "--front-end", "wenet", "-o", "f")
+    assert "front end espnet, not those of wenet" in kmassets("cmvn", "f", "--to", "espnet", "-o", "e", fails=True)
+    assert not Path("e/feats_stats.npz").exists()
+    assert "global_cmvn" in kmassets("cmvn", "f", "--to", "wenet", "-o", "w")
+
+
+def test_a_project_does_not_write_mfcc_statistics_as_wenets(tmp_path):
+    write_voices(tmp_path / "audio")
+    settings = 'splits.train = "audio"\nfeatures.front_end = "mfcc"\ncmvn.formats = ["wenet"]\ncodebook.k = 3'
+    (tmp_path / "kmassets.toml").write_text(settings)
+    with pytest.raises(KmassetsError, match='Set front_end = "wenet"'):
+        Project(tmp_path).run()
+    assert not (tmp_path / "out/cmvn/global_cmvn").exists()

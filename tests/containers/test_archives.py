@@ -163,7 +163,7 @@ def test_a_cut_or_damaged_tar_is_never_taken_for_a_whole_one(tmp_path, data, for
 @pytest.mark.parametrize("kind", ["WebDataset", "Parquet", "Arrow"])
 def test_a_large_archive_is_indexed_once_until_it_changes(packed, tmp_path, monkeypatch, kind):
     folder, searches = shutil.copytree(packed[kind], tmp_path / "set"), []
-    monkeypatch.setattr("kmassets.core.findings.KEPT_FROM_BYTES", 1)
+    monkeypatch.setattr("kmassets.core.file_cache.KEPT_FROM_BYTES", 1)
     monkeypatch.setattr(archive_index, "read_head", lambda path, _: searches.append(path) or b"")
     listing = read_corpus(folder)
     assert (read_corpus(folder), len(searches)) == (listing, 2)

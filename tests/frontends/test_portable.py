@@ -99,7 +99,7 @@ def test_the_design_is_part_of_the_weights():
 @pytest.mark.parametrize("kept_from", [0, 2**24])
 def test_one_changed_value_makes_other_weights(kept_from, monkeypatch, tmp_path):
     monkeypatch.setenv("KMASSETS_WORK", str(tmp_path / "work"))
-    monkeypatch.setattr("kmassets.core.findings.KEPT_FROM_BYTES", kept_from)
+    monkeypatch.setattr("kmassets.core.file_cache.KEPT_FROM_BYTES", kept_from)
     original, file = describe("hf:copy:2"), Path("copy/model.safetensors")
     with monkeypatch.context() as patch:
         if not kept_from:

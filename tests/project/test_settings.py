@@ -135,4 +135,6 @@ def test_a_toolkits_statistics_imply_its_front_end_in_a_new_project(tmp_path):
     assert Site(tmp_path / "new", 3, features=unnamed, cmvn=wenet).run().frames("train")[0].shape[1] == 80
     earlier = Site(tmp_path / "earlier", 3, features=unnamed).run()
     labels = earlier.labels("train")
-    assert earlier.set(cmvn=wenet).run().labels("train") == labels
+    with pytest.raises(InputError, match="not those of mfcc"):
+        earlier.set(cmvn=wenet).run()
+    assert earlier.labels("train") == labels

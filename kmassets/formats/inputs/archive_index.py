@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from kmassets.core import files
 from kmassets.core.errors import InputError
-from kmassets.core.findings import recalled
+from kmassets.core.file_cache import recalled
 from kmassets.formats.binary_file import read_head, unreadable
 from kmassets.formats.inputs.notes import Notes
 

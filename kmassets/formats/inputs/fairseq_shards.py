@@ -36,7 +36,8 @@ def read_shards(folder: Path, names: list[str], split: str, nshard: int | None) 
             ranks[int(match[3])].add(int(match[2]))
     if not ranks:
         others = ", ".join(sorted({match[1] for match in files if match[4] == "npy"})) or "none"
-        raise InputError(folder, f"has no shards of the split {split!r} (its splits: {others})", "Choose with --split")
+        remedy = "Choose with --split, or extract that split there"
+        raise InputError(folder, f"has no shards of the split {split!r} (its splits: {others})", remedy)
     if nshard is None:
         nshard = next(iter(ranks)) if len(ranks) == 1 else _only_complete_set(folder, set(names), split, ranks)
     elif nshard not in ranks:

@@ -7,7 +7,7 @@ import numpy as np
 
 from kmassets.core.codebook import FrameKind
 from kmassets.core.errors import KmassetsError
-from kmassets.core.findings import recalled
+from kmassets.core.file_cache import recalled
 from kmassets.core.torch_pickle import widened
 from kmassets.frontends.encoder.checkpoint import Checkpoint
 from kmassets.frontends.encoder.tensor_files import Arrays
