@@ -142,12 +142,11 @@ class _Stream:
 
 
 def _arrow_rows(path: str, choice: AudioColumn) -> Iterator[_Row]:
-    if head_of(path).startswith(_UNFRAMED_SCHEMA):
-        raise InputError(
-            path, "is an Arrow file as polars writes it, which cannot be read in place", "Save it as Parquet"
-        )
     with files.open_file(path) as file:
-        file.seek(len(_ARROW_MAGIC) if file.read(len(_ARROW_MAGIC)) == _ARROW_MAGIC else 0)
+        if (head := file.read(len(_UNFRAMED_SCHEMA))) == _UNFRAMED_SCHEMA:
+            cause = "is an Arrow file as polars writes it, which cannot be read in place"
+            raise InputError(path, cause, "Save it as Parquet")
+        file.seek(len(_ARROW_MAGIC) if head.startswith(_ARROW_MAGIC) else 0)
         stream = _Stream(path, file)
         batches = pa.ipc.open_stream(pa.PythonFile(stream, "r"))
         if not (layout := _layout(path, batches.schema, choice)):
