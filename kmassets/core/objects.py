@@ -7,7 +7,7 @@ import os
 import stat as modes
 import threading
 import time
-from collections import Counter, OrderedDict
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -15,11 +15,11 @@ from functools import partial
 from typing import Any, NamedTuple, TypeVar, cast
 
 from kmassets.core.addresses import SCHEMES, address_of
+from kmassets.core.block_cache import BlockCache
 from kmassets.core.errors import KmassetsError, import_extra
 
 T = TypeVar("T")
 BLOCK_BYTES = 2**22
-_KEPT_BYTES, _KEPT_BLOCKS = 2**26, 1024
 _ASKED_SINGLY = 2  # Of a folder's objects, before the folder is listed, which tells of a thousand in a request.
 _PAUSES = 0.2, 2.0  # Seconds between our attempts. Within each, the libraries retry what they know to be passing.
 _BAD_CREDENTIALS = {"ExpiredToken", "InvalidAccessKeyId", "RequestTimeTooSkewed", "SignatureDoesNotMatch"}
@@ -65,7 +65,7 @@ class _Folder:
 
 _folders: dict[str, _Folder] = {}
 _asked: Counter[str] = Counter()
-_blocks: OrderedDict[tuple[str, int, int], bytes] = OrderedDict()
+blocks = BlockCache()
 _last = threading.local()  # Many threads in as many places of an archive would push out each other's blocks.
 _guard = threading.Lock()
 _turns = [threading.RLock() for _ in range(256)]  # Threads that want the same thing wait for one request.
@@ -77,7 +77,7 @@ def forget(*folders: str) -> None:
         for folder in folders:
             _folders.pop(folder, None)
             del _asked[folder]
-        for known in () if folders else (_folders, _asked, _blocks):
+        for known in () if folders else (_folders, _asked, blocks):
             known.clear()
     vars(_last).clear()
 
@@ -272,12 +272,8 @@ def _block(address: str, status: Status, start: int) -> bytes:
     if getattr(_last, "key", None) == key:
         return cast("bytes", _last.data)
     with _turns[hash(key) % len(_turns)]:
-        data = _blocks.get(key) or fetch(address, status, start, min(start + BLOCK_BYTES, status.st_size))
-        with _guard:
-            _blocks[key] = data
-            _blocks.move_to_end(key)
-            while len(_blocks) > _KEPT_BLOCKS or sum(map(len, _blocks.values())) > _KEPT_BYTES:
-                _blocks.popitem(last=False)
+        data = blocks.get(key) or fetch(address, status, start, min(start + BLOCK_BYTES, status.st_size))
+        blocks.put(key, data)
     _last.key, _last.data = key, data
     return data
 

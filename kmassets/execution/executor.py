@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple, Protocol, Self, TypeVar
 
 from kmassets.backends.compute import Compute
+from kmassets.core import objects
 from kmassets.core.arrays import Int64s
 from kmassets.core.backend import Backend, Dataset
 from kmassets.core.codebook import FrameKind
@@ -80,6 +81,10 @@ class Executor(AbstractContextManager["Executor"]):
 
     def __post_init__(self) -> None:
         self._held, self._encoded_seconds = ExitStack(), 0.0
+
+    def __enter__(self) -> Self:
+        self._held.enter_context(objects.blocks.using_disk())
+        return self
 
     def __exit__(self, *_: object) -> None:
         if "kmassets.frontends.audio" in sys.modules:  # Importing it only for this would cost time.

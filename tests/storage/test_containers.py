@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from benchmarks import packing
+from kmassets.core import block_cache, objects
 from tests.corpora import read_lines, visible_files, write_voices
 
 
@@ -37,4 +38,14 @@ def test_a_missing_archive_is_named_and_only_a_changed_one_is_fetched(kmassets, 
     bucket.requests.clear()
     kmassets(*command)
     assert {path[-5:] for method, path in bucket.requests if method == "GET" and path.endswith(".tar")} == {"1.tar"}
+    assert read_lines("out/train.km") == read_lines("local/train.km")
+
+
+def test_an_archive_larger_than_memory_is_downloaded_once(kmassets, bucket, recordings, monkeypatch):
+    monkeypatch.setattr(objects, "BLOCK_BYTES", 20_000)
+    monkeypatch.setattr(block_cache, "MEMORY_BYTES", 40_000)
+    packing.webdataset(recordings, Path("set"), 9)
+    kmassets("label", bucket.put_folder("set"), "--model", "km.npz", "-o", "out")
+    fetched = [path for method, path in bucket.requests if method == "GET" and path.endswith(".tar")]
+    assert 4 < len(fetched) == -(-Path("set/EN-B000000.tar").stat().st_size // 20_000)
     assert read_lines("out/train.km") == read_lines("local/train.km")
