@@ -1,6 +1,6 @@
 """Real installs: the wheel and the git URL, with no extra and each alone, at the newest and the lowest versions.
 
-`make test-installs` runs this. It downloads torch twice and takes most of an hour, so `make test` leaves it out.
+`make test-installs` runs this. It downloads several builds of torch, so `make test` leaves it out.
 """
 
 import os
